@@ -1,0 +1,113 @@
+"""Fixtures for all tests, and the choice of tests that suit this environment."""
+
+import contextlib
+import os
+import sys
+import uuid
+
+import pytest
+
+import condor_isolate
+from condor_isolate.testing import LocalCondor
+from support import GENERATIONS
+
+pytest_plugins = ["pytester"]
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("condor_isolate")
+    group.addoption(
+        "--require",
+        action="append",
+        default=[],
+        choices=["v1", "v2"],
+        help="fail unless these bindings are installed, so that their tests surely run",
+    )
+    group.addoption(
+        "--secondary",
+        action="store_true",
+        help="leave out the tests marked `once` that the main environment runs",
+    )
+    group.addoption(
+        "--worker-python",
+        help="run just the tests that use the `pool` or `worker_python` fixture, with workers on "
+        "this interpreter; it must have the same version of the bindings",
+    )
+
+
+def pytest_configure(config):
+    for marker in config.getoption("require"):
+        if marker not in GENERATIONS:
+            raise pytest.UsageError(f"{sys.executable} does not have the {marker} bindings")
+
+
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        markers = {marker.name for marker in item.iter_markers()}
+        if not markers & {"v1", "v2"} <= GENERATIONS:
+            return False
+        if config.getoption("worker_python"):
+            return "worker_python" in item.fixturenames
+        # The main environment has no v1, so it cannot stand in for a test that needs it.
+        return not (config.getoption("secondary") and "once" in markers and "v1" not in markers)
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_daemons(tmp_path_factory):
+    """Shut out the developer's own HTCondor settings, with a configuration that names no daemon."""
+    for name in list(os.environ):
+        if name.upper().startswith(("_CONDOR_", "CONDOR_ISOLATE_")):
+            del os.environ[name]
+    file = tmp_path_factory.mktemp("no-daemons") / "condor_config"
+    file.write_text("NETWORK_INTERFACE = 127.0.0.1\nENABLE_IPV6 = false\nUSER_CONFIG_FILE =\n")
+    os.environ["CONDOR_CONFIG"] = str(file)
+    return file
+
+
+@pytest.fixture(autouse=True)
+def _condor_config(monkeypatch, _no_daemons):
+    """Make sure that CONDOR_CONFIG is set, and put it back whatever the test does to it."""
+    monkeypatch.setenv("CONDOR_CONFIG", os.environ.get("CONDOR_CONFIG") or str(_no_daemons))
+
+
+@pytest.fixture(scope="session")
+def condor():
+    """An HTCondor that runs jobs. It is shared: never stop, kill or reconfigure its daemons."""
+    with LocalCondor(execute=True) as condor:
+        os.environ.update(condor.env)
+        yield condor
+
+
+@pytest.fixture
+def private_condor(monkeypatch):
+    """A function that starts a `LocalCondor(**options)` and points CONDOR_CONFIG at it."""
+    with contextlib.ExitStack() as stack:
+
+        def start(**options):
+            condor = stack.enter_context(LocalCondor(**options))
+            monkeypatch.setenv("CONDOR_CONFIG", str(condor.config_file))
+            return condor
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def worker_python(pytestconfig):
+    """The interpreter for workers: this one, unless --worker-python names another."""
+    return os.path.abspath(pytestconfig.getoption("worker_python") or sys.executable)
+
+
+@pytest.fixture
+def pool(condor, worker_python):
+    """A fresh pool with default options, for the shared HTCondor."""
+    with condor_isolate.WorkerPool(python=worker_python) as pool:
+        yield pool
+
+
+@pytest.fixture
+def tag():
+    """A text that no other test uses, to mark this test's jobs with."""
+    return f"t{uuid.uuid4().hex}"
