@@ -11,8 +11,6 @@ import condor_isolate
 from condor_isolate.testing import LocalCondor
 from support import GENERATIONS
 
-pytest_plugins = ["pytester"]
-
 
 def pytest_addoption(parser):
     group = parser.getgroup("condor_isolate")

@@ -3,7 +3,6 @@
 Never call these in the test process. Use `pool.call(target(function))`, or a subprocess.
 """
 
-import gc
 import os
 import pathlib
 import pickle
@@ -47,15 +46,13 @@ def rebind_schedd_in_dropped_transaction(schedd_pid):
 
     job = htcondor.Submit(_HELD_JOB)
     schedd = htcondor.Schedd()
-    try:
-        with schedd.transaction() as transaction:
+    with schedd.transaction() as transaction:
+        job.queue(transaction)
+        os.kill(schedd_pid, signal.SIGKILL)
+        try:
             job.queue(transaction)
-            os.kill(schedd_pid, signal.SIGKILL)
-            job.queue(transaction)
-    except Exception:
-        schedd = htcondor.Schedd()
-    del transaction
-    gc.collect()
+        except Exception:
+            schedd = htcondor.Schedd()
 
 
 def submit_rejected_ad():
@@ -77,8 +74,7 @@ def submit_many_with_plain_dicts():
     for _ in range(20):  # The damage can take a few rounds to show.
         ad = {"Cmd": "/bin/true", "JobStatus": 5, **{f"Key{n}": str(n) for n in range(200)}}
         schedd.submitMany(ad, [({"Args": "1"}, 1)])
-        repr(ad)
-        gc.collect()
+        ad.clear()
 
 
 def pickle_closed_event_log():

@@ -1,0 +1,65 @@
+# Each target sets up what it needs under .venvs. Pass options on with ARGS="...".
+
+PYTHON ?= python3
+JOBS ?= 4
+export PYTHON
+
+# An environment is named PURPOSE-PYTHON-BINDINGS; see tools/make-venv.
+DEMO := .venvs/demo-default-25.14.1
+LINT := .venvs/lint-default-25.14.1
+MAIN := .venvs/test-default-25.14.1
+LAST_V1 := .venvs/test-default-24.12.24
+# Python 3.11 is the last on which the bindings' reference leak ends in an abort.
+BENCH := .venvs/bench-3.11-25.14.1
+BENCH_V1 := .venvs/bench-3.11-24.12.24
+BENCH_OLD := .venvs/bare-3.9-9.0.17
+
+PYTEST = -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
+
+.PHONY: demo test lint matrix dist-check bench clean
+.PRECIOUS: .venvs/%/ready
+
+demo: $(DEMO)/ready
+	@$(DEMO)/bin/condor-isolate demo $(ARGS)
+
+test: $(MAIN)/ready $(LAST_V1)/ready
+	$(MAIN)/bin/python $(PYTEST) --require v2
+	$(LAST_V1)/bin/python $(PYTEST) --require v1 --require v2 --secondary
+
+lint: $(LINT)/ready
+	$(LINT)/bin/ruff check .
+	$(LINT)/bin/ruff format --check .
+	$(LINT)/bin/mypy
+
+# A leg is PYTHON-BINDINGS, and runs alone as `make leg-3.9-23.0.28`. The oldest and the newest
+# Python each run the tests marked `once`. Bindings 23.0 have v1 only; 3.14 is the last with wheels.
+LEGS := 3.9-23.0.28 3.9-25.14.1 3.11-24.0.24 3.14-24.12.24 mixed
+leg-3.9-23.0.28: OPTIONS := --require v1 --secondary
+leg-3.9-25.14.1: OPTIONS := --require v2
+leg-3.11-24.0.24: OPTIONS := --require v1 --require v2 --secondary
+leg-3.14-24.12.24: OPTIONS := --require v1 --require v2
+
+matrix:
+	$(MAKE) --keep-going $(LEGS:%=leg-%)
+
+leg-%: .venvs/test-%/ready
+	$(<D)/bin/python $(PYTEST) $(OPTIONS)
+
+# Parent and workers on different Pythons, each way round.
+leg-mixed: .venvs/test-3.9-25.14.1/ready .venvs/test-3.14-25.14.1/ready
+	.venvs/test-3.14-25.14.1/bin/python $(PYTEST) --worker-python .venvs/test-3.9-25.14.1/bin/python
+	.venvs/test-3.9-25.14.1/bin/python $(PYTEST) --worker-python .venvs/test-3.14-25.14.1/bin/python
+
+dist-check: $(LINT)/ready
+	tools/dist-check $(LINT)/bin/python
+
+bench: $(BENCH)/ready $(BENCH_V1)/ready $(BENCH_OLD)/ready
+	$(BENCH)/bin/python benchmarks/crash_survival.py \
+		--v1-python $(BENCH_V1)/bin/python --old-python $(BENCH_OLD)/bin/python $(ARGS)
+
+clean:
+	rm -rf .venvs build dist
+
+.venvs/%/ready: pyproject.toml $(wildcard requirements-*.txt)
+	@tools/make-venv $(@D)
+	@touch $@

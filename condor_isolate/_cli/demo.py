@@ -1,0 +1,101 @@
+"""`condor-isolate demo`: real jobs on a real HTCondor, submitted while workers are killed."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import random
+import signal
+import sys
+import time
+
+from condor_isolate import IsolateError, WorkerPool
+from condor_isolate.testing import LocalCondor
+
+_JOBS_PER_KILL = 4
+_PATIENCE = 120  # Seconds to wait for the next job to finish.
+_COMPLETED = 4
+
+
+def main(argv: list[str]) -> int:
+    """Run the demo. The status is 0 only if every job ran exactly once."""
+    parser = argparse.ArgumentParser(
+        prog="condor-isolate demo",
+        description="Start a private HTCondor, submit jobs while killing workers, and count them.",
+    )
+    parser.add_argument("--jobs", type=int, default=40, help="how many to submit (default: 40)")
+    parser.add_argument("--seed", type=int, help="seed for the choice of kills (default: random)")
+    options = parser.parse_args(argv)
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    try:
+        return _demo(options.jobs, random.Random(options.seed))
+    except (IsolateError, OSError, RuntimeError) as error:
+        print(f"condor-isolate demo: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _demo(asked: int, chance: random.Random) -> int:
+    print("Starting a private HTCondor on loopback...", flush=True)
+    with LocalCondor(execute=True) as condor:
+        print(f"Submitting {asked} jobs while killing workers with SIGKILL...", flush=True)
+        with WorkerPool(env=condor.env) as pool:
+            for first in range(0, asked, _JOBS_PER_KILL):
+                numbers = range(first, min(first + _JOBS_PER_KILL, asked))
+                _submit_under_fire(pool, [_job(condor, n) for n in numbers], chance)
+            print("Waiting for the jobs to run...", flush=True)
+            _wait_until_queue_is_empty(condor)
+            stats = pool.stats()
+        # HTCondor's own tools do the counting, so that the pool does not mark its own work.
+        jobs = condor.jobs("true", ["DemoJob", "JobStatus"], history=True)
+
+    found = len({job["DemoJob"] for job in jobs})
+    completed = sum(job["JobStatus"] == _COMPLETED for job in jobs)
+    print()
+    for label, count in (
+        ("jobs asked for", asked),
+        ("jobs found", found),
+        ("jobs completed", completed),
+        ("duplicates", len(jobs) - found),
+        ("crashes survived", stats["crashes"]),
+        ("submits settled", stats["settled"]),
+    ):
+        print(f"{label:18}{count:5}")
+    success = asked == found == completed == len(jobs)
+    print("\nEvery job ran exactly once." if success else "\nFAILED: the counts do not agree.")
+    return 0 if success else 1
+
+
+def _job(condor: LocalCondor, number: int) -> dict[str, str]:
+    return {
+        "executable": "/bin/echo",
+        "arguments": f"job {number}",
+        "initialdir": str(condor.work_dir),
+        "output": f"{number}.out",
+        "should_transfer_files": "NO",
+        "My.DemoJob": str(number),
+    }
+
+
+def _submit_under_fire(pool: WorkerPool, jobs: list[dict[str, str]], chance: random.Random) -> None:
+    pool.query("false").result()  # A worker is up, so the kill can land in the middle of a submit.
+    futures = [pool.submit(job) for job in jobs]
+    time.sleep(chance.uniform(0, 0.008))
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(chance.choice(pool.worker_pids()), signal.SIGKILL)
+    for future in futures:
+        future.result()
+
+
+def _wait_until_queue_is_empty(condor: LocalCondor) -> None:
+    before, deadline = 0, 0.0
+    while left := len(condor.jobs("true", ["JobStatus"])):
+        if left != before:
+            before, deadline = left, time.monotonic() + _PATIENCE
+        elif time.monotonic() > deadline:
+            queue = condor.run("condor_q", "-allusers", "-af:j", "JobStatus", "HoldReason")
+            raise RuntimeError(f"no job finished in {_PATIENCE} s; still queued:\n{queue}")
+        time.sleep(0.2)

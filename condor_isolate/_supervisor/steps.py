@@ -1,0 +1,178 @@
+"""The vocabulary of a request.
+
+A request is a *plan*: a generator that yields steps and returns the result. The value of `yield` is
+a worker's reply. Whatever else happens is thrown in, as a `Setback`. So the rules for replaying and
+settling read from top to bottom, and need no thread and no I/O.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, Protocol, TypeVar, Union
+
+T = TypeVar("T")
+
+
+class Crash(NamedTuple):
+    """How a worker ended."""
+
+    cause: str
+    signal: int | None = None
+    exit_code: int | None = None
+    stderr: str = ""
+    stack: str = ""
+
+    def __str__(self) -> str:
+        status = "" if self.exit_code is None else f", exit code {self.exit_code}"
+        return self.cause + (f", signal {self.signal}" if self.signal else status)
+
+
+class Lease:
+    """Keeps one worker for a series of requests, from the first call until it is released."""
+
+    def __init__(self) -> None:
+        self.lost: Crash | None = None
+
+
+class Call:
+    """Have a worker answer `frame`.
+
+    `setup` is a frame that must come first, unless it is the last one that the worker had. A worker
+    only ever serves one `identity`. With `retire`, it serves nothing afterwards.
+    """
+
+    __slots__ = ("frame", "hang_timeout", "identity", "lease", "retire", "setup")
+
+    def __init__(
+        self,
+        frame: bytes,
+        *,
+        setup: bytes = b"",
+        identity: str = "",
+        hang_timeout: float | None = None,
+        retire: bool = False,
+        lease: Lease | None = None,
+    ) -> None:
+        self.frame = frame
+        self.setup = setup
+        self.identity = identity
+        self.hang_timeout = hang_timeout
+        self.retire = retire
+        self.lease = lease
+
+
+class Sleep(NamedTuple):
+    """Wait, holding no worker."""
+
+    seconds: float
+
+
+class Limit(NamedTuple):
+    """End later steps with `Expired` from this time on; None lifts the limit again."""
+
+    until: float | None
+
+
+class Note(NamedTuple):
+    """Count and report something that the plan did."""
+
+    kind: str
+    cause: str | None = None
+
+
+Step = Union[Call, Sleep, Limit, Note]
+Plan = Generator[Step, Any, T]
+
+
+class Setback(Exception):
+    """Thrown into a plan in place of a reply."""
+
+
+class Failed(Setback):
+    """The call raised `error`. `verdict` is the worker's opinion of it, for the plan to read.
+
+    A plan that lets this through fails with `error`.
+    """
+
+    def __init__(self, error: Exception, verdict: str = "final") -> None:
+        self.error = error
+        self.verdict = verdict
+
+
+class Lost(Setback):
+    """The worker may have begun the call, and is now dead."""
+
+    def __init__(self, crash: Crash) -> None:
+        self.crash = crash
+
+
+class Expired(Setback):
+    """Time is up, or the pool is `closing`. If the call had `begun`, its worker is now dead."""
+
+    def __init__(self, *, begun: bool, closing: bool) -> None:
+        self.begun = begun
+        self.closing = closing
+
+
+class Sink(Protocol):
+    """Where a request's outcome goes."""
+
+    def begin(self) -> bool:
+        """False if the request was cancelled; otherwise it is now too late for that."""
+
+    def finish(self, value: Any, error: Exception | None) -> None: ...
+
+    def cancel(self) -> bool: ...
+
+    def orphan(self, error: Exception) -> None:
+        """Fail in a forked child, where other threads' locks may be held for ever."""
+
+
+class Request:
+    """A plan with what the supervisor must know to schedule it.
+
+    `lane` names the remote party that it waits for, if any. Requests with the same `mutex` run one
+    after the other. One that is `precious` is waited for when the program exits.
+    """
+
+    def __init__(
+        self,
+        plan: Plan[Any],
+        sink: Sink,
+        *,
+        label: str = "",
+        lane: str | None = None,
+        mutex: str | None = None,
+        deadline: float | None = None,
+        precious: bool = False,
+    ) -> None:
+        self.plan = plan
+        self.sink = sink
+        self.label = label
+        self.lane = lane
+        self.mutex = mutex
+        self.deadline = deadline
+        self.precious = precious
+        # The rest belongs to the machine.
+        self.number = 0
+        self.accepted = 0.0
+        self.started = False
+        self.queued = False
+        self.closing = False
+        self.call: Call | None = None
+        self.wake: float | None = None
+        self.limit: float | None = None
+        self.false_starts = 0
+
+    def expired(self, now: float) -> bool:
+        return (
+            self.closing
+            or (self.deadline is not None and now >= self.deadline)
+            or (self.limit is not None and now >= self.limit)
+        )
+
+    def __lt__(self, other: Request) -> bool:
+        return self.number < other.number
+
+    def __str__(self) -> str:
+        return f"{self.label} #{self.number}"

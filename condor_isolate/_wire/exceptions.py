@@ -1,0 +1,105 @@
+"""Carry an exception across with its class name, bases and text, importing nothing.
+
+A class travels as a `Spec`: its module, its name and the specs of its bases. The receiver uses its
+own class of that name if it has one loaded, and otherwise makes a stand-in.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+Spec = tuple[str, str, tuple[Any, ...]]
+
+_BINDINGS = {"htcondor", "htcondor2", "htcondor2_impl", "classad", "classad2", "classad2_impl"}
+_MAX_STAND_INS = 1000
+_MAX_CAUSES = 5
+_stand_ins: dict[Spec, type[Exception]] = {}
+
+
+def spec_of(kind: type) -> Spec:
+    if kind.__module__ == "builtins" and hasattr(sys.modules["builtins"], kind.__name__):
+        return ("builtins", kind.__name__, ())
+    bases = tuple(spec_of(base) for base in kind.__bases__ if issubclass(base, Exception))
+    return (kind.__module__, kind.__name__, bases)
+
+
+def describe(error: BaseException, causes: int = _MAX_CAUSES) -> list[Any]:
+    """`error` as plain values, for `rebuild`."""
+    try:
+        text = str(error)
+    except Exception:
+        text = "<str() failed>"
+    args = list(error.args)
+    if isinstance(error, OSError) and error.filename is not None:
+        args = [*args, error.filename]
+    if not all(isinstance(arg, (str, bytes, int, float, type(None))) for arg in args):
+        args = [text]
+    cause = error.__cause__ if causes else None
+    return [spec_of(type(error)), args, text, cause and describe(cause, causes - 1)]
+
+
+class _StandIn:
+    """Mixed into nothing: these methods are copied, so that a stand-in's bases are the true ones."""
+
+    def __str__(self: Any) -> str:
+        text = self.__dict__.get("_text")
+        return BaseException.__str__(self) if text is None else str(text)
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        # By default a pickle names the class's module, and loading it would import the bindings.
+        return rebuild, (describe(self),)
+
+
+def _stand_in(module: str, name: str, bases: tuple[type, ...]) -> type[Exception]:
+    methods = {"__str__": _StandIn.__str__, "__reduce__": _StandIn.__reduce__}
+    return type(name, bases, {"__module__": module, **methods})
+
+
+def class_for(spec: Spec) -> type[Exception]:
+    """The class that stands for `spec` here: the same one each time."""
+    module, name, bases = spec
+    if module.partition(".")[0] not in _BINDINGS:
+        # Through vars(), because a module's __getattr__ may import.
+        loaded = vars(sys.modules.get(module) or _StandIn).get(name)
+        if isinstance(loaded, type) and issubclass(loaded, Exception):
+            return loaded
+    if spec not in _stand_ins:
+        kind = _stand_in(module, name, tuple(map(class_for, bases)) or (Exception,))
+        if len(_stand_ins) >= _MAX_STAND_INS:
+            return kind
+        _stand_ins.setdefault(spec, kind)
+    return _stand_ins[spec]
+
+
+def rebuild(description: list[Any]) -> Exception:
+    spec, args, text, cause = description
+    kind = class_for(spec)
+    error = _instance(kind, args)
+    error.__dict__.update({"_text": text} if kind.__str__ is _StandIn.__str__ else {})
+    if not _reads(error, text):
+        error = _instance(_stand_in(kind.__module__, kind.__name__, (kind,)), args)
+        error.__dict__["_text"] = text
+    if cause:
+        error.__cause__ = rebuild(cause)
+    return error
+
+
+def _instance(kind: type[Exception], args: list[Any]) -> Exception:
+    """Only built-in constructors run: another may want other arguments, or do anything."""
+    base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    try:
+        if kind.__init__ is base.__init__:  # type: ignore[misc]
+            return kind(*args)
+        error: Exception = base.__new__(kind)  # type: ignore[call-overload]
+    except TypeError:
+        error = Exception() if base.__name__ == "ExceptionGroup" else kind.__new__(kind)
+    error.args = tuple(args)
+    return error
+
+
+def _reads(error: Exception, text: str) -> bool:
+    try:
+        return str(error) == text
+    except Exception:
+        return False

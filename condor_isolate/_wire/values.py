@@ -1,0 +1,211 @@
+"""Encode values as bytes, and back.
+
+A payload is a run of parts, each with a four-byte length. The last part is JSON, in which lists
+and scalars stand for themselves and an object is always `{tag: content}`. Earlier parts are blobs,
+which the JSON names by number. Long lists are cut into blobs, because one call of the JSON decoder
+holds the GIL from start to end.
+
+Types beyond Python's own are added by the caller: `extend` turns them into a `Tagged`, and
+`readers` turn each tag's content back into a value.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+from .frames import Garbage, check_size
+
+MAX_DEPTH = 100
+_CHUNK_VALUES = 4000
+_LONG_TEXT = 4096
+
+Readers = Mapping[str, Callable[[Any], Any]]
+
+
+class Tagged:
+    """A value of a further type, as a tag and content that can itself be encoded."""
+
+    __slots__ = ("content", "tag")
+
+    def __init__(self, tag: str, content: object) -> None:
+        self.tag = tag
+        self.content = content
+
+
+Extend = Callable[[Any], "Tagged | None"]
+
+_dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def encode(value: object, extend: Extend) -> bytes:
+    """Raises `TypeError` for a value that cannot be sent, `ValueError` for one beyond a limit."""
+    writer = _Writer(extend)
+    writer.blob(_dumps(writer.plain(value, 0)).encode())
+    return b"".join(writer.parts)
+
+
+class _Writer:
+    __slots__ = ("extend", "parts", "size", "weight")
+
+    def __init__(self, extend: Extend) -> None:
+        self.extend = extend
+        self.parts: list[bytes] = []
+        self.size = 0
+        self.weight = 0  # values in the JSON text being built
+
+    def blob(self, data: bytes) -> int:
+        self.size += len(data) + 4
+        check_size(self.size)
+        self.parts += (len(data).to_bytes(4, "big"), data)
+        return len(self.parts) // 2 - 1
+
+    def plain(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            # JSON would join two lone surrogates into one character.
+            if len(value) < _LONG_TEXT and (value.isascii() or value.isprintable()):
+                return value
+            return {"text": self.blob(value.encode("utf-8", "surrogatepass"))}
+        if value is None or kind is bool or kind is float:
+            return value
+        if kind is int:
+            return value if -(2**64) < value < 2**64 else {"int": hex(value)}
+        if kind is bytes:
+            return {"bytes": self.blob(value)}
+        if depth > MAX_DEPTH:
+            raise ValueError(f"a value is nested over {MAX_DEPTH} levels deep, or contains itself")
+        if kind is list:
+            return self.items(value, depth)
+        if kind is dict:
+            return {"dict": self.items(chain.from_iterable(value.items()), depth)}
+        if kind is tuple or kind is set or kind is frozenset:
+            return {kind.__name__: self.items(value, depth)}
+        if kind is Tagged:
+            return {value.tag: self.plain(value.content, depth + 1)}
+        return self.plain(self.extend(value) or _simplified(value), depth)
+
+    def items(self, values: Iterable[Any], depth: int) -> Any:
+        start = self.weight
+        run: list[Any] = []
+        chunks = []
+        for value in values:
+            run.append(self.plain(value, depth + 1))
+            self.weight += 1
+            if self.weight - start > _CHUNK_VALUES:
+                chunks.append(self.blob(_dumps(run).encode()))
+                run, self.weight = [], start
+        return {"chunks": [chunks, run]} if chunks else run
+
+
+def _simplified(value: Any) -> object:
+    """The nearest thing to `value` that can be sent."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    for kind in (int, float, bytes, tuple, list, set, frozenset):
+        if isinstance(value, kind):
+            return kind(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, (bytearray, memoryview)):
+        return bytes(value)
+    if isinstance(value, os.PathLike):
+        return Tagged("path", os.fsdecode(value))
+    datetime = sys.modules.get("datetime")  # no such value exists unless it was imported
+    if datetime and isinstance(value, datetime.datetime):
+        return Tagged("datetime", value.isoformat())
+    if datetime and isinstance(value, datetime.timedelta):
+        return Tagged("timedelta", [value.days, value.seconds, value.microseconds])
+    raise TypeError(
+        f"a {type(value).__qualname__} cannot be sent to or from a worker; use None, numbers, "
+        "text, bytes, paths, times, ads, and lists, tuples, sets or dicts of those"
+    )
+
+
+def _path(text: str) -> object:
+    from pathlib import Path
+
+    return Path(text)
+
+
+def _datetime(text: str) -> object:
+    from datetime import datetime
+
+    return datetime.fromisoformat(text)
+
+
+def _timedelta(fields: list[int]) -> object:
+    from datetime import timedelta
+
+    return timedelta(*fields)
+
+
+# The three imports above are fixed, and late only because few programs need them.
+_READERS: Readers = {
+    "int": lambda text: int(text, 16),
+    "dict": lambda flat: dict(zip(flat[::2], flat[1::2])),
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "path": _path,
+    "datetime": _datetime,
+    "timedelta": _timedelta,
+}
+
+
+def breathe() -> None:
+    """Offer the GIL to other threads now, rather than make each wait a switch interval for it."""
+    time.sleep(0)
+
+
+class Decoder:
+    """Decodes payloads, one at a time."""
+
+    def __init__(self, readers: Readers) -> None:
+        self._blobs: dict[int, memoryview] = {}
+        self._loads = json.JSONDecoder(object_hook=self._tagged).decode
+        # A blob is used up when it is read, so a small message cannot unfold into a huge value.
+        self._readers: Readers = {
+            **_READERS,
+            **readers,
+            "bytes": lambda number: bytes(self._blobs.pop(number)),
+            "text": self._text,
+            "chunks": self._chunks,
+        }
+
+    def decode(self, payload: bytes | bytearray) -> Any:
+        """Raises `Garbage`, and nothing else."""
+        view, at = memoryview(payload), 0
+        try:
+            while at < len(view):
+                end = at + 4 + int.from_bytes(view[at : at + 4], "big")
+                if end > len(view) or end == at + 4 == len(view):
+                    raise ValueError("a part is cut short")
+                self._blobs[len(self._blobs)] = view[at + 4 : end]
+                at = end
+            return self._loads(self._text(len(self._blobs) - 1))
+        except Exception as error:
+            raise Garbage(f"a message cannot be decoded: {error!r:.200}") from None
+        finally:
+            self._blobs.clear()
+
+    def _tagged(self, pair: dict[str, Any]) -> Any:
+        ((tag, content),) = pair.items()
+        return self._readers[tag](content)
+
+    def _text(self, number: int) -> str:
+        return str(self._blobs.pop(number), "utf-8", "surrogatepass")
+
+    def _chunks(self, content: list[list[Any]]) -> list[Any]:
+        numbers, last = content
+        values: list[Any] = []
+        for number in numbers:
+            values += self._loads(self._text(number))
+            breathe()
+        values += last
+        return values
