@@ -19,7 +19,7 @@ from collections import deque
 from typing import Any, NamedTuple, Protocol
 
 from ..errors import WorkerStartError
-from .steps import Call, Crash, Expired, Failed, Lease, Limit, Lost, Request, Setback, Sleep
+from .steps import Call, Crash, Expired, Failed, Lease, Limit, Lost, Note, Now, Request, Setback
 
 STALL_AFTER = 0.2  # seconds without a reply after which a call counts as stalled
 MAX_EXTRA = 16  # workers beyond the usual, for stalled calls and further identities
@@ -52,6 +52,7 @@ class Worker:
         self.calls = 0
         self.booted = False
         self.stalled = False
+        self.tainted = False
         self.kill_reason: str | None = None
 
 
@@ -82,7 +83,9 @@ class Machine:
         self.closed = False
         self._effects = effects
         self._numbers = 0
-        self._lanes: dict[str | None, list[Request]] = {}  # heaps of those that want a worker
+        # Heaps of those that want a worker. A held lease is a lane of its own: the calls that fill
+        # the others may be waiting for its transaction to end.
+        self._lanes: dict[str | Lease | None, list[Request]] = {}
         self._slow: set[str | None] = set()  # lanes whose next call will probably stall too
         self._mutexes: dict[str, deque[Request]] = {}  # the holder, then those who wait
         self._timers: list[tuple[float, Request]] = []  # a heap; entries may be out of date
@@ -134,17 +137,26 @@ class Machine:
             self._proven, self._strikes, self._next_start = True, 0, 0.0
 
     def replied(
-        self, worker: Worker, value: Any, failure: Failed | None, rss: int, now: float
+        self,
+        worker: Worker,
+        value: Any,
+        failure: Failed | None,
+        now: float,
+        *,
+        rss: int = 0,
+        tainted: bool = False,
     ) -> None:
         request = worker.request
-        if worker.state != BUSY or request is None or request.call is None:
+        if worker.state != BUSY or request is None:
             return  # It is being killed, and its death will speak for it.
         if failure is None and now - worker.since < STALL_AFTER:
             self._slow.discard(request.lane)
         worker.state, worker.since, worker.hang_at = IDLE, now, None
         worker.request, worker.stalled = None, False
         worker.calls += 1
-        reason = "tainted" if request.call.retire else self._worn_out(worker, rss)
+        request.progress += failure is None
+        worker.tainted |= tainted
+        reason = self._worn_out(worker, rss)
         if reason and worker.lease is None:
             self._effects.report("retire", reason, worker, None)
             self._kill(worker, "retired")
@@ -202,42 +214,32 @@ class Machine:
     def _dispatch(self, now: float) -> int:
         """Give waiting calls to workers. Returns how many lanes lack only a worker."""
         unserved = 0
-        passed: set[str | None] = set()
-        while True:
-            request = self._oldest(passed)
-            if request is None:
-                return unserved
+        passed: set[str | Lease | None] = set()
+        while oldest := self._oldest(passed):
+            request, lane = oldest
             call = request.call
             if call and call.lease and call.lease.lost:
-                self._dequeue(request)
                 self._resume(request, now, None, Lost(call.lease.lost))
-            elif not self._has_room(request.lane):
-                passed.add(request.lane)
-            elif call is None:
-                if self._proven:
-                    self._dequeue(request)
-                    self._start(request, now)
-                else:  # It stays cancellable while there is nobody to run it.
-                    passed.add(request.lane)
-                    unserved += 1
+            elif not isinstance(lane, Lease) and not self._has_room(lane):
+                passed.add(lane)
+            elif call is None and self._proven:  # Until then it stays cancellable.
+                self._start(request, now)
+            elif call and (worker := self._idle_worker(call)):
+                self._send(worker, request, call, now)
             else:
-                worker = self._idle_worker(call, request.lane)
-                if worker:
-                    self._dequeue(request)
-                    self._send(worker, request, call, now)
-                else:
-                    passed.add(request.lane)
-                    unserved += 1
+                passed.add(lane)
+                unserved += not isinstance(lane, Lease)
+        return unserved
 
-    def _oldest(self, passed: set[str | None]) -> Request | None:
+    def _oldest(self, passed: set[str | Lease | None]) -> tuple[Request, str | Lease | None] | None:
         oldest = None
         for lane, queue in list(self._lanes.items()):
             while queue and not queue[0].queued:
                 heapq.heappop(queue)
             if not queue:
                 del self._lanes[lane]
-            elif lane not in passed and (oldest is None or queue[0] < oldest):
-                oldest = queue[0]
+            elif lane not in passed and (oldest is None or queue[0] < oldest[0]):
+                oldest = queue[0], lane
         return oldest
 
     def _has_room(self, lane: str | None) -> bool:
@@ -250,26 +252,24 @@ class Machine:
                     counted += 1
         return counted < self.limits.workers
 
-    def _idle_worker(self, call: Call, lane: str | None) -> Worker | None:
-        if call.lease:
-            for worker in self.workers:
-                if worker.lease is call.lease:
-                    return worker if worker.state == IDLE else None
-        idle = [
-            worker
-            for worker in self.workers
-            if worker.state == IDLE
-            and worker.lease is None
-            and worker.identity in (call.identity, None)
-        ]
-        # The worker used last has warm caches and sessions. A slow lane would waste them.
-        choose = min if lane in self._slow and len(self._slow) > 0 and self._shared() else max
-        return choose(idle, key=lambda w: (w.identity is not None, w.since), default=None)
-
-    def _shared(self) -> bool:
-        return any(worker.stalled for worker in self.workers)
+    def _idle_worker(self, call: Call) -> Worker | None:
+        """Of those that may serve `call`, the one used last: its caches and sessions are warm."""
+        lease = call.lease if call.lease and call.lease.held else None
+        best = None
+        for worker in self.workers:
+            if worker.state != IDLE or worker.lease is not lease:
+                continue
+            if lease or worker.identity == call.identity:
+                if best is None or best.identity is None or worker.since > best.since:
+                    best = worker
+            elif worker.identity is None and best is None:
+                best = worker
+        return best
 
     def _send(self, worker: Worker, request: Request, call: Call, now: float) -> None:
+        request.queued = False
+        if call.lease:
+            call.lease.held = True
         worker.state, worker.since, worker.request = BUSY, now, request
         worker.identity, worker.lease = call.identity, call.lease
         worker.stalled = request.lane in self._slow
@@ -328,19 +328,19 @@ class Machine:
         usable = {w.identity for w in self.workers if w.booted and w.state != DYING and not w.lease}
         for request in sorted(r for r in self.requests if r.queued):
             call = request.call
-            if call and (call.lease in [w.lease for w in self.workers if w.lease]):
+            if call and call.lease and call.lease.held:
                 continue
             if usable and (call is None or {None, call.identity} & usable):
                 continue
-            request.queued = False
             if not request.started:
                 self._start(request, now)
-            if request.queued or (request.call and request in self.requests):
-                request.queued = False
+            if request.queued:
                 error = WorkerStartError(message, stderr=crash.stderr)
                 self._resume(request, now, None, Failed(error, "unsent"))
 
     def _worn_out(self, worker: Worker, rss: int) -> str | None:
+        if worker.tainted:
+            return "tainted"
         if self.limits.max_calls is not None and worker.calls >= self.limits.max_calls:
             return "max_calls"
         if self.limits.max_rss is not None and rss > self.limits.max_rss:
@@ -363,7 +363,7 @@ class Machine:
 
     def _resume(self, request: Request, now: float, value: Any, setback: Setback | None) -> None:
         """Run the plan until it has to wait."""
-        request.call = request.wake = None
+        request.call, request.wake, request.queued = None, None, False
         while True:
             try:
                 step = request.plan.throw(setback) if setback else request.plan.send(value)
@@ -377,7 +377,9 @@ class Machine:
             if isinstance(step, Limit):
                 request.limit = step.until
                 self._set_timer(step.until, request)
-            elif not isinstance(step, (Call, Sleep)):
+            elif isinstance(step, Now):
+                value = now
+            elif isinstance(step, Note):
                 self._effects.report(step.kind, step.cause, None, request)
             elif request.expired(now):
                 setback = Expired(begun=False, closing=request.closing)
@@ -410,7 +412,6 @@ class Machine:
         for worker in self.workers:
             if worker.request is request:
                 return self._kill(worker, "expired")
-        request.queued = False
         if request.started:
             self._resume(request, now, None, Expired(begun=False, closing=request.closing))
         else:
@@ -418,11 +419,10 @@ class Machine:
 
     def _enqueue(self, request: Request) -> None:
         request.queued = True
-        heapq.heappush(self._lanes.setdefault(request.lane, []), request)
-
-    def _dequeue(self, request: Request) -> None:
-        request.queued = False
-        heapq.heappop(self._lanes[request.lane])
+        lease = request.call and request.call.lease
+        queue = self._lanes.setdefault(lease if lease and lease.held else request.lane, [])
+        if not queue or queue[0] is not request:  # Entries are removed only when they are met.
+            heapq.heappush(queue, request)
 
     def _set_timer(self, when: float | None, request: Request) -> None:
         if when is not None:

@@ -7,8 +7,10 @@ settling read from top to bottom, and need no thread and no I/O.
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, Protocol, TypeVar, Union
+
+from .._wire.values import Decoder
 
 T = TypeVar("T")
 
@@ -31,6 +33,7 @@ class Lease:
     """Keeps one worker for a series of requests, from the first call until it is released."""
 
     def __init__(self) -> None:
+        self.held = False
         self.lost: Crash | None = None
 
 
@@ -38,26 +41,26 @@ class Call:
     """Have a worker answer `frame`.
 
     `setup` is a frame that must come first, unless it is the last one that the worker had. A worker
-    only ever serves one `identity`. With `retire`, it serves nothing afterwards.
+    only ever serves one `identity`. `decoder` reads the reply.
     """
 
-    __slots__ = ("frame", "hang_timeout", "identity", "lease", "retire", "setup")
+    __slots__ = ("decoder", "frame", "hang_timeout", "identity", "lease", "setup")
 
     def __init__(
         self,
         frame: bytes,
+        decoder: Decoder,
         *,
         setup: bytes = b"",
         identity: str = "",
         hang_timeout: float | None = None,
-        retire: bool = False,
         lease: Lease | None = None,
     ) -> None:
         self.frame = frame
+        self.decoder = decoder
         self.setup = setup
         self.identity = identity
         self.hang_timeout = hang_timeout
-        self.retire = retire
         self.lease = lease
 
 
@@ -65,6 +68,10 @@ class Sleep(NamedTuple):
     """Wait, holding no worker."""
 
     seconds: float
+
+
+class Now:
+    """Learn the time."""
 
 
 class Limit(NamedTuple):
@@ -80,7 +87,7 @@ class Note(NamedTuple):
     cause: str | None = None
 
 
-Step = Union[Call, Sleep, Limit, Note]
+Step = Union[Call, Sleep, Now, Limit, Note]
 Plan = Generator[Step, Any, T]
 
 
@@ -122,7 +129,8 @@ class Sink(Protocol):
 
     def finish(self, value: Any, error: Exception | None) -> None: ...
 
-    def cancel(self) -> bool: ...
+    def cancel(self) -> bool:
+        """Cancel whatever has not begun."""
 
     def orphan(self, error: Exception) -> None:
         """Fail in a forked child, where other threads' locks may be held for ever."""
@@ -132,7 +140,8 @@ class Request:
     """A plan with what the supervisor must know to schedule it.
 
     `lane` names the remote party that it waits for, if any. Requests with the same `mutex` run one
-    after the other. One that is `precious` is waited for when the program exits.
+    after the other. One with a `key` is waited for when the program exits, and `key()` is what the
+    user needs to finish it later.
     """
 
     def __init__(
@@ -144,7 +153,7 @@ class Request:
         lane: str | None = None,
         mutex: str | None = None,
         deadline: float | None = None,
-        precious: bool = False,
+        key: Callable[[], str] | None = None,
     ) -> None:
         self.plan = plan
         self.sink = sink
@@ -152,7 +161,7 @@ class Request:
         self.lane = lane
         self.mutex = mutex
         self.deadline = deadline
-        self.precious = precious
+        self.key = key
         # The rest belongs to the machine.
         self.number = 0
         self.accepted = 0.0
@@ -163,6 +172,7 @@ class Request:
         self.wake: float | None = None
         self.limit: float | None = None
         self.false_starts = 0
+        self.progress = 0  # calls that succeeded
 
     def expired(self, now: float) -> bool:
         return (

@@ -164,48 +164,59 @@ def breathe() -> None:
 
 
 class Decoder:
-    """Decodes payloads, one at a time."""
+    """Decodes payloads. Any number of threads may share one."""
 
     def __init__(self, readers: Readers) -> None:
-        self._blobs: dict[int, memoryview] = {}
-        self._loads = json.JSONDecoder(object_hook=self._tagged).decode
+        self._readers = readers
+        self._without_blobs = _Reader(readers, {})
+
+    def decode(self, payload: bytes | bytearray) -> Any:
+        """Raises `Garbage`, and nothing else."""
+        try:
+            if int.from_bytes(payload[:4], "big") == len(payload) - 4:
+                return self._without_blobs.loads(payload[4:].decode())
+            view, at = memoryview(payload), 0
+            blobs: dict[int, memoryview] = {}
+            while at < len(view):
+                end = at + 4 + int.from_bytes(view[at : at + 4], "big")
+                if end > len(view):
+                    raise ValueError("a part is cut short")
+                blobs[len(blobs)] = view[at + 4 : end]
+                at = end
+            reader = _Reader(self._readers, blobs)
+            try:
+                return reader.loads(reader.text(len(blobs) - 1))
+            finally:
+                blobs.clear()  # The reader is in a cycle, and must not keep the payload.
+        except Exception as error:
+            raise Garbage(f"a message cannot be decoded: {error!r:.200}") from None
+
+
+class _Reader:
+    def __init__(self, readers: Readers, blobs: dict[int, memoryview]) -> None:
+        self.loads = json.JSONDecoder(object_hook=self._tagged).decode
+        self._blobs = blobs
         # A blob is used up when it is read, so a small message cannot unfold into a huge value.
         self._readers: Readers = {
             **_READERS,
             **readers,
-            "bytes": lambda number: bytes(self._blobs.pop(number)),
-            "text": self._text,
+            "bytes": lambda number: bytes(blobs.pop(number)),
+            "text": self.text,
             "chunks": self._chunks,
         }
 
-    def decode(self, payload: bytes | bytearray) -> Any:
-        """Raises `Garbage`, and nothing else."""
-        view, at = memoryview(payload), 0
-        try:
-            while at < len(view):
-                end = at + 4 + int.from_bytes(view[at : at + 4], "big")
-                if end > len(view) or end == at + 4 == len(view):
-                    raise ValueError("a part is cut short")
-                self._blobs[len(self._blobs)] = view[at + 4 : end]
-                at = end
-            return self._loads(self._text(len(self._blobs) - 1))
-        except Exception as error:
-            raise Garbage(f"a message cannot be decoded: {error!r:.200}") from None
-        finally:
-            self._blobs.clear()
+    def text(self, number: int) -> str:
+        return str(self._blobs.pop(number), "utf-8", "surrogatepass")
 
     def _tagged(self, pair: dict[str, Any]) -> Any:
         ((tag, content),) = pair.items()
         return self._readers[tag](content)
 
-    def _text(self, number: int) -> str:
-        return str(self._blobs.pop(number), "utf-8", "surrogatepass")
-
     def _chunks(self, content: list[list[Any]]) -> list[Any]:
         numbers, last = content
         values: list[Any] = []
         for number in numbers:
-            values += self._loads(self._text(number))
+            values += self.loads(self.text(number))
             breathe()
         values += last
         return values

@@ -1,0 +1,118 @@
+"""What to do when a call is lost, fails or runs out of time. No I/O.
+
+Workers give each error a verdict. "unreachable" is retried for `retry_for`, "suspect" (it looked
+like the network, but the other side answers now) once, and any other is raised.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..errors import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed
+from .steps import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
+
+# How safe a call is to repeat.
+READ = "read"  # It changes nothing.
+HARMLESS = "harmless"  # Twice is the same as once.
+ONCE = "once"
+
+
+def _jitter() -> float:
+    return os.urandom(1)[0] / 255  # The host's `random` is the host's.
+
+
+class Policy(NamedTuple):
+    max_replays: int = 3
+    retry_for: float = 60.0
+    settle_for: float = 300.0
+    jitter: Callable[[], float] = _jitter
+
+    def pause(self, failures: int) -> Sleep:
+        return Sleep(min(0.05 * 2 ** min(failures, 10), 5.0) * (1 + self.jitter()) / 2)
+
+
+class Tries:
+    """The budget of one request for trying again."""
+
+    def __init__(self, policy: Policy, what: str) -> None:
+        self.policy = policy
+        self.what = what
+        self.replays = 0
+        self._failures = self._suspects = 0
+        self._failing_since: float | None = None
+        self._last_error: Exception | None = None
+
+    def replay(self, setback: Lost | Failed, call: Call) -> Plan[None]:
+        """Return if `call` may be made again."""
+        if self.replays >= self.policy.max_replays:
+            if isinstance(setback, Failed):
+                raise setback
+            tries = f"each of {self.replays + 1} workers" if self.replays else "its worker"
+            raise crashed(f"{self.what} lost {tries}", setback.crash)
+        self.replays += 1
+        if call.hang_timeout is not None:
+            call.hang_timeout *= 2
+        yield Note("replay", setback.crash.cause if isinstance(setback, Lost) else "commit")
+
+    def retry(self, failed: Failed) -> Plan[None]:
+        """Return, after a pause, if the call may be made again."""
+        self._last_error = failed.error
+        if failed.verdict == "suspect" and self._suspects < 1 + self._failures:
+            self._suspects += 1
+            yield Note("retry", str(failed.error))
+            return
+        now = yield Now()
+        if self._failing_since is None:
+            self._failing_since = now
+        left = self._failing_since + self.policy.retry_for - now
+        if failed.verdict != "unreachable" or left <= 0:
+            raise failed
+        yield Note("retry", str(failed.error))
+        yield Sleep(min(self.policy.pause(self._failures).seconds, left))
+        self._failures += 1
+
+    def expired(self, expired: Expired) -> Exception:
+        """The error for a request that ran out of time with nothing in doubt."""
+        error: Exception = CallTimeout(f"{self.what} did not finish within its timeout")
+        if expired.closing:
+            error = PoolClosed(f"{self.what} was given up before it took effect")
+        elif self._last_error:
+            error = CallTimeout(f"{error}; the last error was: {self._last_error}")
+        error.__cause__ = self._last_error
+        return error
+
+
+def crashed(what: str, crash: Crash) -> WorkerCrashed:
+    output = "\n".join(crash.stderr.strip().splitlines()[-30:])
+    return WorkerCrashed(f"{what} ({crash})" + (output and f":\n{output}"), **crash._asdict())
+
+
+def replaying(call: Call, policy: Policy, what: str, safety: str = READ) -> Plan[Any]:
+    """Make `call`, as often as its `safety` and `policy` allow."""
+    tries, in_doubt = Tries(policy, what), False
+    try:
+        while True:
+            try:
+                return (yield call)
+            except Lost as lost:
+                if safety == ONCE:
+                    raise OutcomeUnknown(
+                        f"{what} lost its worker ({lost.crash}), so it may or may not have taken "
+                        "effect. It was not repeated."
+                    ) from crashed(f"{what} lost its worker", lost.crash)
+                in_doubt = True
+                yield from tries.replay(lost, call)
+            except Failed as failed:
+                if safety == ONCE:
+                    raise
+                yield from tries.retry(failed)
+    except Expired as expired:
+        if safety == READ or not (in_doubt or expired.begun):
+            error = tries.expired(expired)
+            raise error from error.__cause__
+        raise OutcomeUnknown(
+            f"{what} got no answer in time, so it may or may not have taken effect."
+            + (" It is safe to repeat." if safety == HARMLESS else "")
+        ) from None

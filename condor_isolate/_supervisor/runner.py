@@ -1,0 +1,109 @@
+"""Run the user's code away from the supervisor's thread."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+_STUCK_AFTER = 0.05
+_IDLE_FOR = 2.0
+
+
+class Runner:
+    """Calls functions in order. If one blocks, the rest go on without it, on up to `threads`.
+
+    Beyond `capacity` waiting functions, new ones are dropped and counted.
+    """
+
+    def __init__(self, name: str, threads: int = 1, capacity: float = float("inf")) -> None:
+        self.dropped = 0
+        self._name = f"condor_isolate {name}"
+        self._most = threads
+        self._capacity = capacity
+        self._queue: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        # Never held while an object is made: the collector could run a finaliser that calls us.
+        self._lock = threading.RLock()
+        self._bell = threading.Lock()  # released to wake a thread
+        self._threads = self._busy = self._done = 0
+        self._watching = False
+        self._idents: set[int] = set()
+
+    def put(self, function: Callable[..., object], *args: Any) -> None:
+        if len(self._queue) >= self._capacity:
+            self.dropped += 1
+            return
+        self._queue.append((function, args))
+        with self._lock:
+            first = not self._threads
+            self._threads += first
+            waiting = len(self._queue) + self._busy > self._threads
+            watch = waiting and not self._watching and self._most > 1
+            self._watching |= watch
+            if self._bell.locked():
+                self._bell.release()
+        if first and not self._start(self._work):
+            self._work(idle_for=0)  # With no thread to be had, late and here beats never.
+        if watch and not self._start(self._watch):
+            self._watching = False
+
+    def flush(self, patience: float) -> None:
+        """Wait until all have run, or none has ended for `patience` seconds."""
+        done, deadline = -1, 0.0
+        while (self._queue or self._busy) and threading.get_ident() not in self._idents:
+            if done != self._done:
+                done, deadline = self._done, time.monotonic() + patience
+            elif time.monotonic() > deadline:
+                return
+            time.sleep(0.001)
+
+    def _start(self, target: Callable[[], None]) -> bool:
+        try:
+            threading.Thread(target=target, name=self._name, daemon=True).start()
+        except RuntimeError:
+            return False
+        return True
+
+    def _work(self, idle_for: float = _IDLE_FOR) -> None:
+        self._idents.add(threading.get_ident())
+        rung = True
+        while True:
+            with self._lock:
+                task = None
+                if self._queue:
+                    self._busy += 1
+                    task = self._queue.popleft()
+                elif not rung:
+                    self._threads -= 1
+                    self._idents.discard(threading.get_ident())
+                    return
+            if task is None:
+                rung = self._bell.acquire(timeout=idle_for)
+                continue
+            try:
+                task[0](*task[1])
+            except BaseException:
+                if self._name != "condor_isolate logging":
+                    logging.getLogger("condor_isolate").exception("%r raised", task[0])
+            with self._lock:
+                self._busy -= 1
+                self._done += 1
+
+    def _watch(self) -> None:
+        while True:
+            done = self._done
+            time.sleep(_STUCK_AFTER)
+            with self._lock:
+                if not self._queue:
+                    self._watching = False
+                    return
+                if self._bell.locked():
+                    self._bell.release()
+                more = done == self._done and self._busy == self._threads < self._most
+                self._threads += more
+            if more and not self._start(self._work):
+                with self._lock:
+                    self._threads -= 1
