@@ -1,3 +1,41 @@
 """Call HTCondor from Python without letting its bindings crash or hang your process."""
 
+from ._ads import classad as _classad
+from ._ads.classad import ClassAd, ExprTree, Value
+from ._credentials import Credentials
+from ._future import Future
+from ._pool import WorkerPool
+from ._shared import shared_client as _shared_client
+from ._submit.results import JobId, SubmitResult
+from ._supervisor.observer import PoolEvent
+from .errors import (
+    CallTimeout,
+    IsolateError,
+    OutcomeUnknown,
+    PoolClosed,
+    PoolFull,
+    WorkerCrashed,
+    WorkerStartError,
+)
+
 __version__ = "0.1.0"
+__all__ = [
+    "CallTimeout",
+    "ClassAd",
+    "Credentials",
+    "ExprTree",
+    "Future",
+    "IsolateError",
+    "JobId",
+    "OutcomeUnknown",
+    "PoolClosed",
+    "PoolEvent",
+    "PoolFull",
+    "SubmitResult",
+    "Value",
+    "WorkerCrashed",
+    "WorkerPool",
+    "WorkerStartError",
+]
+
+_classad.default_home = _shared_client

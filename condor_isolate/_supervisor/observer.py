@@ -129,6 +129,6 @@ def _log(
     logger: logging.Logger, level: int, message: str, pid: int | None, request: str | None
 ) -> None:
     if logger.isEnabledFor(level):
-        where = ", ".join(filter(None, [pid and f"worker {pid}", request]))
+        where = ", ".join(filter(None, [f"worker {pid}" if pid else None, request]))
         marks = {"worker": pid, "request": request}
         logger.log(level, "%s%s", where and f"[{where}] ", message, extra=marks)

@@ -18,7 +18,7 @@ _FIRST_FREE = 5  # The worker gets descriptors 0 to 4, and ours must not be amon
 
 
 class Launch(NamedTuple):
-    """How to start a worker. It is ready once it has answered the frame `boot`."""
+    """How to start a worker. Our process id follows `argv`. It is ready once it answers `boot`."""
 
     argv: Sequence[str]
     env: Mapping[str, str]
@@ -66,7 +66,7 @@ class Process:
             # Not subprocess, whose objects reap and warn on their own, in forked children too.
             self.pid = os.posix_spawn(
                 launch.argv[0],
-                list(launch.argv),
+                [*launch.argv, str(os.getpid())],
                 launch.env,
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -137,6 +137,8 @@ class Process:
             for pid in (-self.pid, self.pid):
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
+            with suppress(OSError):  # This works even if we have dropped privileges since.
+                self._sockets[1].shutdown(socket.SHUT_RDWR)
 
     def reap(self) -> bool:
         """Whether it is dead."""

@@ -47,7 +47,7 @@ class Supervisor:
     def _reset(self) -> None:
         self.observer = Observer(self._on_event)
         self.callbacks = Runner("callbacks", threads=64)
-        self._pid = os.getpid()
+        self._pid, self._user = os.getpid(), os.geteuid()
         self._pending: set[Request] = set()
         self._engine: Engine | None = None
         self._thread: threading.Thread | None = None
@@ -59,13 +59,17 @@ class Supervisor:
         if not _exited:
             with suppress(OSError, RuntimeError):  # The first request will try again, and say why.
                 begun = threading.Event()
-                self.post(lambda machine, now: (machine.advance(now), begun.set()))
+                self.post(lambda machine, now: machine.advance(now))
+                self.post(lambda machine, now: begun.set())
                 begun.wait(1)
 
     def start(self, request: Request, *, even_if_closed: bool = False) -> None:
         """Accept a request, or raise."""
         if self._pid != os.getpid():  # a fork from C, which runs no hooks
             self._after_fork()
+        if self._user != os.geteuid():  # The workers have privileges that the host gave up.
+            self._tell(lambda machine, now: machine.close())
+            self._user, self._engine = os.geteuid(), None
         if self.closed and not even_if_closed:
             raise PoolClosed(f"cannot {request.label}: the pool was shut down")
         if self._max_pending is not None and len(self._pending) >= self._max_pending:
@@ -203,13 +207,14 @@ class Supervisor:
             return machine.closed or self.closed or lingers
 
         try:
-            engine.run(until=done)
-        except BaseException as error:
-            self._engine = None
-            self._break_down(engine, error)
-        else:
-            self._engine = None
+            try:
+                engine.run(until=done)
+            finally:
+                if self._engine is engine:
+                    self._engine = None
             engine.close(kill=True)
+        except BaseException as error:
+            self._break_down(engine, error)
         self._forward(engine)
 
     def _forward(self, ended: Engine) -> None:

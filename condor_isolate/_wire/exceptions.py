@@ -40,7 +40,7 @@ def describe(error: BaseException, causes: int = _MAX_CAUSES) -> list[Any]:
 
 
 class _StandIn:
-    """Mixed into nothing: these methods are copied, so that a stand-in's bases are the true ones."""
+    """Mixed into nothing: its methods are copied, so that a stand-in has the true bases."""
 
     def __str__(self: Any) -> str:
         text = self.__dict__.get("_text")

@@ -107,7 +107,8 @@ def _simplified(value: Any) -> object:
     """The nearest thing to `value` that can be sent."""
     if isinstance(value, str):
         return str.__str__(value)
-    for kind in (int, float, bytes, tuple, list, set, frozenset):
+    kinds: tuple[Any, ...] = (int, float, bytes, tuple, list, set, frozenset)
+    for kind in kinds:
         if isinstance(value, kind):
             return kind(value)
     if isinstance(value, Mapping):

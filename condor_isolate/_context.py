@@ -1,0 +1,148 @@
+"""What a request keeps of its caller: directory, environment, import path, settings, identity."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ._options import Options, variables
+from ._supervisor.process import Launch
+from ._wire.frames import frame
+from ._wire.values import encode
+
+if TYPE_CHECKING:
+    from ._credentials import Credentials
+
+# The package is loaded under another name, so that none of it runs but the worker, and so that the
+# caller's own modules can still import the real one.
+_BOOTSTRAP = (
+    "import sys;sys.path[:]=filter(None,sys.path);"
+    "p=sys.modules['_condor_isolate']=type(sys)('_condor_isolate');p.__path__=[sys.argv[1]];"
+    "from _condor_isolate._worker.serve import main;main(int(sys.argv[2]))"
+)
+_PACKAGE = os.path.dirname(os.path.abspath(__file__))
+# The bindings cache security sessions, so a change to one of these needs another worker.
+_IDENTIFYING = ("X509_USER_PROXY", "BEARER_TOKEN", "BEARER_TOKEN_FILE", "KRB5CCNAME")
+_serials = itertools.count()
+
+
+class Setting(NamedTuple):
+    """A change to the bindings' global state, which each worker makes before it serves."""
+
+    key: str
+    serial: int
+    generation: str | None
+    operation: str
+    arguments: list[Any]
+
+
+class Snapshot(NamedTuple):
+    setup: bytes
+    identity: str
+    settings: int  #: differs whenever the settings do
+
+
+def message(operation: str, arguments: object) -> bytes:
+    return frame(encode([arguments, operation], lambda value: None))
+
+
+class Context:
+    def __init__(self, options: Options) -> None:
+        self._bindings = options.bindings
+        self._python, self._foreign = options.interpreter()
+        self._env = variables("env", options.env)
+        config = variables("config", options.config)
+        self._config = {f"_CONDOR_{name}": value or "" for name, value in config.items()}
+        self._settings: tuple[Setting, ...] = ()
+        self._cache: tuple[Any, dict[Any, Snapshot]] = (None, {})
+
+    def launch(self) -> Launch:
+        env = self.config_environment()
+        if self._foreign and "PYTHONHOME" not in self._env:
+            env.pop("PYTHONHOME", None)
+        boot = message("bindings:boot", [self._bindings, self._path(_cwd()), self._foreign])
+        return Launch([self._python, "-c", _BOOTSTRAP, _PACKAGE], env, boot)
+
+    def config_environment(self) -> dict[str, str]:
+        """The environment in which the bindings read their configuration."""
+        env = self._environment()
+        overridden = {name.upper() for name in self._config}
+        env = {name: value for name, value in env.items() if name.upper() not in overridden}
+        if os.path.exists(env.get("CONDOR_CONFIG", "")):  # Later workers may start elsewhere.
+            env["CONDOR_CONFIG"] = os.path.abspath(env["CONDOR_CONFIG"])
+        return {**env, **self._config}
+
+    def record(
+        self,
+        key: str,
+        generation: str | None,
+        operation: str,
+        *arguments: object,
+        erases: Callable[[str], bool] = lambda key: False,
+    ) -> None:
+        """Add a setting, in place of those with the same key or one that it `erases`."""
+        setting = Setting(key, next(_serials), generation, operation, list(arguments))
+        while True:
+            before = self._settings
+            after = (*(s for s in before if s.key != key and not erases(s.key)), setting)
+            if self._settings is before:  # No other thread came between.
+                self._settings = after
+                return
+
+    def snapshot(self, generation: str | None, credentials: Credentials | None) -> Snapshot:
+        environ = getattr(os.environ, "_data", os.environ)  # much faster to compare
+        cwd, settings = _cwd(), self._settings
+        state, snapshots = self._cache
+        if state != (cwd, environ, sys.path, settings) or len(snapshots) > 256:
+            snapshots = {}
+            self._cache = (cwd, dict(environ), sys.path.copy(), settings), snapshots
+        grant = credentials._grant() if credentials is not None else None
+        key = generation, grant and grant.identity
+        if key not in snapshots:
+            env = {**self._environment(), **(grant.env if grant else {})}
+            identity = "\0".join(
+                [grant.identity if grant else "", *map(str, map(env.get, _IDENTIFYING))]
+            )
+            granted = [
+                Setting(f"credentials {n}", 0, generation, operation, arguments)
+                for n, (operation, arguments) in enumerate(grant.settings if grant else ())
+            ]
+            setup = {
+                "cwd": cwd,
+                "env": env,
+                "path": self._path(cwd),
+                "foreign": self._foreign,
+                "generation": generation,
+                "settings": [*settings, *granted],
+            }
+            serial = settings[-1].serial if settings else -1
+            snapshots[key] = Snapshot(message("setup", setup), identity, serial)
+        return snapshots[key]
+
+    def _environment(self) -> dict[str, str]:
+        merged = {**os.environ.copy(), **self._env}
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def _path(self, cwd: str) -> list[str]:
+        path = [os.path.normpath(os.path.join(cwd, e)) for e in sys.path if isinstance(e, str)]
+        if not self._foreign:
+            return path
+        # Another interpreter can use the caller's own modules, but not our libraries.
+        library = os.path.dirname(os.__file__)
+        return [
+            entry
+            for entry in path
+            if not entry.startswith(library)
+            and not entry.endswith(("site-packages", "dist-packages", "lib-dynload"))
+            and not os.path.basename(entry).startswith("python3")
+        ]
+
+
+def _cwd() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return f"/proc/{os.getpid()}/cwd"  # which still leads into the deleted folder

@@ -1,0 +1,100 @@
+"""The options of a pool, checked once."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ._supervisor.observer import PoolEvent
+
+
+class Options(NamedTuple):
+    workers: int = 2
+    bindings: str = "auto"
+    python: str | os.PathLike[str] | None = None
+    config: Mapping[str, object] | None = None
+    env: Mapping[str, str | os.PathLike[str] | None] | None = None
+    timeout: float | None = None
+    hang_timeout: float | None = 300
+    max_replays: int = 3
+    retry_for: float = 60
+    settle_for: float = 300
+    max_calls: int | None = 2000
+    max_rss_mb: float | None = 512
+    max_pending: int | None = 100_000
+    on_event: Callable[[PoolEvent], object] | None = None
+
+    def check(self) -> None:
+        number("workers", self.workers, whole=True)
+        number("max_replays", self.max_replays, whole=True, zero=True)
+        number("retry_for", self.retry_for, zero=True)
+        number("settle_for", self.settle_for, zero=True)
+        for name in ("timeout", "hang_timeout", "max_calls", "max_rss_mb", "max_pending"):
+            if getattr(self, name) is not None:
+                number(name, getattr(self, name), whole=name in ("max_calls", "max_pending"))
+        if self.bindings not in ("auto", "htcondor2", "htcondor"):
+            raise ValueError(
+                f"bindings must be 'auto', 'htcondor2' or 'htcondor', not {self.bindings!r}"
+            )
+        if self.on_event is not None and not callable(self.on_event):
+            raise TypeError(f"on_event must be callable, not {self.on_event!r}")
+        if not isinstance(self.python, (str, os.PathLike, type(None))):
+            raise TypeError(f"python must be the path of an interpreter, not {self.python!r}")
+        variables("config", self.config)
+        variables("env", self.env)
+
+    def interpreter(self) -> tuple[str, bool]:
+        """The workers' Python, and whether it is another than ours."""
+        if self.python is None:
+            return _own_python(), False
+        python = os.path.expanduser(self.python)
+        if os.sep not in python:
+            python = next(filter(_runs, _on_path(python)), python)
+        python = os.path.abspath(python) if os.sep in python else python
+        return python, python != sys.executable
+
+
+def number(name: str, value: Any, *, whole: bool = False, zero: bool = False) -> None:
+    if isinstance(value, bool) or not isinstance(value, int if whole else (int, float)):
+        raise TypeError(f"{name} must be a {'whole ' * whole}number, not {value!r}")
+    if not (value >= 0 if zero else value > 0):
+        raise ValueError(f"{name} must be {'at least' if zero else 'above'} 0, not {value!r}")
+
+
+def variables(option: str, mapping: Mapping[str, object] | None) -> dict[str, str | None]:
+    """Settings or environment variables as text. Errors quote no value, which may be secret."""
+    if not isinstance(mapping, (Mapping, type(None))):
+        raise TypeError(f"{option} must be a mapping, not {type(mapping).__name__}")
+    texts: dict[str, str | None] = {}
+    for name, value in (mapping or {}).items():
+        if not isinstance(name, str) or not name or "=" in name or "\0" in name:
+            raise ValueError(f"{name!r} cannot be a name in {option}")
+        if not isinstance(value, (str, int, float, os.PathLike, type(None))):
+            raise TypeError(
+                f"{option}[{name!r}] must be text or a number, not {type(value).__name__}"
+            )
+        text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+        if "\0" in text or ("\n" in text and option != "env"):
+            raise ValueError(f"{option}[{name!r}] must be one line with no NUL")
+        texts[name] = None if value is None else text
+    return texts
+
+
+def _own_python() -> str:
+    """Where Python is embedded, as in uWSGI, `sys.executable` is the host program."""
+    if os.path.basename(sys.executable or "").lower().startswith(("python", "platform-python")):
+        return sys.executable
+    name = "python{}.{}".format(*sys.version_info)
+    prefixes = (sys.prefix, sys.base_prefix, sys.base_exec_prefix)
+    candidates = [os.path.join(prefix, "bin", name) for prefix in prefixes] + _on_path(name)
+    return next(filter(_runs, candidates), name)
+
+
+def _on_path(name: str) -> list[str]:
+    return [os.path.join(folder, name) for folder in os.get_exec_path()]
+
+
+def _runs(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)

@@ -1,0 +1,297 @@
+"""`WorkerPool`: the futures API."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Union
+
+from . import _arguments
+from ._ads.classad import ClassAd, ExprTree
+from ._arguments import Constraint, JobSpec
+from ._client import Caller, Client
+from ._credentials import Credentials
+from ._future import Future
+from ._options import Options, number
+from ._submit import description as descriptions
+from ._submit.results import SubmitResult
+from ._submit.single import submitter_for, submitting, writing
+from ._supervisor.observer import PoolEvent
+from ._supervisor.replay import HARMLESS, ONCE, READ
+
+Description = Union[Mapping[str, Any], str, "os.PathLike[str]"]
+Schedd = Union[str, Mapping[str, Any], None]
+
+# Twice is the same as once for these. A second vacate could evict a job that has started again.
+_HARMLESS_ACTIONS = {"hold", "release", "remove", "removex"}
+
+
+class WorkerPool:
+    """Makes HTCondor calls in supervised worker processes. Any thread may use it.
+
+    Every call takes `timeout` and `hang_timeout`, which override the pool's (`math.inf` lifts one),
+    and `credentials`. `schedd` is a name or a location ad, and by default the local schedd. The
+    options are described in docs/reference.md.
+    """
+
+    def __init__(
+        self,
+        *,
+        workers: int = 2,
+        bindings: str = "auto",
+        python: str | os.PathLike[str] | None = None,
+        config: Mapping[str, object] | None = None,
+        env: Mapping[str, str | os.PathLike[str] | None] | None = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = 300,
+        max_replays: int = 3,
+        retry_for: float = 60,
+        settle_for: float = 300,
+        max_calls: int | None = 2000,
+        max_rss_mb: float | None = 512,
+        max_pending: int | None = 100_000,
+        on_event: Callable[[PoolEvent], object] | None = None,
+    ) -> None:
+        given = locals()
+        self._client = Client(Options(*(given[name] for name in Options._fields)))
+        self._supervisor = self._client.supervisor
+        weakref.finalize(self, self._supervisor.close).atexit = False
+        self._supervisor.warm_up()
+
+    def __enter__(self) -> WorkerPool:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind and not issubclass(kind, Exception):  # Ctrl-C or exit: a stall must not hold it up.
+            self._supervisor.closed = True
+            self._supervisor.wind_up()
+        else:
+            self.shutdown()
+
+    def submit(
+        self,
+        description: Description,
+        *,
+        count: int | None = None,
+        itemdata: Iterable[str | Mapping[str, Any]] | None = None,
+        spool: bool = False,
+        key: str | None = None,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[SubmitResult]:
+        """Queue `count` jobs for each item, exactly once, as one cluster.
+
+        With the `key` of an earlier submit of the same jobs, the result is that submit's.
+        """
+        caller = self._caller("submit", schedd, timeout, hang_timeout, credentials)
+        if count is not None:
+            number("count", count, whole=True)
+        job = descriptions.read(description)
+        rows = None if itemdata is None else descriptions.rows_of(itemdata)
+        text, table = descriptions.with_items(job, rows) if rows else (job.text, None)
+        submitter = submitter_for(caller, key)
+        identity = [job.identity(), count or 1, [sorted(row.items()) for row in rows or ()]]
+        arguments = [text, count, table, bool(spool)]
+        plan = submitting(caller, submitter, "submit:described", arguments, identity, spool)
+        return caller.future(plan, None if key is None else submitter.key.id, submitter.token)
+
+    def query(
+        self,
+        constraint: Constraint = "true",
+        projection: Iterable[str] | None = None,
+        *,
+        limit: int = -1,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[list[ClassAd]]:
+        """The queued jobs that match, with the attributes in `projection`, or with all."""
+        caller = self._caller("query", schedd, timeout, hang_timeout, credentials)
+        arguments = _arguments.constraint(constraint), _arguments.projection(projection), limit
+        return caller.future(caller.plan(READ, "calls:query", [caller.where, None], *arguments))
+
+    def history(
+        self,
+        constraint: Constraint = "true",
+        projection: Iterable[str] | None = None,
+        *,
+        match: int = -1,
+        since: int | str | ExprTree | None = None,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[list[ClassAd]]:
+        """Up to `match` jobs that have left the queue, newest first."""
+        caller = self._caller("history", schedd, timeout, hang_timeout, credentials)
+        arguments = _arguments.constraint(constraint), _arguments.projection(projection), match
+        target = [caller.where, None]
+        return caller.future(caller.plan(READ, "calls:history", target, *arguments, since))
+
+    def act(
+        self,
+        action: object,
+        job_spec: JobSpec,
+        *,
+        reason: str | None = None,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[ClassAd]:
+        """Apply a `JobAction`, or one by name such as "Hold". The ad counts what happened."""
+        caller = self._caller("act", schedd, timeout, hang_timeout, credentials)
+        name = _arguments.member("action", action)
+        safety = HARMLESS if name.lower() in _HARMLESS_ACTIONS else ONCE
+        jobs = _arguments.jobs(job_spec)
+        return caller.future(writing(caller, safety, "calls:act", name, jobs, reason))
+
+    def edit(
+        self,
+        job_spec: JobSpec,
+        attr: str,
+        value: str | float | ExprTree,
+        *,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[int]:
+        """Set an attribute, and count the jobs edited. Text is an expression: quote a string."""
+        caller = self._caller("edit", schedd, timeout, hang_timeout, credentials)
+        if not isinstance(value, (str, int, float, ExprTree)):
+            raise TypeError(f"value must be an expression or a number, not {type(value).__name__}")
+        jobs = _arguments.jobs(job_spec)
+        return caller.future(writing(caller, HARMLESS, "calls:edit", jobs, attr, str(value)))
+
+    def spool(
+        self,
+        cluster: SubmitResult | int,
+        *,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[None]:
+        """Send the input files of those jobs of a cluster that are still held for them."""
+        caller = self._caller("spool", schedd, timeout, hang_timeout, credentials)
+        return caller.future(writing(caller, HARMLESS, "spool:transfer", int(cluster)))
+
+    def retrieve(
+        self,
+        job_spec: JobSpec,
+        *,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[None]:
+        """Fetch the output files of spooled jobs."""
+        caller = self._caller("retrieve", schedd, timeout, hang_timeout, credentials)
+        jobs = _arguments.jobs(job_spec, as_constraint=True)
+        return caller.future(writing(caller, HARMLESS, "calls:retrieve", jobs))
+
+    def reschedule(
+        self,
+        *,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[None]:
+        """Ask the schedd to negotiate for its idle jobs now."""
+        caller = self._caller("reschedule", schedd, timeout, hang_timeout, credentials)
+        return caller.future(writing(caller, HARMLESS, "calls:reschedule"))
+
+    def locate(
+        self,
+        daemon_type: object = "Schedd",
+        name: str | None = None,
+        *,
+        collector: str | None = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[ClassAd]:
+        """The location ad of the named daemon, or of the local one."""
+        lane = f"collector {collector}"
+        caller = self._caller("locate", None, timeout, hang_timeout, credentials, lane)
+        kind = _arguments.member("daemon_type", daemon_type)
+        return caller.future(caller.plan(READ, "calls:locate", collector, kind, name))
+
+    def collector_query(
+        self,
+        ad_type: object = "Any",
+        constraint: Constraint = "true",
+        projection: Iterable[str] | None = None,
+        *,
+        collector: str | None = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[list[ClassAd]]:
+        """The collector's ads of one type, such as "Startd", that match."""
+        lane = f"collector {collector}"
+        caller = self._caller("collector_query", None, timeout, hang_timeout, credentials, lane)
+        kind = _arguments.member("ad_type", ad_type)
+        arguments = kind, _arguments.constraint(constraint), _arguments.projection(projection)
+        return caller.future(caller.plan(READ, "calls:collector_query", collector, *arguments))
+
+    def call(
+        self,
+        target: str,
+        args: Iterable[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        replay: bool = False,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[Any]:
+        """Run "module:function" in a worker. Say `replay` only if running it twice does no harm."""
+        _arguments.check_call(target, args, kwargs)
+        caller = self._caller(f"call {target}", None, timeout, hang_timeout, credentials, None)
+        safety = READ if replay else ONCE
+        return caller.future(caller.plan(safety, "calls:call", target, list(args), kwargs or None))
+
+    def stats(self) -> dict[str, Any]:
+        """Counts since the pool began, and its state now; see docs/operating.md."""
+        import psutil
+
+        memory = {}
+        for pid in self.worker_pids():
+            with suppress(psutil.Error):
+                memory[pid] = psutil.Process(pid).memory_info().rss
+        return {**self._supervisor.stats(), "workers": len(memory), "worker_rss": memory}
+
+    def worker_pids(self) -> list[int]:
+        """The process ids of the workers, the spare and those still starting included."""
+        return self._supervisor.worker_pids()
+
+    def shutdown(self, wait: bool = True, cancel_futures: bool = False) -> None:
+        """Take no more requests, and end the workers once those accepted are done."""
+        self._supervisor.close(wait=wait, cancel=cancel_futures)
+
+    def _caller(
+        self,
+        label: str,
+        schedd: Schedd,
+        timeout: float | None,
+        hang_timeout: float | None,
+        credentials: Credentials | None,
+        lane: str | None = "schedd",
+    ) -> Caller:
+        return Caller(
+            self._client,
+            label,
+            schedd=schedd,
+            lane=lane,
+            timeout=timeout,
+            hang_timeout=hang_timeout,
+            credentials=credentials,
+        )

@@ -1,0 +1,182 @@
+"""Read what users pass as a description or as items, so that text in a value stays text."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from .._ads.classad import ClassAd, ExprTree
+
+# An undefined macro expands to nothing, but keeps the parser away from what is next to it.
+NOTHING = "$(condor_isolate_empty)"
+_NAME = re.compile(r"\+?[A-Za-z_][A-Za-z0-9_.-]*")
+_COLUMN = re.compile(
+    r"(?i)(?!(in|from|matching)$)[a-z]+(_[a-z]+)*[0-9]*"
+)  # safe in a queue statement
+_FORBIDDEN = re.compile("[\n\r\0\x1f\ud800-\udfff]")
+_QUEUE = re.compile(r"(?im)^[ \t]*queue(?![^ \t\n])(?![ \t]*=)(.*\([ \t]*\n(?:.*\n)*?[ \t]*\))?")
+_names: dict[str, str] = {}
+
+
+class Description(NamedTuple):
+    text: str
+    #: By lower-case name, the name and the value of each command, if it was given as a mapping.
+    commands: dict[str, tuple[str, str]] | None = None
+
+    def identity(self) -> object:
+        """What a key's digest is taken of. A stored format: it must never change."""
+        if self.commands is None:
+            return self.text
+        return sorted([name, value] for name, (_, value) in self.commands.items())
+
+
+def read(given: object) -> Description:
+    if hasattr(given, "_as_description"):  # the drop-in's Submit
+        given = given._as_description()
+    if isinstance(given, os.PathLike):
+        return _from_text(_file_text(given))
+    if isinstance(given, str):
+        if "=" not in given and not _QUEUE.search(given):
+            raise ValueError(
+                f"{given!r:.80} has no submit command; for a file, pass a pathlib.Path"
+            )
+        return _from_text(given)
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            "a description is a mapping, submit-language text, a Path or a Submit, not "
+            + type(given).__name__
+        )
+    commands = commands_of(given)
+    if statement := hasattr(given, "getQArgs") and given.getQArgs():
+        return _from_text(f"{written(commands.values())}queue {statement}")
+    return Description(written(commands.values()), commands)
+
+
+def commands_of(mapping: Mapping[Any, Any]) -> dict[str, tuple[str, str]]:
+    commands = {}
+    for key, value in mapping.items():
+        name = _names.get(key) or _name(key)
+        commands[name.lower()] = name, _text(key, value).strip(" \t")
+    if not commands:
+        raise ValueError("the description is empty")
+    return commands
+
+
+def written(commands: Iterable[tuple[str, str]]) -> str:
+    text = "".join([f"{name} = {value}\n" for name, value in commands])
+    return text.replace("\\\n", f"\\{NOTHING}\n")
+
+
+def _name(key: object) -> str:
+    if not isinstance(key, str):
+        raise TypeError(f"a command's name must be text, not {key!r}")
+    if key.strip().lower() == "queue":
+        raise ValueError("a mapping cannot hold a queue statement; pass count= or itemdata=")
+    if not _NAME.fullmatch(key.strip(" ")):
+        raise ValueError(f"{key!r} cannot be the name of a submit command")
+    if len(_names) > 10_000:
+        _names.clear()
+    name = _names[key] = key.strip(" ").replace("+", "MY.")
+    return name
+
+
+def _text(key: object, value: object) -> str:
+    if type(value) is not str:
+        if isinstance(value, os.PathLike):
+            value = os.fsdecode(value)
+        elif isinstance(value, ClassAd):
+            value = repr(value)
+        elif isinstance(value, str):
+            value = str.__str__(value)
+        elif isinstance(value, (int, float, ExprTree)):
+            value = str(value)
+        else:
+            kind = type(value).__name__
+            raise TypeError(f"the value of {key!r} must be text, a number or a path, not {kind}")
+    if not value.isprintable() and (found := _FORBIDDEN.search(value)):
+        what = "a line break" if found[0] in "\r\n" else f"the character {found[0]!r}"
+        raise ValueError(f"the value of {key!r} has {what}, which HTCondor cannot carry")
+    return value
+
+
+def _file_text(path: os.PathLike[Any]) -> str:
+    with open(path, "rb") as file:
+        data = file.read()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    lines = []
+    for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        try:
+            lines.append(line.decode("utf-8", "replace" if line.lstrip()[:1] == b"#" else "strict"))
+        except UnicodeDecodeError:
+            raise ValueError(f"line {number} of {os.fsdecode(path)} is not UTF-8") from None
+    return "\n".join(lines)
+
+
+def _from_text(text: str) -> Description:
+    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff")).rstrip("\n") + "\n"
+    if not text.strip():
+        raise ValueError("the description is empty")
+    if found := re.search("[\0\ud800-\udfff]", text):
+        raise ValueError(f"the description has the character {found[0]!r}; save it as UTF-8")
+    if len(_QUEUE.findall(text.replace("\\\n", ""))) > 1:
+        raise ValueError(
+            "the description has several queue statements, and the bindings would drop all but "
+            "the first; submit each part on its own"
+        )
+    return Description(text)
+
+
+def rows_of(itemdata: object) -> list[dict[str, str]]:
+    if isinstance(itemdata, (str, bytes, Mapping)) or not isinstance(itemdata, Iterable):
+        raise TypeError(f"itemdata must be texts or mappings, not one {type(itemdata).__name__}")
+    rows = []
+    for item in itemdata:
+        pairs = item.items() if isinstance(item, Mapping) else [("Item", item)]
+        rows.append({_names.get(key) or _name(key): _text(key, value) for key, value in pairs})
+    if not rows:
+        raise ValueError("itemdata is empty, so there is no job to submit")
+    return rows
+
+
+def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[str, list[Any]]:
+    """The text and the table for the worker. Rows get the description's value for a gap."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    spelling = {name.lower(): name for name in names}
+    if len(spelling) < len(names):
+        rows = [{spelling[name.lower()]: value for name, value in row.items()} for row in rows]
+        names = list(spelling.values())
+    defaults = [_default(description, name.lower()) for name in names]
+    columns, extra = [], []
+    for number, name in enumerate(names):
+        plain = _COLUMN.fullmatch(name)
+        columns.append(name if plain else column(number))
+        if not plain:  # such as MY.Attribute, which cannot name a column
+            extra.append((name, f"$({columns[-1]})"))
+    text = description.text
+    queue = _QUEUE.search(text)
+    text = (text[: queue.start()] if queue else text) + "\n" + written(extra)
+    cells = ([_guarded(row.get(n, d)) for n, d in zip(names, defaults)] for row in rows)
+    return text, table(columns, cells)
+
+
+def column(number: int) -> str:
+    return f"condor_isolate_column{number}"
+
+
+def table(columns: list[str], rows: Iterable[Iterable[str]]) -> list[Any]:
+    lines = ["\x1f".join(["x", *row, "x"]) for row in rows]
+    return [columns, "\n".join(lines), len(lines)]
+
+
+def _default(description: Description, name: str) -> str:
+    pattern = re.escape(name).replace(r"my\.", r"(?:my\.|\+)")
+    values = re.findall(rf"(?im)^[ \t]*{pattern}[ \t]*=(.*)", description.text.replace("\\\n", ""))
+    return str(values[-1].strip()) if values else ""
+
+
+def _guarded(value: str) -> str:
+    return value if value == value.strip() else f"{NOTHING}{value}{NOTHING}"

@@ -1,0 +1,103 @@
+"""The stored formats: what a submit leaves in its jobs' ads, and the key in `OutcomeUnknown`.
+
+    CondorIsolateKey  = "1:<id>"                    32 hex digits: random, or a caller's key hashed
+    CondorIsolateJobs = "1:<digest>:<positions>"    which jobs these are; see `digest`, `pack`
+    OutcomeUnknown.key  "condor-isolate:1:<base64url of JSON [id, own, schedd, anchor]>"
+
+The first number of each is its version. Later releases must read all of these as they are.
+"""
+
+from __future__ import annotations
+
+import binascii
+import json
+import os
+import re
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+KEY, JOBS = "CondorIsolateKey", "CondorIsolateJobs"
+_TOKEN = "condor-isolate:"
+_TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
+
+
+class Key(NamedTuple):
+    id: str
+    #: Whether only the caller's own jobs count: anyone could choose the same text.
+    own: bool = False
+    #: Whether jobs may have been submitted with it before.
+    used: bool = False
+    #: With these, an earlier attempt is in doubt, and only `anchor` can prove that it failed.
+    schedd: str | None = None
+    anchor: str | None = None
+
+    @property
+    def attribute(self) -> str:
+        return f"1:{self.id}"
+
+    def token(self) -> str:
+        fields = json.dumps([self.id, self.own, self.schedd, self.anchor], separators=(",", ":"))
+        text = binascii.b2a_base64(fields.encode(), newline=False).translate(_TO_URL)
+        return f"{_TOKEN}1:{text.decode().rstrip('=')}"
+
+
+def key_for(given: object) -> Key:
+    if given is None:
+        return Key(os.urandom(16).hex())
+    if not isinstance(given, str):
+        raise TypeError(f"key must be text, not {type(given).__name__}")
+    token = re.fullmatch(rf"\s*{_TOKEN}(\d+):(.*?)\s*", given, re.DOTALL)
+    if not token:
+        return Key(sha256(given.encode("utf-8", "surrogatepass")).hexdigest()[:32], True, True)
+    # Taking a damaged token for a key of the caller's own would submit its jobs again.
+    if token[1] != "1":
+        raise ValueError(f"this key is in format {token[1][:9]}, from a later condor_isolate")
+    try:
+        text = binascii.a2b_base64(token[2].encode().translate(_FROM_URL) + b"==")
+        identifier, own, schedd, anchor = json.loads(text)
+        key = Key(identifier, own, True, schedd, anchor)
+        texts = all(isinstance(field, (str, type(None))) for field in (schedd, anchor))
+        whole = key.token() == given.strip() and re.fullmatch("[0-9a-f]{32}", identifier)
+        if texts and whole and isinstance(own, bool):
+            return key
+    except (ValueError, TypeError, RecursionError):
+        pass
+    raise ValueError("this key from an OutcomeUnknown is damaged; pass it whole and unchanged")
+
+
+def digest(jobs: object) -> str:
+    """Identifies jobs as the caller gave them, from any value that JSON can hold."""
+    return sha256(json.dumps(jobs, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+def label(of_jobs: str, positions: Sequence[int] = ()) -> str:
+    return f"1:{of_jobs}:{pack(positions)}"
+
+
+def read_label(text: object, limit: int) -> tuple[str, list[int]] | None:
+    """The digest and the positions; None if `text` is no label, or has one from `limit` up."""
+    found = re.fullmatch(r"1:([0-9a-f]{16}):([0-9.x]*)", text) if isinstance(text, str) else None
+    if not found:
+        return None
+    positions = [-1]
+    for run in filter(None, found[2].split(".")):
+        numbers = re.fullmatch(r"([1-9][0-9]{0,11})(?:x([1-9][0-9]{0,11}))?", run)
+        if not numbers:
+            return None
+        step, last = int(numbers[1]), positions[-1] + int(numbers[1]) * int(numbers[2] or 1)
+        if last >= limit:
+            return None
+        positions += range(positions[-1] + step, last + 1, step)
+    return found[1], positions[1:]
+
+
+def pack(positions: Sequence[int]) -> str:
+    """Rising positions as the steps between them, from -1: [0, 1, 2, 7] is "1x3.5"."""
+    runs: list[list[int]] = []
+    for before, position in zip([-1, *positions], positions):
+        if runs and runs[-1][0] == position - before:
+            runs[-1][1] += 1
+        else:
+            runs.append([position - before, 1])
+    return ".".join(f"{step}x{times}" if times > 1 else str(step) for step, times in runs)

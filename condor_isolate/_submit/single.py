@@ -1,0 +1,90 @@
+"""One submit from start to end, and the other writes to a schedd."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._client import Caller
+from .._supervisor.replay import READ, replaying
+from .._supervisor.steps import Failed, Plan
+from .._wire.values import encode
+from ..errors import IsolateError, OutcomeUnknown
+from . import keys
+from .results import SubmitResult
+from .settling import Found, Knowledge, Submitter, schedd_name
+
+DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
+
+
+def submitter_for(caller: Caller, key: object) -> Submitter:
+    policy = caller.client.policy
+    return Submitter(
+        caller.call, policy, caller.what, caller.where, keys.key_for(key), _known(caller)
+    )
+
+
+def submitting(
+    caller: Caller,
+    submitter: Submitter,
+    operation: str,
+    arguments: list[Any],
+    identity: object,
+    spool: bool = False,
+) -> Plan[SubmitResult]:
+    """Have a worker run `operation` exactly once. `identity` says which jobs these are."""
+    payload = encode(arguments, caller.client.extend)
+    label = keys.label(keys.digest(identity))
+
+    def plan() -> Plan[SubmitResult]:
+        earlier = yield from submitter.earlier(every=False)
+        if earlier and earlier[0].label != label:
+            raise ValueError(DIFFERENT_JOBS.format(earlier[0].cluster))
+        reply = earlier[0] if earlier else (yield from submitter.submit(operation, payload, label))
+        if isinstance(reply, Found):
+            reply = [reply.cluster, 0, reply.size, reply.ad]
+        cluster, first, count, ad = reply
+        if spool:
+            yield from _spooling(caller, submitter, cluster)
+        return SubmitResult(cluster, first, count, ad, caller.client)
+
+    return plan()
+
+
+def _spooling(caller: Caller, submitter: Submitter, cluster: int) -> Plan[None]:
+    try:
+        yield from caller.plan(READ, "spool:transfer", submitter.target, cluster)
+    except (Failed, IsolateError) as setback:
+        # A definite error would have a daemon submit the jobs again.
+        error = setback.error if isinstance(setback, Failed) else setback
+        raise OutcomeUnknown(
+            f"{caller.what} queued cluster {cluster}, but its files may not have arrived: {error}\n"
+            f"Submit again with key={submitter.token()!r} to finish it without duplicates.",
+            key=submitter.token(),
+        ) from error
+
+
+def writing(caller: Caller, safety: str, operation: str, *arguments: object) -> Plan[Any]:
+    """Call `operation(target, *arguments)`, on the same schedd however often it is replayed."""
+    known = _known(caller)
+    name = known.name
+    call = caller.call(operation, [caller.where, name], *arguments)  # also checks the arguments
+
+    def plan() -> Plan[Any]:
+        pinned = call
+        if name is None:
+            found = yield from schedd_name(
+                known, lambda asked: caller.plan(READ, asked, [caller.where, None])
+            )
+            pinned = caller.call(operation, [caller.where, found], *arguments)
+        return (yield from replaying(pinned, caller.client.policy, caller.what, safety))
+
+    return plan()
+
+
+def _known(caller: Caller) -> Knowledge:
+    schedds = caller.client.schedds
+    key = caller.lane, caller.snapshot.identity, caller.snapshot.settings
+    if len(schedds) > 4096:
+        schedds.clear()
+    known: Knowledge = schedds.get(key) or schedds.setdefault(key, Knowledge())
+    return known

@@ -1,0 +1,19 @@
+"""How an ad travels: as JSON, in which text that starts with NUL stands for what JSON lacks.
+
+No ClassAd string can hold a NUL. `null` is Undefined. Where a key comes twice, the last counts.
+"""
+
+from __future__ import annotations
+
+MARK = "\0"
+TIME = "\0\0"  # followed by ISO 8601
+ERROR = "\0error)/"
+
+
+def expression(text: str) -> str:
+    """The odd ending is that of printJson's `/Expr(...)/`, which is cheaper to keep than to cut."""
+    return f"\0{text})/"
+
+
+def expression_text(marked: str) -> str:
+    return marked[1:-2]

@@ -1,0 +1,87 @@
+"""Take on the caller's directory, environment, import path and settings."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from . import bindings, operations
+
+#: Called whenever a setting changes, to forget what was derived from the old ones.
+on_change: list[Callable[[], object]] = []
+
+_BOOT_ENVIRONMENT = dict(os.environ)
+_BOOT_PATH = sys.path.copy()
+_wanted: dict[str, Any] = {}
+_entered = True
+_applied: dict[str, int] = {}  # the serial number of each setting in force, by its key
+
+
+def expect(context: dict[str, Any]) -> None:
+    """Nothing happens yet, so that a failure is the next request's to report."""
+    global _wanted, _entered
+    _wanted, _entered = context, False
+
+
+def enter() -> None:
+    global _entered
+    if not _wanted:
+        return
+    os.chdir(_wanted["cwd"])  # Each time: the name may belong to a new folder by now.
+    if not _entered:
+        own = [entry for entry in _BOOT_PATH if entry not in _wanted["path"]]
+        sys.path[:] = _wanted["path"] + (own if _wanted["foreign"] else [])
+        set_environment(_wanted["env"])
+        _apply(_wanted["settings"])
+        bindings.use(_wanted["generation"])
+        _entered = True
+
+
+def disturbed() -> None:
+    """Say that the environment or the path may no longer be the caller's."""
+    global _entered
+    _entered = False
+
+
+def set_environment(variables: Mapping[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    for name, value in variables.items():
+        if os.environ.get(name) != value:
+            os.environ[name] = value
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    set_environment(variables)
+    try:
+        yield
+    finally:
+        set_environment(before)
+
+
+def reload_config(variables: Mapping[str, str]) -> None:
+    with environment(variables):
+        bindings.htcondor.reload_config()
+
+
+def _apply(settings: list[list[Any]]) -> None:
+    """Requests come out of order, so the log may be older than the one in force, or newer."""
+    stale = bool(_applied.keys() - {setting[0] for setting in settings})
+    if stale:
+        _applied.clear()
+        reload_config(_BOOT_ENVIRONMENT)
+    for key, serial, generation, operation, arguments in settings:
+        stale = stale or _applied.get(key) != serial
+        if stale:  # What follows a changed setting may build on it.
+            _applied[key] = -1
+            bindings.use(generation)
+            operations.find(operation)(*arguments)
+            _applied[key] = serial
+    if stale:
+        for forget in on_change:
+            forget()

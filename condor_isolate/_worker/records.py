@@ -1,0 +1,23 @@
+"""Send this process's logging records to the parent, as marked lines among its output."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+
+_MAX_CHARACTERS = 10_000
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            fields = [record.name, record.levelno, self.format(record)[:_MAX_CHARACTERS]]
+            os.write(2, b"\x1e" + json.dumps(fields).encode() + b"\n")
+        except Exception:
+            self.handleError(record)
+
+
+def install() -> None:
+    logging.root.addHandler(_Handler())
+    logging.root.setLevel(logging.DEBUG)  # The host's loggers decide what is kept.

@@ -1,0 +1,57 @@
+"""Answer the parent's requests, one at a time."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from typing import Any, NoReturn
+
+from .._wire import exceptions
+from .._wire.frames import FrameReader, frame
+from .._wire.values import encode
+from . import codec, context, operations
+from .confine import CHANNEL, confine
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+def main(parent: int) -> NoReturn:
+    confine(parent)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, errors="backslashreplace")
+    memory = os.open("/proc/self/statm", os.O_RDONLY)
+    reader, status = FrameReader(), 0
+    try:
+        while data := os.read(CHANNEL, 65536):
+            for payload in reader.feed(data):
+                reply = memoryview(_answer(payload, memory))
+                while reply:
+                    reply = reply[os.write(CHANNEL, reply) :]
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        if not isinstance(stop.code, (int, type(None))):
+            print(stop.code, file=sys.stderr)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        status = 1
+    os._exit(status)  # The bindings can abort or hang in an orderly exit.
+
+
+def _answer(payload: bytearray, memory: int) -> bytes:
+    def reply(verdict: str | None, value: Any) -> bytes:
+        rss = int(os.pread(memory, 128, 0).split()[1]) * _PAGE
+        return frame(encode([verdict, value, rss, operations.tainted], codec.extend))
+
+    try:
+        if payload.endswith(b',"setup"]'):
+            context.expect(codec.decode(payload)[0])
+            return b""
+        context.enter()  # First, as it says which bindings the arguments' ads belong to.
+        arguments, name = codec.decode(payload)
+        return reply(None, operations.find(name)(*arguments))
+    except operations.Judged as judged:
+        return reply(judged.verdict, exceptions.describe(judged.error))
+    except Exception as error:
+        return reply("final", exceptions.describe(error))
