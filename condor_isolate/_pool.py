@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from typing import Any, Union
 
 from . import _arguments
@@ -261,13 +260,7 @@ class WorkerPool:
 
     def stats(self) -> dict[str, Any]:
         """Counts since the pool began, and its state now; see docs/operating.md."""
-        import psutil
-
-        memory = {}
-        for pid in self.worker_pids():
-            with suppress(psutil.Error):
-                memory[pid] = psutil.Process(pid).memory_info().rss
-        return {**self._supervisor.stats(), "workers": len(memory), "worker_rss": memory}
+        return self._supervisor.stats()
 
     def worker_pids(self) -> list[int]:
         """The process ids of the workers, the spare and those still starting included."""

@@ -24,6 +24,8 @@ _LAST_WORDS = (
     ),
     ("fatal_python_error", rf"(?!{_FAULT}|{_ABORT})Fatal Python error: "),
 )
+_OTHER_CAUSES = ("segfault", "abort", "exit", "killed", "hang", "garbage", "unknown")
+CAUSES = (*(cause for cause, _ in _LAST_WORDS), *_OTHER_CAUSES)
 _STACK = r'(?m)^(?:Current thread .*|Stack) \(most recent call first\):\n((?:  File ".*\n)+)'
 
 

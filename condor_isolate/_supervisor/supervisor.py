@@ -113,10 +113,17 @@ class Supervisor:
         return [seat.process.pid for seat in seats if seat.kill_at is None]
 
     def stats(self) -> dict[str, Any]:
+        import psutil
+
+        memory = {}
+        for pid in self.worker_pids():
+            with suppress(psutil.Error):
+                memory[pid] = psutil.Process(pid).memory_info().rss
         engine = self._engine
         running = sum(bool(w.request) for w in engine.machine.workers.copy()) if engine else 0
         queued = max(len(self._pending) - running, 0)
-        return {**self.observer.stats(), "running": running, "queued": queued}
+        now = {"running": running, "queued": queued, "workers": len(memory), "worker_rss": memory}
+        return {**self.observer.stats(), **now}
 
     def close(self, *, wait: bool = False, cancel: bool = False) -> None:
         """Refuse new requests, and end the workers after the last."""

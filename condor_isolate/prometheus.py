@@ -1,0 +1,91 @@
+"""Export `stats()` through prometheus_client: `pip install condor-isolate[prometheus]`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from ._pool import WorkerPool
+from ._shared import shared_client
+from ._supervisor.diagnosis import CAUSES
+
+__all__ = ["PoolCollector"]
+
+# By name: the type, the description, and the key in `stats()` where the metric is just that.
+_METRICS = {
+    "requests": ("counter", "Requests that ended, by outcome.", None),
+    "crashes": ("counter", "Workers that died or hung, by cause.", None),
+    "replays": ("counter", "Attempts repeated after a crash or a hang.", "replays"),
+    "retries": ("counter", "Attempts repeated because a daemon was out of reach.", "retries"),
+    "settled": ("counter", "Submits in doubt whose outcome was found out.", "settled"),
+    "unknown_outcomes": ("counter", "Requests that ended in OutcomeUnknown.", "unknown"),
+    "retired_workers": ("counter", "Workers replaced between requests.", "retired"),
+    "dropped_logs": ("counter", "Pieces of output that logging was too slow for.", "dropped_logs"),
+    "dropped_events": ("counter", "Events that on_event was too slow for.", "dropped_events"),
+    "queued_requests": ("gauge", "Requests that wait for a worker or to try again.", "queued"),
+    "running_requests": ("gauge", "Requests that a worker is running.", "running"),
+    "workers": ("gauge", "Worker processes, the spare included.", "workers"),
+    "workers_resident_bytes": ("gauge", "Resident memory of all workers.", None),
+    "largest_worker_resident_bytes": ("gauge", "Resident memory of the largest worker.", None),
+    "request_seconds": ("summary", "Time from accepting a request to its outcome.", None),
+}
+
+
+class PoolCollector(Collector):
+    """Reads a pool's `stats()` at each scrape: `REGISTRY.register(PoolCollector(pool))`.
+
+    With no pool it reads the one behind the drop-in. Several pools share one collector: pass a
+    mapping, whose keys become the label `pool`.
+    """
+
+    def __init__(self, pool: WorkerPool | Mapping[str, WorkerPool] | None = None) -> None:
+        pools = pool.values() if isinstance(pool, Mapping) else [] if pool is None else [pool]
+        for each in pools:
+            if not isinstance(each, WorkerPool):
+                raise TypeError(f"pool must be a WorkerPool, not {type(each).__name__}")
+        self._pool = pool
+
+    def describe(self) -> list[Metric]:
+        return list(_families().values())
+
+    def collect(self) -> list[Metric]:
+        families = _families()
+        for own, stats in self._stats():
+            for name, suffix, labels, value in _samples(stats):
+                family = families[name]
+                family.add_sample(family.name + suffix, {**own, **labels}, value)
+        return list(families.values())
+
+    def _stats(self) -> list[tuple[dict[str, str], dict[str, Any]]]:
+        if isinstance(self._pool, Mapping):
+            return [({"pool": name}, pool.stats()) for name, pool in list(self._pool.items())]
+        return [({}, (self._pool or shared_client().supervisor).stats())]
+
+
+def _families() -> dict[str, Metric]:
+    return {
+        name: Metric(f"condor_isolate_{name}", description, kind)
+        for name, (kind, description, _) in _METRICS.items()
+    }
+
+
+def _samples(stats: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, str], float]]:
+    for name, (kind, _, key) in _METRICS.items():
+        if key:
+            yield name, "_total" if kind == "counter" else "", {}, stats[key]
+    for outcome in ("completed", "failed"):
+        yield "requests", "_total", {"outcome": outcome}, stats[outcome]
+    # A series must exist at 0, or rate() misses the first crash of each cause.
+    for cause, count in {**dict.fromkeys(CAUSES, 0), **stats["crashes_by_cause"]}.items():
+        yield "crashes", "_total", {"cause": cause}, count
+    memory = stats["worker_rss"].values()
+    yield "workers_resident_bytes", "", {}, sum(memory)
+    yield "largest_worker_resident_bytes", "", {}, max(memory, default=0)
+    latency = stats["latency"]
+    for quantile, key in (("0.5", "p50"), ("0.99", "p99"), ("1", "max")):
+        yield "request_seconds", "", {"quantile": quantile}, latency[key]
+    yield "request_seconds", "_sum", {}, latency["sum"]
+    yield "request_seconds", "_count", {}, stats["completed"] + stats["failed"]
