@@ -6,6 +6,7 @@ from ._credentials import Credentials
 from ._future import Future
 from ._pool import WorkerPool
 from ._shared import shared_client as _shared_client
+from ._submit.factories import StalledCluster
 from ._submit.results import JobId, SubmitResult
 from ._supervisor.observer import PoolEvent
 from .errors import (
@@ -31,6 +32,7 @@ __all__ = [
     "PoolClosed",
     "PoolEvent",
     "PoolFull",
+    "StalledCluster",
     "SubmitResult",
     "Value",
     "WorkerCrashed",

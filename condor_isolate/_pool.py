@@ -15,7 +15,9 @@ from ._credentials import Credentials
 from ._future import Future
 from ._options import Options, number
 from ._submit import description as descriptions
-from ._submit.results import SubmitResult
+from ._submit.campaign import start_campaign
+from ._submit.factories import StalledCluster, stalled
+from ._submit.results import JobId, SubmitResult
 from ._submit.single import submitter_for, submitting, writing
 from ._supervisor.observer import PoolEvent
 from ._supervisor.replay import HARMLESS, ONCE, READ
@@ -97,6 +99,45 @@ class WorkerPool:
         arguments = [text, count, table, bool(spool)]
         plan = submitting(caller, submitter, "submit:described", arguments, identity, spool)
         return caller.future(plan, None if key is None else submitter.key.id, submitter.token)
+
+    def submit_many(
+        self,
+        descriptions: Iterable[Description],
+        *,
+        key: str | None = None,
+        max_idle: int | None = None,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> list[Future[JobId]]:
+        """Queue one job for each description, exactly once, in few transactions.
+
+        All descriptions are read first, so if the iterable raises, none is queued. With `max_idle`
+        the schedd builds the jobs later, as earlier ones start.
+        """
+        caller = self._caller("submit_many", schedd, timeout, hang_timeout, credentials)
+        if max_idle is not None:
+            number("max_idle", max_idle, whole=True)
+        return start_campaign(caller, descriptions, key, max_idle)
+
+    def stalled_clusters(
+        self,
+        constraint: Constraint = "true",
+        *,
+        patience: float = 5,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[list[StalledCluster]]:
+        """The clusters whose jobs the schedd has accepted, but has stopped building.
+
+        One that gives no reason counts if it has room, yet builds nothing for `patience` seconds.
+        """
+        caller = self._caller("stalled_clusters", schedd, timeout, hang_timeout, credentials)
+        number("patience", patience, zero=True)
+        return caller.future(stalled(caller, _arguments.constraint(constraint), patience))
 
     def query(
         self,

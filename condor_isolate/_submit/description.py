@@ -6,40 +6,46 @@ import codecs
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd, ExprTree
 
 # An undefined macro expands to nothing, but keeps the parser away from what is next to it.
 NOTHING = "$(condor_isolate_empty)"
-_NAME = re.compile(r"\+?[A-Za-z_][A-Za-z0-9_.-]*")
+NAME = re.compile(r"\+?[A-Za-z_][A-Za-z0-9_.-]*")
 _COLUMN = re.compile(
     r"(?i)(?!(in|from|matching)$)[a-z]+(_[a-z]+)*[0-9]*"
 )  # safe in a queue statement
 _FORBIDDEN = re.compile("[\n\r\0\x1f\ud800-\udfff]")
-_QUEUE = re.compile(r"(?im)^[ \t]*queue(?![^ \t\n])(?![ \t]*=)(.*\([ \t]*\n(?:.*\n)*?[ \t]*\))?")
-_names: dict[str, str] = {}
+QUEUE = re.compile(r"(?im)^[ \t]*queue(?![^ \t\n])(?![ \t]*=)(.*\([ \t]*\n(?:.*\n)*?[ \t]*\))?")
 
 
 class Description(NamedTuple):
-    text: str
-    #: By lower-case name, the name and the value of each command, if it was given as a mapping.
-    commands: dict[str, tuple[str, str]] | None = None
+    """Either commands, as names and values, or the `source` text."""
+
+    names: tuple[str, ...] = ()
+    values: tuple[str, ...] = ()
+    source: str | None = None
+
+    @property
+    def text(self) -> str:
+        return written(zip(self.names, self.values)) if self.source is None else self.source
 
     def identity(self) -> object:
         """What a key's digest is taken of. A stored format: it must never change."""
-        if self.commands is None:
-            return self.text
-        return sorted([name, value] for name, (_, value) in self.commands.items())
+        return self.source or sorted(zip(map(str.lower, self.names), self.values))
 
 
 def read(given: object) -> Description:
+    if type(given) is dict:
+        return _from_mapping(given)
     if hasattr(given, "_as_description"):  # the drop-in's Submit
         given = given._as_description()
     if isinstance(given, os.PathLike):
         return _from_text(_file_text(given))
     if isinstance(given, str):
-        if "=" not in given and not _QUEUE.search(given):
+        if "=" not in given and not QUEUE.search(given):
             raise ValueError(
                 f"{given!r:.80} has no submit command; for a file, pass a pathlib.Path"
             )
@@ -49,20 +55,28 @@ def read(given: object) -> Description:
             "a description is a mapping, submit-language text, a Path or a Submit, not "
             + type(given).__name__
         )
-    commands = commands_of(given)
+    description = _from_mapping({key: given[key] for key in given})
     if statement := hasattr(given, "getQArgs") and given.getQArgs():
-        return _from_text(f"{written(commands.values())}queue {statement}")
-    return Description(written(commands.values()), commands)
+        return _from_text(f"{description.text}queue {statement}")
+    return description
 
 
-def commands_of(mapping: Mapping[Any, Any]) -> dict[str, tuple[str, str]]:
-    commands = {}
-    for key, value in mapping.items():
-        name = _names.get(key) or _name(key)
-        commands[name.lower()] = name, _text(key, value).strip(" \t")
-    if not commands:
+def _from_mapping(mapping: dict[Any, Any]) -> Description:
+    if not mapping:
         raise ValueError("the description is empty")
-    return commands
+    try:  # A campaign comes here for every job, and nearly all are plain text.
+        values = tuple(map(str.strip, mapping.values()))
+        plain = "".join(mapping.values()).isprintable()
+    except TypeError:
+        plain = False
+    if not plain:
+        values = tuple([_text(key, value).strip(" \t") for key, value in mapping.items()])
+    return Description(_names(tuple(mapping)), values)
+
+
+@lru_cache(256)
+def _names(keys: tuple[object, ...]) -> tuple[str, ...]:
+    return tuple(map(_name, keys))
 
 
 def written(commands: Iterable[tuple[str, str]]) -> str:
@@ -70,17 +84,15 @@ def written(commands: Iterable[tuple[str, str]]) -> str:
     return text.replace("\\\n", f"\\{NOTHING}\n")
 
 
+@lru_cache(4096)
 def _name(key: object) -> str:
     if not isinstance(key, str):
         raise TypeError(f"a command's name must be text, not {key!r}")
     if key.strip().lower() == "queue":
         raise ValueError("a mapping cannot hold a queue statement; pass count= or itemdata=")
-    if not _NAME.fullmatch(key.strip(" ")):
+    if not NAME.fullmatch(key.strip(" ")):
         raise ValueError(f"{key!r} cannot be the name of a submit command")
-    if len(_names) > 10_000:
-        _names.clear()
-    name = _names[key] = key.strip(" ").replace("+", "MY.")
-    return name
+    return key.strip(" ").replace("+", "MY.")
 
 
 def _text(key: object, value: object) -> str:
@@ -122,12 +134,12 @@ def _from_text(text: str) -> Description:
         raise ValueError("the description is empty")
     if found := re.search("[\0\ud800-\udfff]", text):
         raise ValueError(f"the description has the character {found[0]!r}; save it as UTF-8")
-    if len(_QUEUE.findall(text.replace("\\\n", ""))) > 1:
+    if len(QUEUE.findall(text.replace("\\\n", ""))) > 1:
         raise ValueError(
             "the description has several queue statements, and the bindings would drop all but "
             "the first; submit each part on its own"
         )
-    return Description(text)
+    return Description(source=text)
 
 
 def rows_of(itemdata: object) -> list[dict[str, str]]:
@@ -136,7 +148,7 @@ def rows_of(itemdata: object) -> list[dict[str, str]]:
     rows = []
     for item in itemdata:
         pairs = item.items() if isinstance(item, Mapping) else [("Item", item)]
-        rows.append({_names.get(key) or _name(key): _text(key, value) for key, value in pairs})
+        rows.append({_name(key): _text(key, value) for key, value in pairs})
     if not rows:
         raise ValueError("itemdata is empty, so there is no job to submit")
     return rows
@@ -157,7 +169,7 @@ def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[st
         if not plain:  # such as MY.Attribute, which cannot name a column
             extra.append((name, f"$({columns[-1]})"))
     text = description.text
-    queue = _QUEUE.search(text)
+    queue = QUEUE.search(text)
     text = (text[: queue.start()] if queue else text) + "\n" + written(extra)
     cells = ([_guarded(row.get(n, d)) for n, d in zip(names, defaults)] for row in rows)
     return text, table(columns, cells)

@@ -84,6 +84,8 @@ def described(
         if bindings.v1:
             result = schedd.submit(submit, count, spooled, None, items or _own_items(submit))
         else:
+            if len(submit.getQArgs()) < 2:
+                submit.setQArgs("01")  # 24.0 fails on anything shorter, and `count` overrides it.
             result = schedd.submit(submit, count, spooled)
     if spooled:
         spool.remember(result)
@@ -92,7 +94,7 @@ def described(
 
 def _protect(submit: Any) -> None:
     """v2 writes the commands out again, unescaped, and parses that."""
-    for name, value in list(submit.items()):
+    for name, value in [*iter(submit.items())]:  # len() recurses for ever in 24.0
         if "\n" in value:
             raise ValueError(f"the value of {name!r} has several lines, which a job cannot carry")
         if value.endswith("\\"):
@@ -106,7 +108,7 @@ def _own_items(submit: Any) -> Any:
 
 def _count_in(submit: Any, statement: str) -> int:
     """The number at the start of a queue statement, which v1 does not read for itself."""
-    probe = bindings.htcondor.Submit(dict(submit)) if "$" in statement else None
+    probe = bindings.htcondor.Submit(dict(iter(submit.items()))) if "$" in statement else None
     if probe is not None:
         probe["condor_isolate_queue"] = statement
         statement = probe.expand("condor_isolate_queue")

@@ -1,0 +1,178 @@
+"""`submit_many`: one request that submits its groups in turn, and resolves each job's future."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._client import Caller
+from .._future import Future, begin, new_future, orphan, resolve
+from .._supervisor.replay import READ, Tries
+from .._supervisor.steps import Expired, Failed, Note, Plan, Sleep
+from .._wire.values import encode
+from ..errors import OutcomeUnknown, WorkerCrashed
+from . import description, grouping, keys
+from .description import Description
+from .results import JobId
+from .settling import Submitter
+from .single import DIFFERENT_JOBS, submitter_for
+
+# The schedd answers nobody during a transaction. Either of these takes it about a quarter second.
+_GROUP_SIZE = 1000
+_LATE_GROUP_SIZE = 10_000
+
+
+def start_campaign(
+    caller: Caller, descriptions: Iterable[object], key: object, max_idle: int | None
+) -> list[Future[JobId]]:
+    if isinstance(descriptions, (str, bytes, Mapping, os.PathLike)):
+        raise TypeError("submit_many takes an iterable of descriptions; for one, use submit")
+    campaign = Campaign(caller, submitter_for(caller, key), max_idle)
+    for given in descriptions:
+        campaign.add(given)
+    futures = campaign.futures.copy()
+    if futures:
+        plan = campaign.plan(grouping.groups(campaign.jobs))
+        mutex = None if key is None else campaign.submitter.key.id
+        request = caller.request(plan, campaign, mutex, campaign.submitter.token)
+        caller.client.supervisor.start(request)
+    return futures
+
+
+class Campaign:
+    """Also the request's sink: what ends the request fails the jobs that are left."""
+
+    def __init__(self, caller: Caller, submitter: Submitter, max_idle: int | None) -> None:
+        self.submitter = submitter
+        self.futures: list[Future[JobId]] = []
+        self.jobs: dict[int, Description] = {}  #: those still to be resolved, by position
+        self._sources: dict[int, Description] = {}  # as given, where that was text
+        self._caller = caller
+        self._max_idle = max_idle
+        self._token = submitter.token
+
+    def add(self, given: object) -> None:
+        position, future = (
+            len(self.futures),
+            new_future(self._caller.client.supervisor, self._token),
+        )
+        self.futures.append(future)
+        try:
+            job = description.read(given)
+            self.jobs[position] = grouping.as_commands(job)
+            if job.source is not None:
+                self._sources[position] = job
+        except (TypeError, ValueError, OSError) as error:
+            resolve(future, None, error)
+
+    def plan(self, groups: list[list[int]]) -> Plan[None]:
+        yield from self._resume()
+        groups = [[position for position in group if position in self.jobs] for group in groups]
+        parts = yield from self._parts([group for group in groups if group])
+        clusters = sum(len(part) > 1 for part in parts)
+        limit = self._max_idle and max(1, self._max_idle // max(clusters, 1))
+        parts.sort(reverse=True)
+        while parts:
+            # From here on it is too late to cancel these.
+            part = [position for position in parts.pop() if begin(self.futures[position])]
+            if part and not (yield from self._submit(part, limit)):
+                parts += part[len(part) // 2 :], part[: len(part) // 2]
+
+    def _resume(self) -> Plan[None]:
+        """Resolve the jobs that an earlier call queued, provided that all of them are ours."""
+        queued, clusters = [], set()
+        for found in (yield from self.submitter.earlier(every=True)):
+            if found.cluster in clusters:
+                continue
+            clusters.add(found.cluster)
+            digest, positions = keys.read_label(found.label, len(self.futures)) or ("", [])
+            known = positions and all(position in self.jobs for position in positions)
+            if not known or digest != self._digest(positions):
+                raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+            queued.append((found.cluster, positions))
+            if len(positions) > 100:
+                yield Sleep(0)  # Let other requests have the supervisor.
+        for cluster, positions in queued:
+            self._succeed(cluster, positions)
+
+    def _parts(self, groups: list[list[int]]) -> Plan[list[list[int]]]:
+        size = _LATE_GROUP_SIZE if self._max_idle else _GROUP_SIZE
+        if self._max_idle or any(len(group) > 100 for group in groups):
+            most, late = yield from self._ask("lookup:limits", [size, True])
+            size = max(1, min(size, most))
+            if self._max_idle and not late:
+                raise ValueError(
+                    "max_idle needs late materialisation, which this schedd does not allow; "
+                    "no job was submitted"
+                )
+        if self._max_idle:
+            # The schedd checks its requirements against the first job only, and stalls without a
+            # word on a later one that fails them.
+            required = yield from self._ask("factories:requirements", "")
+            groups = [p for group in groups for p in grouping.pinned(group, self.jobs, required)]
+        return [part for group in groups for part in grouping.cut(group, size)]
+
+    def _ask(self, operation: str, default: Any) -> Plan[Any]:
+        try:
+            return (yield from self._caller.plan(READ, operation, self.submitter.target))
+        except Failed as failed:
+            if failed.verdict in ("unreachable", "unsent"):
+                raise
+            return default  # A schedd need not show its settings.
+
+    def _submit(self, part: list[int], max_idle: int | None) -> Plan[bool]:
+        """False if the jobs are known not to be queued, and some one of them may be to blame."""
+        if len(part) == 1:
+            arguments = [(self._sources.get(part[0]) or self.jobs[part[0]]).text, 1, None]
+        else:
+            more = [("max_idle", str(max_idle))] if max_idle else []
+            arguments = grouping.cluster_of([self.jobs[position] for position in part], more)
+        payload = encode([*arguments, False], self._caller.client.extend)
+        label = keys.label(self._digest(part), part)
+        error: Exception
+        try:
+            reply = yield from self.submitter.submit("submit:described", payload, label)
+        except OutcomeUnknown as unknown:
+            error, divisible = unknown, False
+        except WorkerCrashed as crashed:
+            error, divisible = crashed, crashed.cause != "hang"
+        except Failed as failed:
+            if failed.verdict in ("unreachable", "unsent") or "to connect" in str(failed.error):
+                raise  # It would be the same for all the rest.
+            error, divisible = failed.error, True
+        else:
+            self._succeed(reply[0], part)
+            return True
+        if divisible and len(part) > 1:
+            return False
+        if isinstance(error, OutcomeUnknown):
+            yield Note("unknown", str(error))
+        for position in part:
+            del self.jobs[position]
+            resolve(self.futures[position], None, error)
+        return True
+
+    def _digest(self, positions: list[int]) -> str:
+        return keys.digest([(self._sources.get(p) or self.jobs[p]).identity() for p in positions])
+
+    def _succeed(self, cluster: int, positions: list[int]) -> None:
+        for proc, position in enumerate(positions):
+            if self.jobs.pop(position, None):
+                resolve(self.futures[position], JobId(cluster, proc), None)
+
+    def begin(self) -> bool:
+        return True
+
+    def finish(self, value: Any, error: Exception | None) -> None:
+        if isinstance(error, Expired):
+            error = Tries(self._caller.client.policy, self._caller.what).expired(error)
+        for position in self.jobs if error else ():
+            resolve(self.futures[position], None, error)
+
+    def cancel(self) -> bool:
+        return sum(future.cancel() for future in self.futures) == len(self.futures)
+
+    def orphan(self, error: Exception) -> None:
+        for position in self.jobs:
+            orphan(self.futures[position], error)

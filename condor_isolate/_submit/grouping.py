@@ -1,0 +1,206 @@
+"""Pack jobs into clusters without changing any of them. No I/O.
+
+A cluster is one description with a row of items for each job. But a job inherits what it lacks from
+the cluster's first, some commands are read only once, and others add attributes or not depending on
+their value. So only the commands listed here may vary, and only among values of one *form*, which
+lead to the same attributes. Jobs have the same *shape* if they differ in nothing else.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from .description import NAME, QUEUE, Description, column, table, written
+
+_MAX_RUNS = 200  # Each job's ad lists its cluster's positions, so that list must stay short.
+
+# The number of the group that matches is the form. No form can fail to parse, as the schedd would
+# not say so when it builds a job late.
+_WORD = r"""[^"'$\\]"""
+_OLD_STYLE = r'[^"$\\]+'
+_NEW_STYLE = rf'''"(?:{_WORD}|""|'(?:{_WORD}|""|'')+'(?!'))+"'''
+_FILE = r"[\w.+=@#%~-]+"
+_PATH = rf"({_FILE})|((?!/dev/)/?(?:{_FILE}/)*{_FILE})"
+_SIZE = r"([1-9][0-9]{0,8})|([1-9][0-9]{0,5} ?[KMG]B?)"
+_LITERAL = r'(-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?|true|false|"[^"$\\]*")'
+_SETTING = r"[A-Za-z_][A-Za-z0-9_]*=[^\s;\"'$\\]+"
+_FORMS = {
+    "arguments": rf'({_OLD_STYLE})|(?!"\s*"$)({_NEW_STYLE})',
+    "environment": rf'(?P<merged>"{_SETTING}(?: {_SETTING})*")',
+    "output": _PATH,
+    "error": _PATH,
+    "log": _PATH,
+    "priority": r"(-?[0-9]{1,9})",
+    "request_cpus": r"(1)|([1-9][0-9]{0,5})",
+    "request_memory": _SIZE,
+    "request_disk": _SIZE,
+    "batch_name": r"""([^"'$\\]+)""",
+    "description": r"""([^"'$\\]+)""",
+}
+# Custom attributes that HTCondor reads itself, or fixes for a whole cluster.
+_RESERVED = re.compile(
+    r"my\.(owner|user|osuser|cmd|iwd|jobuniverse|jobstatus|jobset.*|jobmaterialize.*|a(cct|ccounting)"
+    r"group.*|request.*|require.*|want.*|x509.*|transfer.*|nice.*|projectname|m..hosts|.*image|.*size)"
+)
+# The attributes that a command sets, where they are not its name without the underscores.
+_ATTRIBUTES = {
+    "arguments": "args|arguments",
+    "environment": "env|environment",
+    "output": "out",
+    "error": "err",
+    "log": "userlog",
+    "priority": "jobprio",
+    "batch_name": "jobbatchname",
+    "description": "jobdescription",
+}
+# These make one job of a whole cluster, or would apply to the cluster as a whole.
+_LONERS = re.compile(r"machine_count|node_count|.*max_idle|max_materialize|my\.jobmaterialize.*")
+_PLAIN_UNIVERSES = {"vanilla", "local", "scheduler", "docker", "container", "java"}
+_ID_MACROS = {
+    "cluster",
+    "clusterid",
+    "process",
+    "procid",
+    "node",
+    "item",
+    "itemindex",
+    "row",
+    "step",
+}
+_IDS = re.compile(r"(?i)\b(ProcId|ClusterId|TotalSubmitProcs)\b")
+_NAMES = re.compile(r'[" ](\w+)=')
+_MACRO = re.compile(r"\$(\w*)\(([^)]*)")
+
+Matcher = Callable[[str], "re.Match[str] | None"]
+
+
+def as_commands(job: Description) -> Description:
+    """Text that is only `name = value` lines, as commands. Raises unless it makes one job."""
+    if job.source is None:
+        return job
+    queue = QUEUE.search(job.source)
+    statement = job.source[queue.start() :].partition("\n")[0].strip() if queue else "queue"
+    if statement.lower().split() not in (["queue"], ["queue", "1"]):
+        raise ValueError(
+            f"each description of submit_many is one job, but this says {statement!r}; use submit"
+        )
+    names, values = [], []
+    for line in job.source[: queue.start() if queue else None].split("\n"):
+        name, equals, value = line.partition("=")
+        if line.endswith("\\") or not line.replace("\t", "").isprintable():
+            return job
+        if line.strip() and not line.lstrip().startswith("#"):
+            if not equals or not NAME.fullmatch(name.strip()):
+                return job
+            names.append(name.strip().replace("+", "MY."))
+            values.append(value.strip())
+    return Description(tuple(names), tuple(values))
+
+
+def shape_of(job: Description) -> Hashable | None:
+    """None for a job that must go alone."""
+    matchers = _matchers(job.names)
+    if matchers is None:
+        return None
+    forms: list[object] = list(job.values)
+    for index, matcher in matchers:
+        if found := matcher(job.values[index]):
+            # A job's environment is merged into the first job's, so it must set the same names.
+            names = found.lastgroup and _NAMES.findall(found[0])
+            forms[index] = tuple(names) if names else found.lastindex
+    # Output and error in one file are treated otherwise than in two.
+    return job.names, tuple(forms), _same_streams(job)
+
+
+@lru_cache(256)
+def _matchers(names: tuple[str, ...]) -> list[tuple[int, Matcher]] | None:
+    lowered = [name.lower() for name in names]
+    if not names or len(set(lowered)) < len(names) or any(map(_LONERS.fullmatch, lowered)):
+        return None
+    return [
+        (index, re.compile(_FORMS.get(name, _LITERAL)).fullmatch)
+        for index, name in enumerate(lowered)
+        if name in _FORMS or (name.startswith("my.") and not _RESERVED.fullmatch(name))
+    ]
+
+
+@lru_cache(256)
+def _streams(names: tuple[str, ...]) -> list[int]:
+    return [index for index, name in enumerate(names) if name.lower() in ("output", "error")]
+
+
+def _same_streams(job: Description) -> bool:
+    streams = _streams(job.names)
+    return len(streams) == 2 and job.values[streams[0]] == job.values[streams[1]]
+
+
+def can_share(job: Description) -> bool:
+    """Whether what is fixed in this job's shape means the same in any place of any cluster."""
+    commands = dict(zip(map(str.lower, job.names), job.values))
+    if commands.get("universe", "vanilla").lower() not in _PLAIN_UNIVERSES:
+        return False
+    varying = {job.names[index].lower() for index, _ in _matchers(job.names) or ()}
+    fixed = commands.keys() - varying - _ID_MACROS
+    text = "\n".join(job.values) + "\n"
+    if _IDS.search(text) or "\\\n" in text:
+        return False
+    return all(not macro[1] and macro[2].lower() in fixed for macro in _MACRO.finditer(text))
+
+
+def groups(jobs: dict[int, Description]) -> list[list[int]]:
+    """The positions of the jobs, by shape, in order of first appearance."""
+    shapes: dict[Hashable, list[int]] = {}
+    for position, job in jobs.items():
+        shapes.setdefault(shape_of(job) or position, []).append(position)
+    found = []
+    for positions in shapes.values():
+        if len(positions) > 1 and not can_share(jobs[positions[0]]):
+            found += [[position] for position in positions]
+        else:
+            found.append(positions)
+    return sorted(found)
+
+
+def pinned(positions: list[int], jobs: dict[int, Description], text: str) -> list[list[int]]:
+    """Split a group so that no attribute which `text` mentions varies within a part."""
+    indices = []
+    for index, name in enumerate(map(str.lower, jobs[positions[0]].names)):
+        plain = name[3:] if name.startswith("my.") else name.replace("_", "")
+        if re.search(rf"(?i)\b({_ATTRIBUTES.get(name) or re.escape(plain)})\b", text):
+            indices.append(index)
+    if not indices:
+        return [positions]
+    parts: dict[tuple[str, ...], list[int]] = {}
+    for position in positions:
+        parts.setdefault(tuple(jobs[position].values[i] for i in indices), []).append(position)
+    return list(parts.values())
+
+
+def cut(positions: Sequence[int], size: int) -> Iterator[list[int]]:
+    part: list[int] = []
+    runs = step = 0
+    for position in positions:
+        if part and position - part[-1] != step:
+            runs, step = runs + 1, position - part[-1]
+        if len(part) == size or runs > _MAX_RUNS:
+            yield part
+            part, runs = [], 0
+        part.append(position)
+    yield part
+
+
+def cluster_of(jobs: Sequence[Description], more: Iterable[tuple[str, str]]) -> list[Any]:
+    """The text, the count and the table that submit `jobs`, all of one shape."""
+    values = list(jobs[0].values)
+    columns: list[tuple[str, ...]] = []
+    for index, cells in enumerate(zip(*(job.values for job in jobs))):
+        if cells.count(cells[0]) < len(cells):
+            values[index] = f"$({column(len(columns))})"
+            columns.append(cells)
+    text = written([*zip(jobs[0].names, values), *more])
+    if not columns:
+        return [text, len(jobs), None]
+    return [text, 1, table([column(number) for number in range(len(columns))], zip(*columns))]

@@ -1,0 +1,130 @@
+"""A job that `submit_many` groups with others is the job that it would have been alone."""
+
+import os
+import random
+
+import pytest
+
+from condor_isolate import WorkerPool
+from support import GENERATIONS, wait_for
+
+ROUNDS = int(os.environ.get("GROUPING_ROUNDS", 1))
+BINDINGS = [
+    pytest.param("htcondor2", marks=pytest.mark.v2),
+    pytest.param("htcondor", marks=pytest.mark.v1),
+]
+IDS_AND_TIMES = {
+    "clusterid",
+    "procid",
+    "globaljobid",
+    "qdate",
+    "servertime",
+    "enteredcurrentstatus",
+    "totalsubmitprocs",
+    "autoclusterid",
+    "autoclusterattrs",
+}
+WORDS = ["a", "#b", "c,d", "e f", "ü", "日本", "x=y", "it's", "(", ")", ";", "%", "*", "queue", "1"]
+RARE = ['"', "\\", "$(name)", "$(Process)", "$(Item)", "$", "$(DOLLAR)", "$(priority)", "\t", "$$(A)"]
+
+
+def text(chance):
+    words = chance.choices(WORDS, k=chance.randint(1, 3))
+    if chance.random() < 0.08:
+        words.insert(chance.randint(0, len(words)), chance.choice(RARE))
+    return " ".join(words)
+
+
+def file(chance):
+    name = chance.choice(["a", "b", "#c", "ü", "d.txt", "e"])
+    return chance.choice([name] * 12 + [f"sub/{name}"] * 3 + ["/dev/null", "x y", ""])
+
+
+def quoted(chance):
+    words = [text(chance).replace("'", "''").replace('"', '""') for _ in range(2)]
+    return "\"'{}' '{}'\"".format(*words)
+
+
+VALUES = {
+    "arguments": lambda c: c.choice([text, text, quoted, quoted, lambda c: ""])(c),
+    "environment": lambda c: f'"A={c.choice(WORDS[:3])} {c.choice("BBBC")}=ü{c.randint(1, 9)}"',
+    "input": file,
+    "output": file,
+    "error": file,
+    "log": lambda c: c.choice(["a.log", "b.log", "sub/c.log", "sub/d.log"]),
+    "priority": lambda c: c.randint(-2, 2),
+    "request_cpus": lambda c: c.randint(1, 3),
+    "request_memory": lambda c: c.choice(["1", "20", "300", "1GB", "2 G", "5M", "0", "DiskUsage"]),
+    "request_disk": lambda c: c.choice(["1", "20", "300", "1GB", "7K"]),
+    "batch_name": text,
+    "description": text,
+    "+Number": lambda c: c.choice([0, 1, -1, 2.5, "true", "false", "1 + 1", "ProcId"]),
+    "MY.Text": lambda c: '"{}"'.format(text(c).replace("\\", "").replace('"', '\\"')),
+    "name": lambda c: c.choice(["one", "one", "two"]),
+}
+EXTRAS = [
+    {},
+    {},
+    {"should_transfer_files": "YES", "when_to_transfer_output": "ON_EXIT"},
+    {"should_transfer_files": "NO"},
+    {"should_transfer_files": "YES", "transfer_input_files": "a", "stream_output": "true"},
+    {"universe": "local"},
+    {"executable": "/bin/true", "getenv": "HOME"},
+]
+
+
+def campaign(chance):
+    families = [
+        (chance.sample(sorted(VALUES), chance.randint(1, 3)), chance.choice(EXTRAS))
+        for _ in range(6)
+    ]
+    families.append((["output", "error"], chance.choice(EXTRAS)))
+    for names, extra in chance.choices(families, k=130):
+        job = {"executable": "/bin/echo", "hold": "true", **extra}
+        job.update((name, VALUES[name](chance)) for name in names)
+        as_text = chance.random() < 0.2
+        yield "".join(f"{k} = {v}\n" for k, v in job.items()) + "\nqueue\n" if as_text else job
+
+
+def comparable(ad):
+    return {
+        key.lower(): value
+        for key, value in ad.items()
+        if key.lower() not in IDS_AND_TIMES and not key.startswith(("CondorIsolate", "JobMaterial"))
+    }
+
+
+@pytest.fixture
+def folder(condor, tag, monkeypatch):
+    folder = condor.work_dir / tag
+    for each in (folder, folder / "sub"):
+        each.mkdir()
+        each.chmod(0o777)
+        for size, name in enumerate(["a", "b", "#c", "ü", "d.txt", "e"]):
+            (each / name).write_bytes(b"x" * size * 700_000)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("max_idle", [None, 100_000])
+@pytest.mark.parametrize("bindings", BINDINGS)
+def test_grouped_jobs_equal_lone_ones(condor, folder, bindings, max_idle, seed):
+    """Generated jobs have the same ads in the schedd, or the same error, grouped and alone."""
+    jobs = list(campaign(random.Random(f"{seed}{max_idle}{bindings}{sorted(GENERATIONS)}")))
+    with WorkerPool(bindings=bindings) as pool:
+        together = pool.submit_many(jobs, max_idle=max_idle)
+        alone = [pool.submit(job) for job in jobs]
+    ids = [tuple(future.result()) for future in together if not future.exception()]
+    mine = f'Iwd == "{folder}"'
+    wait_for(lambda: len(condor.jobs(mine, ["Iwd"])) == 2 * len(ids), 20, interval=0.2)
+    ads = {(ad["ClusterId"], ad["ProcId"]): comparable(ad) for ad in condor.jobs(mine)}
+    condor.run("condor_rm", "-constraint", mine)
+
+    for job, grouped, lone in zip(jobs, together, alone):
+        assert str(grouped.exception()) == str(lone.exception()), job
+        if not lone.exception():
+            first, second = ads[grouped.result()], ads[lone.result().cluster(), 0]
+            for name in first.keys() | second.keys():
+                assert first.get(name) == second.get(name), f"{name} of {job}"
+    assert len({cluster for cluster, _ in ids}) < 0.7 * len(ids), "little was grouped"
