@@ -3,6 +3,8 @@
 from ._ads import classad as _classad
 from ._ads.classad import ClassAd, ExprTree, Value
 from ._credentials import Credentials
+from ._events.event import JobEvent, JobEventType
+from ._events.stream import EventStream
 from ._future import Future
 from ._pool import WorkerPool
 from ._shared import shared_client as _shared_client
@@ -11,6 +13,8 @@ from ._submit.results import JobId, SubmitResult
 from ._supervisor.observer import PoolEvent
 from .errors import (
     CallTimeout,
+    EventGap,
+    EventLogError,
     IsolateError,
     OutcomeUnknown,
     PoolClosed,
@@ -24,9 +28,14 @@ __all__ = [
     "CallTimeout",
     "ClassAd",
     "Credentials",
+    "EventGap",
+    "EventLogError",
+    "EventStream",
     "ExprTree",
     "Future",
     "IsolateError",
+    "JobEvent",
+    "JobEventType",
     "JobId",
     "OutcomeUnknown",
     "PoolClosed",

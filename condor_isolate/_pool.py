@@ -12,6 +12,7 @@ from ._ads.classad import ClassAd, ExprTree
 from ._arguments import Constraint, JobSpec
 from ._client import Caller, Client
 from ._credentials import Credentials
+from ._events.stream import EventStream
 from ._future import Future
 from ._options import Options, number
 from ._submit import description as descriptions
@@ -298,6 +299,20 @@ class WorkerPool:
         caller = self._caller(f"call {target}", None, timeout, hang_timeout, credentials, None)
         safety = READ if replay else ONCE
         return caller.future(caller.plan(safety, "calls:call", target, list(args), kwargs or None))
+
+    def events(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        cursor: str | None = None,
+        follow: bool = True,
+        timeout: float | None = None,
+    ) -> EventStream:
+        """Each event of a job event log once and in order, from the start or after `cursor`.
+
+        With `follow` it waits for more, and raises `CallTimeout` if none comes for `timeout` s.
+        """
+        return EventStream(self, self._client, path, cursor, follow, timeout)
 
     def stats(self) -> dict[str, Any]:
         """Counts since the pool began, and its state now; see docs/operating.md."""

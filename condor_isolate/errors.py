@@ -4,6 +4,8 @@ from __future__ import annotations
 
 __all__ = [
     "CallTimeout",
+    "EventGap",
+    "EventLogError",
     "IsolateError",
     "OutcomeUnknown",
     "PoolClosed",
@@ -67,6 +69,18 @@ class WorkerStartError(IsolateError):
     def __init__(self, message: str = "", *, stderr: str = "") -> None:
         super().__init__(message)
         self.stderr = stderr
+
+
+class EventLogError(IsolateError):
+    """An event log cannot be read any further. `cursor`, unless None, resumes after the damage."""
+
+    def __init__(self, message: str = "", *, cursor: str | None = None) -> None:
+        super().__init__(message)
+        self.cursor = cursor
+
+
+class EventGap(EventLogError):
+    """Events may be lost: the log was truncated, or a rotated file is gone."""
 
 
 class PoolClosed(IsolateError):

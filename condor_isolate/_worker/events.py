@@ -1,0 +1,46 @@
+"""Parse whole events that the parent has cut from a log."""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from . import bindings
+
+_FRAGILE = re.compile(r": (23\.|24\.(\d|1[01])\.)")  # releases before 24.12, which is sound
+
+
+def parse(texts: list[bytes]) -> list[Any]:
+    """The fields of each event up to the first that does not parse, and what is wrong with that."""
+    parsed: list[Any] = []
+    # Each event gets the file to itself: after a JSON event, 23.0 misses the next.
+    with open(os.memfd_create("event"), "wb", buffering=0) as file:
+        for text in texts:
+            file.truncate(0)
+            # One byte that is not UTF-8, as in a hold reason, would cost the whole event.
+            os.pwrite(file.fileno(), text.decode(errors="replace").encode(), 0)
+            htcondor, classad = _modules(text)
+            log = htcondor.JobEventLog(f"/proc/self/fd/{file.fileno()}")
+            try:
+                parsed.append(_fields(next(log.events(0)), classad))
+            except Exception as error:
+                return [parsed, str(error) or "no event found"]
+            finally:
+                log.close()
+    return [parsed, None]
+
+
+def _modules(text: bytes) -> tuple[Any, Any]:
+    """24.0's v2 crashes on the end of a job in XML or JSON. The v1 that comes with it does not."""
+    risky = b'"ToE"' in text and not text[:1].isdigit()
+    if risky and _FRAGILE.search(bindings.htcondor.version()) and find_spec("htcondor"):
+        return import_module("htcondor"), import_module("classad")
+    return bindings.htcondor, bindings.classad
+
+
+def _fields(event: Any, classad: Any) -> list[Any]:
+    ad = getattr(event, "_data", None) or classad.ClassAd(dict(event))
+    return [ad["EventTypeNumber"], event.cluster, event.proc, event.timestamp, str(event), ad]
