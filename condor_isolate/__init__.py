@@ -13,6 +13,7 @@ from ._submit.results import JobId, SubmitResult
 from ._supervisor.observer import PoolEvent
 from .errors import (
     CallTimeout,
+    CredentialsError,
     EventGap,
     EventLogError,
     IsolateError,
@@ -28,6 +29,7 @@ __all__ = [
     "CallTimeout",
     "ClassAd",
     "Credentials",
+    "CredentialsError",
     "EventGap",
     "EventLogError",
     "EventStream",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 __all__ = [
     "CallTimeout",
+    "CredentialsError",
     "EventGap",
     "EventLogError",
     "IsolateError",
@@ -69,6 +70,10 @@ class WorkerStartError(IsolateError):
     def __init__(self, message: str = "", *, stderr: str = "") -> None:
         super().__init__(message)
         self.stderr = stderr
+
+
+class CredentialsError(IsolateError):
+    """A token has expired or is malformed, or a credential's file cannot be read."""
 
 
 class EventLogError(IsolateError):

@@ -2,7 +2,7 @@
 
     condor-isolate-events:1:<log>:<mark>[:<mark>]
     <log>    8 hex digits: the hash of the log's path
-    <mark>   <inode>.<offset>.<length>.<digest>: the `length` bytes before `offset` have `digest`
+    <mark>   <inode>.<offset>.<length>.<checksum>, which is of the `length` bytes before `offset`
 
 The first mark is in the file being read. The second is in the one before it, which a job that was
 running when the log was rotated may still write to.
@@ -34,7 +34,7 @@ class Mark(NamedTuple):
     inode: int
     offset: int = 0
     length: int = 0
-    digest: str = digest(b"")
+    checksum: str = digest(b"")
 
     def after(self, piece: bytes, end: int) -> Mark:
         return Mark(self.inode, end, len(piece), digest(piece))

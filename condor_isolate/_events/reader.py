@@ -197,4 +197,4 @@ class _Opened:
 
 def _holds(file: _File, mark: Mark) -> bool:
     before = os.pread(file.descriptor, mark.length, mark.offset - mark.length)
-    return len(before) == mark.length and cursors.digest(before) == mark.digest
+    return len(before) == mark.length and cursors.digest(before) == mark.checksum

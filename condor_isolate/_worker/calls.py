@@ -13,10 +13,6 @@ from . import bindings, codec, context
 from .daemons import Target, with_collector, with_schedd
 
 
-def schedd_name(target: Target) -> str:
-    return with_schedd(target, lambda found: found.name)
-
-
 def query(target: Target, constraint: str, projection: list[str], limit: int) -> Tagged:
     _check(constraint)
     return with_schedd(
@@ -85,6 +81,8 @@ def call(target: str, args: list[Any], kwargs: dict[str, Any] | None) -> Any:
     finally:
         if before != (variables, sys.path):
             context.disturbed()
+        for check in context.after_call:
+            check()
 
 
 def evaluate(expression: str, scope: Any) -> Any:

@@ -12,6 +12,9 @@ from . import bindings, operations
 
 #: Called whenever a setting changes, to forget what was derived from the old ones.
 on_change: list[Callable[[], object]] = []
+#: Called before each request, which they can refuse; and after a function of the caller's own.
+before_each: list[Callable[[], object]] = []
+after_call: list[Callable[[], object]] = []
 
 _BOOT_ENVIRONMENT = dict(os.environ)
 _BOOT_PATH = sys.path.copy()
@@ -38,6 +41,8 @@ def enter() -> None:
         _apply(_wanted["settings"])
         bindings.use(_wanted["generation"])
         _entered = True
+    for check in before_each:
+        check()
 
 
 def disturbed() -> None:
