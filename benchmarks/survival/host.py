@@ -54,14 +54,15 @@ class Host:
         futures = self.contender.submit(list(range(request * batch, (request + 1) * batch)))
 
         def answered():
-            errors = [type(error).__name__ for f in futures if (error := f.exception())]
-            if errors:
-                self.report("error", request=request, error=errors[0])
-            if errors and retries:
-                self.send(request, retries - 1)
-                return
-            ids = [] if errors else [i for f in futures for i in self.contender.ids(f.result())]
-            self.report("end", request=request, ids=ids, error=errors[0] if errors else None)
+            error = next((f.exception() for f in futures if f.exception() is not None), None)
+            if error is None:
+                ids = [job for f in futures for job in self.contender.ids(f.result())]
+                return self.report("end", request=request, ids=ids, error=None)
+            name = type(error).__name__
+            self.report("error", request=request, error=name, message=str(error)[:500])
+            if retries:
+                return self.send(request, retries - 1)
+            self.report("end", request=request, ids=[], error=name)
 
         self.pending[futures[-1]] = answered
 

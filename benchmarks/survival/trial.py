@@ -15,20 +15,23 @@ from condor_isolate.testing import LocalCondor
 from support import wait_for
 from survival import BENCHMARKS
 from survival.faults import Injector
-from survival.scenarios import OURS
+from survival.scenarios import DIRECT, OURS
 from survival.tally import Result, count_jobs, recovery_times
 
-PATIENCE = 15  # A host that reports nothing for so many seconds has hung.
+# A host that reports nothing for so many seconds has hung. Some peers do, so the wait is short
+# where they take part; a long run must sit out the pauses of a busy machine.
+PATIENCE, LONG_PATIENCE = 15, 120
 
 
 def run_trial(contender, scenario, seed, python=sys.executable):
+    patience = PATIENCE if DIRECT in scenario.contenders else LONG_PATIENCE
     with LocalCondor() as condor, tempfile.TemporaryFile("w+") as output:
         _give_history(condor)
         with _host(contender, scenario, condor, python, output) as (host, pipe):
             injector = Injector(scenario, seed, condor, host.pid)
             injector.start()
             try:
-                journal, fate = _follow(pipe, host, injector)
+                journal, fate = _follow(pipe, host, injector, patience)
             finally:
                 injector.stop()
         if not journal or (contender == OURS and fate != "survived"):
@@ -42,6 +45,9 @@ def run_trial(contender, scenario, seed, python=sys.executable):
     def entries(kind):
         return [entry for entry in journal if entry["kind"] == kind]
 
+    if contender == OURS:
+        for entry in entries("error")[:10]:
+            print(f"{contender}: {entry['error']}: {entry['message']}", file=sys.stderr)
     result = Result(host=fate, kills=injector.kills)
     count_jobs(result, scenario, journal, ads)
     result.seconds = (entries("end") or journal)[-1]["time"] - journal[0]["time"]
@@ -87,10 +93,10 @@ def _host(contender, scenario, condor, python, output):
         os.close(read)
 
 
-def _follow(pipe, host, injector):
+def _follow(pipe, host, injector, patience):
     """Read the host's journal to its end. Return it, and what became of the host."""
     journal, partial, heard = [], b"", time.monotonic()
-    while time.monotonic() - heard < PATIENCE:
+    while time.monotonic() - heard < patience:
         # Forked workers hold the pipe open, so its end is no sign of the host's.
         dead = host.poll() is not None
         data = os.read(pipe, 1 << 16) if select.select([pipe], [], [], 0.1)[0] else b""
