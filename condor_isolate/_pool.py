@@ -99,7 +99,7 @@ class WorkerPool:
         identity = [job.identity(), count or 1, [sorted(row.items()) for row in rows or ()]]
         arguments = [text, count, table, bool(spool)]
         plan = submitting(caller, submitter, "submit:described", arguments, identity, spool)
-        return caller.future(plan, None if key is None else submitter.key.id, submitter.token)
+        return caller.future(plan, submitter.key.id, submitter.token)
 
     def submit_many(
         self,

@@ -2,7 +2,7 @@
 
     CondorIsolateKey  = "1:<id>"                    32 hex digits: random, or a caller's key hashed
     CondorIsolateJobs = "1:<digest>:<positions>"    which jobs these are; see `digest`, `pack`
-    OutcomeUnknown.key  "condor-isolate:1:<base64url of JSON [id, own, schedd, anchor]>"
+    OutcomeUnknown.key  "condor-isolate:1:<base64url of JSON [id, own, schedd, anchor]>:<CRC-32>"
 
 The first number of each is its version. Later releases must read all of these as they are.
 """
@@ -39,7 +39,7 @@ class Key(NamedTuple):
     def token(self) -> str:
         fields = json.dumps([self.id, self.own, self.schedd, self.anchor], separators=(",", ":"))
         text = binascii.b2a_base64(fields.encode(), newline=False).translate(_TO_URL)
-        return f"{_TOKEN}1:{text.decode().rstrip('=')}"
+        return f"{_TOKEN}1:{text.decode().rstrip('=')}:{binascii.crc32(fields.encode()):08x}"
 
 
 def key_for(given: object) -> Key:
@@ -47,18 +47,19 @@ def key_for(given: object) -> Key:
         return Key(os.urandom(16).hex())
     if not isinstance(given, str):
         raise TypeError(f"key must be text, not {type(given).__name__}")
-    token = re.fullmatch(rf"\s*{_TOKEN}(\d+):(.*?)\s*", given, re.DOTALL)
+    bare = given.strip().strip("'\"")  # as copied from an error's text
+    token = re.match(rf"{_TOKEN}([0-9]+):([^:]*)", bare)
     if not token:
         return Key(sha256(given.encode("utf-8", "surrogatepass")).hexdigest()[:32], True, True)
     # Taking a damaged token for a key of the caller's own would submit its jobs again.
     if token[1] != "1":
         raise ValueError(f"this key is in format {token[1][:9]}, from a later condor_isolate")
     try:
-        text = binascii.a2b_base64(token[2].encode().translate(_FROM_URL) + b"==")
+        text = binascii.a2b_base64(token[2].encode().translate(_FROM_URL) + b"==").decode()
         identifier, own, schedd, anchor = json.loads(text)
         key = Key(identifier, own, True, schedd, anchor)
         texts = all(isinstance(field, (str, type(None))) for field in (schedd, anchor))
-        whole = key.token() == given.strip() and re.fullmatch("[0-9a-f]{32}", identifier)
+        whole = key.token() == bare and re.fullmatch("[0-9a-f]{32}", identifier)
         if texts and whole and isinstance(own, bool):
             return key
     except (ValueError, TypeError, RecursionError):

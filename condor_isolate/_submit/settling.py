@@ -24,8 +24,10 @@ from .keys import JOBS, KEY, Key
 EMPTY = ""  # the anchor of a history with no records; None is that of no history at all
 _ANCHOR_LIFE = 10.0  # Any earlier record will do, but a recent one needs a short scan.
 _EMPTY_LIFE = 2.0
+_NAME_LIFE = 10.0
 _ANCHOR_HANG = 30.0
 _SCANS = 5
+_FINAL = ("final", "off")  # "off" is the verdict on a history that the schedd does not keep or show
 
 
 class Found(NamedTuple):
@@ -35,13 +37,18 @@ class Found(NamedTuple):
     ad: Any
 
 
+class _Anchor:
+    record: str | None = None
+    fresh_until = float("-inf")
+
+
 class Knowledge:
     """What requests to one schedd share."""
 
     def __init__(self) -> None:
         self.name: str | None = None
-        self.anchor: str | None = None
-        self.fresh_until = float("-inf")
+        self.named_until = float("-inf")
+        self.anchors: dict[str, _Anchor] = {}  # A token, or a change of name, brings in another.
         self.warned = False
 
 
@@ -62,6 +69,8 @@ class Submitter:
         known: Knowledge,
     ) -> None:
         self.key = key  #: from the first attempt on, with what a later retry needs
+        self.seen: list[Found] = []  #: what the last lookup found, even if it then failed
+        self._spent = False  # whether there may be jobs that only the key's anchor predates
         self._ask = ask
         self._policy = policy
         self._what = what
@@ -78,14 +87,19 @@ class Submitter:
         search = [self.key.attribute, None, self.key.own, every]
         if self.key.schedd is not None:
             found = yield from self._settle(search, self.key.anchor, "was in doubt")
-            if not every:  # That doubt is over. A campaign may have more groups than one.
-                self.key = self.key._replace(schedd=None, anchor=None)
+            self._spent = bool(found)
             return found
         yield from self.name_schedd()
-        found = yield from self._read("lookup:in_queue", search)
-        if found and not every:
-            return [Found(*found[0])]
-        if (yield from self._anchor()) is None:
+        self.seen = []
+        try:
+            done = self._note((yield from self._read("lookup:in_queue", search)), search)
+            for _ in range(2):  # A rotation can make one scan skip a file.
+                if not done:
+                    older, _ = yield from self._read("lookup:in_history", search, None)
+                    done = self._note(older, search)
+        except Failed as failed:
+            if failed.verdict != "off":  # A history that is only out of order may hold the jobs.
+                raise
             if not self._known.warned:
                 self._known.warned = True
                 yield Note(
@@ -93,10 +107,7 @@ class Submitter:
                     f'schedd "{self.target[1]}" shows no history, so a key protects jobs only '
                     "while they are in the queue",
                 )
-        else:
-            older, _ = yield from self._read("lookup:in_history", search, None)
-            found += older
-        return [Found(*each) for each in found]
+        return self.seen
 
     def submit(self, operation: str, payload: bytes, label: str) -> Plan[list[Any] | Found]:
         """The reply of the attempt that succeeded, or the cluster of one that was in doubt."""
@@ -107,7 +118,8 @@ class Submitter:
         try:
             while True:
                 anchor = yield from self._anchor()
-                if self.key.schedd is None:
+                if not self._spent:
+                    self._spent = True
                     self.key = self.key._replace(schedd=self.target[1], anchor=anchor)
                 setback: Lost | Failed
                 try:
@@ -152,39 +164,44 @@ class Submitter:
             self.target = [self.target[0], (yield from schedd_name(self._known, self._read))]
 
     def _settle(self, search: list[Any], anchor: str | None, story: str) -> Plan[list[Found]]:
+        self.seen = []
         yield Limit((yield Now()) + self._policy.settle_for)
         try:
-            found = yield from self._search(search, anchor)
+            yield from self._search(search, anchor)
         except Expired:
             reason = "the schedd did not answer in time"
         except Unprovable as unprovable:
             reason = str(unprovable)
         else:
             yield Limit(None)
-            yield Note("settled", "found" if found else "absent")
-            return [Found(*each) for each in found]
+            yield Note("settled", "found" if self.seen else "absent")
+            return self.seen
         yield Limit(None)
         raise self.unknown(f"{story}, and {reason}")
 
-    def _search(self, search: list[Any], anchor: str | None) -> Plan[list[Any]]:
-        every = search[-1]
-        found: list[Any] = yield from self._insist("lookup:in_queue", search)
+    def _search(self, search: list[Any], anchor: str | None) -> Plan[None]:
+        """Return once all that `search` matches has been seen."""
+        if self._note((yield from self._insist("lookup:in_queue", search)), search):
+            return
         complete = 0
         for _ in range(_SCANS):
-            if found and not every:
-                return found
             older, reached = yield from self._insist("lookup:in_history", search, anchor)
-            found += older
-            if found and not every:
-                return found
+            if self._note(older, search):
+                return
             if anchor is None:
                 raise Unprovable("no record of the history is known from before it")
             if anchor == EMPTY:
                 reached = never_cut(*(yield from self._insist("lookup:census")))
             complete = complete + 1 if reached else 0
             if complete == 2:
-                return found
+                return
         raise Unprovable("the history no longer reaches back to it")
+
+    def _note(self, clusters: list[Any], search: list[Any]) -> bool:
+        """Add to `seen`, and tell whether that ends the search."""
+        known = {found.cluster for found in self.seen}
+        self.seen += [Found(*each) for each in clusters if each[0] not in known]
+        return bool(self.seen) and not search[-1]
 
     def _insist(self, operation: str, *arguments: object) -> Plan[Any]:
         """A lookup, for as long as `settle_for` lasts."""
@@ -198,7 +215,7 @@ class Submitter:
                     call.hang_timeout *= 2
             except Failed as failed:
                 suspects = suspects + 1 if failed.verdict == "suspect" else 0
-                if failed.verdict == "final" or suspects > 3:
+                if failed.verdict in _FINAL or suspects > 3:
                     raise Unprovable(f"the lookup failed ({failed.error})") from None
             failures += 1
             if failures > 2:
@@ -210,43 +227,45 @@ class Submitter:
         return replaying(call, self._policy, self._what)
 
     def _anchor(self) -> Plan[str | None]:
-        known = self._known
-        if self.target[1] != known.name:  # A token can name another schedd than the local one.
-            known = self._known = Knowledge()
-            known.name = self.target[1]
+        anchors, name = self._known.anchors, str(self.target[1])
+        known = anchors.get(name) or anchors.setdefault(name, _Anchor())
         now = yield Now()
         if now < known.fresh_until:
-            return known.anchor
-        if known.anchor:
+            return known.record
+        if known.record:
             known.fresh_until = now + _ANCHOR_LIFE  # Others can use the old one meanwhile.
         life, strikes = _ANCHOR_LIFE, 0
         while strikes < 20:
             call = self._ask("lookup:anchor", self.target)
             call.hang_timeout = min(call.hang_timeout or _ANCHOR_HANG, _ANCHOR_HANG)
             try:
-                known.anchor = yield call
-                life = _EMPTY_LIFE if known.anchor == EMPTY else _ANCHOR_LIFE
+                known.record = yield call
+                life = _EMPTY_LIFE if known.record == EMPTY else _ANCHOR_LIFE
                 break
             except Failed as failed:
-                if failed.verdict == "final":
+                if failed.verdict == "off":
+                    known.record = None  # Jobs that end now may leave no record.
+                if failed.verdict in _FINAL:
                     break
                 strikes += 7
             except Lost as lost:
                 strikes += 10 if lost.crash.cause == "hang" else 1
-            if known.anchor:
+            if known.record:
                 break
             # It is worth waiting for the schedd, as the submit must. Its history alone is not.
             yield from self._read("lookup:ping")
         else:
             life *= 6
         known.fresh_until = (yield Now()) + life
-        return known.anchor
+        return known.record
 
 
 def schedd_name(known: Knowledge, read: Callable[[str], Plan[Any]]) -> Plan[str]:
     """A write must reach the same schedd on a replay, whatever the configuration says by then."""
-    if known.name is None:
-        known.name = str((yield from read("calls:schedd_name")))
+    now = yield Now()
+    if known.name is None or now >= known.named_until:
+        known.name = str((yield from read("daemons:schedd_name")))
+        known.named_until = now + _NAME_LIFE
     return known.name
 
 

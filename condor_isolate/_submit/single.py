@@ -70,12 +70,11 @@ def writing(caller: Caller, safety: str, operation: str, *arguments: object) -> 
     call = caller.call(operation, [caller.where, name], *arguments)  # also checks the arguments
 
     def plan() -> Plan[Any]:
-        pinned = call
-        if name is None:
-            found = yield from schedd_name(
-                known, lambda asked: caller.plan(READ, asked, [caller.where, None])
-            )
-            pinned = caller.call(operation, [caller.where, found], *arguments)
+        found = yield from schedd_name(
+            known, lambda asked: caller.plan(READ, asked, [caller.where, None])
+        )
+        same = found == name
+        pinned = call if same else caller.call(operation, [caller.where, found], *arguments)
         return (yield from replaying(pinned, caller.client.policy, caller.what, safety))
 
     return plan()

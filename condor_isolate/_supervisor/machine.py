@@ -427,5 +427,10 @@ class Machine:
     def _set_timer(self, when: float | None, request: Request) -> None:
         if when is not None:
             if len(self._timers) > 4 * len(self.requests) + 64:  # Long timeouts would pile up.
-                self._timers = sorted(t for t in self._timers if t[1] in self.requests)
+                self._timers = sorted(
+                    (due, request)
+                    for request in self.requests
+                    for due in (request.deadline, request.limit, request.wake)
+                    if due is not None
+                )
             heapq.heappush(self._timers, (when, request))

@@ -1,7 +1,8 @@
 """What to do when a call is lost, fails or runs out of time. No I/O.
 
 Workers give each error a verdict. "unreachable" is retried for `retry_for`, "suspect" (it looked
-like the network, but the other side answers now) once, and any other is raised.
+like the network, but the other side answers now) once, and "moved" (it answers at a new address) at
+once, as each worker has to learn that for itself. Any other is raised.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from .steps import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
 READ = "read"  # It changes nothing.
 HARMLESS = "harmless"  # Twice is the same as once.
 ONCE = "once"
+
+_MAX_MOVES = 20
 
 
 def _jitter() -> float:
@@ -40,7 +43,7 @@ class Tries:
         self.policy = policy
         self.what = what
         self.replays = 0
-        self._failures = self._suspects = 0
+        self._failures = self._suspects = self._moves = 0
         self._failing_since: float | None = None
         self._last_error: Exception | None = None
 
@@ -59,8 +62,11 @@ class Tries:
     def retry(self, failed: Failed) -> Plan[None]:
         """Return, after a pause, if the call may be made again."""
         self._last_error = failed.error
-        if failed.verdict == "suspect" and self._suspects < 1 + self._failures:
-            self._suspects += 1
+        self._suspects += failed.verdict == "suspect"
+        self._moves += failed.verdict == "moved"
+        if (failed.verdict == "suspect" and self._suspects <= 1 + self._failures) or (
+            failed.verdict == "moved" and self._moves <= _MAX_MOVES
+        ):
             yield Note("retry", str(failed.error))
             return
         now = yield Now()

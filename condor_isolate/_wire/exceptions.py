@@ -7,13 +7,15 @@ own class of that name if it has one loaded, and otherwise makes a stand-in.
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 Spec = tuple[str, str, tuple[Any, ...]]
 
 _BINDINGS = {"htcondor", "htcondor2", "htcondor2_impl", "classad", "classad2", "classad2_impl"}
 _MAX_STAND_INS = 1000
 _MAX_CAUSES = 5
+_MAX_CLASSES = 200  # in one spec
+_MAX_NAME = 1000
 _stand_ins: dict[Spec, type[Exception]] = {}
 
 
@@ -60,10 +62,9 @@ def class_for(spec: Spec) -> type[Exception]:
     """The class that stands for `spec` here: the same one each time."""
     module, name, bases = spec
     if module.partition(".")[0] not in _BINDINGS:
-        # Through vars(), because a module's __getattr__ may import.
-        loaded = vars(sys.modules.get(module) or _StandIn).get(name)
-        if isinstance(loaded, type) and issubclass(loaded, Exception):
-            return loaded
+        loaded = _loaded(module, name)
+        if issubclass(type(loaded), type) and issubclass(loaded, Exception):
+            return cast("type[Exception]", loaded)
     if spec not in _stand_ins:
         kind = _stand_in(module, name, tuple(map(class_for, bases)) or (Exception,))
         if len(_stand_ins) >= _MAX_STAND_INS:
@@ -72,16 +73,36 @@ def class_for(spec: Spec) -> type[Exception]:
     return _stand_ins[spec]
 
 
-def rebuild(description: list[Any]) -> Exception:
+def _loaded(module: str, name: str) -> Any:
+    """A lazy module, or a lazy value in one, imports at the least touch, even that of `vars`."""
+    try:
+        return object.__getattribute__(sys.modules[module], "__dict__")[name]
+    except (KeyError, AttributeError):
+        return None
+
+
+def _check(spec: Spec) -> None:
+    """Classes are slow to make, and stand-ins are kept."""
+    specs = [spec]
+    for module, name, bases in specs:
+        specs += bases
+        if len(specs) > _MAX_CLASSES or len(module + name) > _MAX_NAME:
+            raise ValueError("an exception's class has too many bases, or too long a name")
+
+
+def rebuild(description: list[Any], causes: int = _MAX_CAUSES) -> Exception:
     spec, args, text, cause = description
+    _check(spec)
+    if not isinstance(text, str):
+        raise TypeError("an exception's text is not text")
     kind = class_for(spec)
     error = _instance(kind, args)
     error.__dict__.update({"_text": text} if kind.__str__ is _StandIn.__str__ else {})
     if not _reads(error, text):
         error = _instance(_stand_in(kind.__module__, kind.__name__, (kind,)), args)
         error.__dict__["_text"] = text
-    if cause:
-        error.__cause__ = rebuild(cause)
+    if cause and causes:
+        error.__cause__ = rebuild(cause, causes - 1)
     return error
 
 

@@ -15,6 +15,7 @@ import json
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any
@@ -24,6 +25,7 @@ from .frames import Garbage, check_size
 MAX_DEPTH = 100
 _CHUNK_VALUES = 4000
 _LONG_TEXT = 4096
+_MAX_COLLISIONS = 1000
 
 Readers = Mapping[str, Callable[[Any], Any]]
 
@@ -146,13 +148,20 @@ def _timedelta(fields: list[int]) -> object:
     return timedelta(*fields)
 
 
+def _keys(keys: list[Any]) -> list[Any]:
+    """Keys that share a hash take time that grows with the square of their number."""
+    if len(keys) > _MAX_COLLISIONS and max(Counter(map(hash, keys)).values()) > _MAX_COLLISIONS:
+        raise ValueError("too many keys have the same hash")
+    return keys
+
+
 # The three imports above are fixed, and late only because few programs need them.
 _READERS: Readers = {
     "int": lambda text: int(text, 16),
-    "dict": lambda flat: dict(zip(flat[::2], flat[1::2])),
+    "dict": lambda flat: dict(zip(_keys(flat[::2]), flat[1::2])),
     "tuple": tuple,
-    "set": set,
-    "frozenset": frozenset,
+    "set": lambda keys: set(_keys(keys)),
+    "frozenset": lambda keys: frozenset(_keys(keys)),
     "path": _path,
     "datetime": _datetime,
     "timedelta": _timedelta,

@@ -22,6 +22,8 @@ _NETWORK = re.compile(
     r"|Error when performing|DCSchedd::|Failed to commit|Can't find address|[Tt]imed? ?out"
 )
 _DENIED = re.compile(r"AUTHENTICATE:|DENIED|SECMAN:2010|SCHEDD:\d+:|Failed to create job ad")
+# A connection that breaks while it is being authenticated is reported as a failure to do that.
+_HANDSHAKE = re.compile(r"AUTHENTICATE:")
 _SLOW = 10.0  # The bindings give up on a stalled daemon after 20 s.
 
 
@@ -37,18 +39,19 @@ context.on_change.append(_located.clear)
 
 def with_schedd(target: Target, action: Callable[[Located], T]) -> T:
     """Run `action`, and raise its error with a verdict."""
-    key, started = f"{bindings.v1}{target}", time.monotonic()
+    key, started = _key(target), time.monotonic()
     try:
         if key not in _located:
             if len(_located) > 1000:
                 _located.clear()
             _located[key] = _locate(*target)
         return action(_located[key])
-    except Judged:
-        _located.pop(key, None)
+    except Judged as judged:
+        if judged.verdict != "off":
+            _located.pop(key, None)
         raise
     except Exception as error:
-        if not looks_like_network(error):
+        if not (looks_like_network(error) or (key in _located and _HANDSHAKE.search(str(error)))):
             raise
         old = _located.pop(key, None)
         if old is None or time.monotonic() - started > _SLOW:
@@ -62,7 +65,14 @@ def with_schedd(target: Target, action: Callable[[Located], T]) -> T:
                 error.__cause__ = error.__cause__ or second
             raise Judged(error, "final" if denied else "unreachable") from None
         _located[key] = new
-        raise Judged(error, "suspect") from None
+        moved = new.ad["MyAddress"] != old.ad["MyAddress"]
+        raise Judged(error, "moved" if moved else "suspect") from None
+
+
+def schedd_name(target: Target) -> str:
+    if target[0] is None:  # The local schedd can come back under another name.
+        _located.pop(_key(target), None)
+    return with_schedd(target, lambda found: found.name)
 
 
 def with_collector(pool: Any, action: Callable[[Any], T]) -> T:
@@ -81,6 +91,10 @@ def text_of(error: BaseException) -> str:
 def looks_like_network(error: Exception) -> bool:
     text = text_of(error)
     return bool(_NETWORK.search(text)) and not _DENIED.search(text)
+
+
+def _key(target: Target) -> str:
+    return f"{bindings.v1}{target}"
 
 
 def _locate(where: Any, name: str | None, failed: Located | None = None) -> Located:

@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from . import bindings, context
 from .daemons import Located, Target, with_schedd
+from .operations import Judged
 
 KEY, JOBS, COUNT = "CondorIsolateKey", "CondorIsolateJobs", "CondorIsolateCount"
 _CENSUS_RECORDS = 5000
 _DEFAULT_HISTORY_BYTES = 20 * 1024 * 1024
+_OFF = re.compile(r"undefined in remote configuration|history has been disabled|No history file")
+_BUSY = re.compile(r"Cowardly refusing|Failed to launch history helper")
 
 _owners: dict[str, str] = {}
 context.on_change.append(_owners.clear)
 
 
 def anchor(target: Target) -> str:
-    """The id of the newest record in the history, or "" if there is none."""
+    """The id of the newest record in the history, or "" if there is none.
+
+    A schedd that dies between writing a record and dropping its job writes it again later, perhaps
+    after the jobs that we will look for. So the record of a job that is still queued will not do.
+    """
 
     def newest(found: Located) -> str:
-        ads = list(found.schedd.history("true", ["GlobalJobId"], 1))
-        return str(ads[0]["GlobalJobId"]) if ads else ""
+        usable = "GlobalJobId =!= undefined"
+        while ads := _history(found, usable, ["GlobalJobId", "ClusterId", "ProcId"], 1):
+            record, cluster, proc = (ads[0][key] for key in ("GlobalJobId", "ClusterId", "ProcId"))
+            if not found.schedd.query(f"ClusterId == {cluster} && ProcId == {proc}", ["ProcId"]):
+                return str(record)
+            usable += f" && GlobalJobId =!= {bindings.classad.quote(record)}"
+        return ""
 
     return with_schedd(target, newest)
 
@@ -49,7 +62,7 @@ def in_history(target: Target, search: list[Any], anchor: str | None) -> list[An
             either = f"({constraint}) || GlobalJobId =?= {bindings.classad.quote(anchor)}"
         else:
             either = constraint
-        ads = list(found.schedd.history(either, projection, limit))
+        ads = _history(found, either, projection, limit)
         sought = bindings.classad.ExprTree(constraint)
         reached = any(ad.get("GlobalJobId") == anchor for ad in ads) if anchor else False
         ads = [ad for ad in ads if ad.get("GlobalJobId") != anchor or sought.eval(ad) is True]
@@ -62,11 +75,12 @@ def census(target: Target) -> list[Any]:
     """The history's records and bytes, the limits to both, and whether it rotates by the clock."""
 
     def count(found: Located) -> list[Any]:
-        sizes = [len(_old_form(ad)) for ad in found.schedd.history("true", [], _CENSUS_RECORDS)]
+        sizes = [len(_old_form(ad)) for ad in _history(found, "true", [], _CENSUS_RECORDS)]
         if not sizes:
             return [0, 0, 1, 1, False]
         setting = _settings(found)
-        cap = min(int(setting("HISTORY_HELPER_MAX_HISTORY") or 10_000), _CENSUS_RECORDS)
+        cap = int(setting("HISTORY_HELPER_MAX_HISTORY") or 0)
+        cap = cap if 0 < cap < _CENSUS_RECORDS else _CENSUS_RECORDS
         size = int(setting("MAX_HISTORY_LOG") or _DEFAULT_HISTORY_BYTES)
         periods = [setting(f"ROTATE_HISTORY_{period}") for period in ("DAILY", "MONTHLY")]
         by_clock = any(str(on or "false").lower() != "false" for on in periods)
@@ -88,6 +102,16 @@ def limits(target: Target) -> list[Any]:
 
 def identity(target: Target) -> str:
     return with_schedd(target, _identity)
+
+
+def _history(found: Located, constraint: str, projection: list[str], limit: int) -> list[Any]:
+    try:
+        return list(found.schedd.history(constraint, projection, limit))
+    except Exception as error:
+        for words, verdict in ((_OFF, "off"), (_BUSY, "unreachable")):
+            if words.search(str(error)):
+                raise Judged(error, verdict) from None
+        raise
 
 
 def _identity(found: Located) -> str:

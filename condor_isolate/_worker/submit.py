@@ -35,7 +35,7 @@ def judging_commit() -> Iterator[None]:
         yield
     except Exception as error:
         text = text_of(error)
-        if bindings.v1 and looks_like_network(error):
+        if bindings.v1 and looks_like_network(error) and "Failed to connect" not in text:
             operations.taint()  # It may believe that it is still connected.
         at_commit = re.search(r"(Unable|Failed) to commit", text)
         if (at_commit or isinstance(error, (SystemError, MemoryError))) and not _REFUSAL.search(
