@@ -49,7 +49,11 @@ def _only(method: str | None, tokens: str, proxy: str | None) -> dict[str, str]:
     # Lacking a token that suits, a client that can read a signing key makes one of its own.
     for name in ("PASSWORD_DIRECTORY", "PASSWORD_FILE", "TOKEN_POOL_SIGNING_KEY_FILE"):
         wanted[f"SEC_{name}"] = _NOWHERE
-    if method == "IDTOKENS":
+    if method == "IDTOKENS" and bindings.v1 and ": 23." in bindings.htcondor.version():
+        # It follows no link to a token, so it cannot be served as below. But it can be given one.
+        wanted["SEC_TOKEN_DIRECTORY"] = wanted["SEC_TOKEN_SYSTEM_DIRECTORY"] = _NOWHERE
+        _manager().setToken(bindings.htcondor.Token(tokens.split()[0]))
+    elif method == "IDTOKENS":
         # Tokens are read from a folder. This one is on no disk, and all else in it is excluded.
         wanted["SEC_TOKEN_DIRECTORY"] = wanted["SEC_TOKEN_SYSTEM_DIRECTORY"] = "/proc/self/fd"
         wanted["LOCAL_CONFIG_DIR_EXCLUDE_REGEXP"] = f"^(?!{_in_memory(tokens)}$)"
@@ -59,6 +63,13 @@ def _only(method: str | None, tokens: str, proxy: str | None) -> dict[str, str]:
         wanted["AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR"] = "true"
         wanted["AUTH_SSL_CLIENT_CERTFILE"] = wanted["AUTH_SSL_CLIENT_KEYFILE"] = proxy or _NOWHERE
     return wanted
+
+
+@cache
+def _manager() -> Any:
+    manager = bindings.htcondor.SecMan()
+    manager.__enter__()  # for life
+    return manager
 
 
 @cache

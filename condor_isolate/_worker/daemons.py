@@ -18,6 +18,7 @@ Target = list[Any]
 # The bindings have one class for all errors, so their text is all there is to go by.
 _NETWORK = re.compile(
     r"CEDAR|SECMAN|[Ff]ailed (to (connect|fetch|create new|send|read|receive|get|abort)|communic)"
+    r"|Failed to start command"
     r"|Schedd says -1\b|failed to set |Unable to (locate|edit|commit|find|connect|send|start)"
     r"|Error when performing|DCSchedd::|Failed to commit|Can't find address|[Tt]imed? ?out"
 )
