@@ -25,7 +25,18 @@ IDS_AND_TIMES = {
     "autoclusterattrs",
 }
 WORDS = ["a", "#b", "c,d", "e f", "ü", "日本", "x=y", "it's", "(", ")", ";", "%", "*", "queue", "1"]
-RARE = ['"', "\\", "$(name)", "$(Process)", "$(Item)", "$", "$(DOLLAR)", "$(priority)", "\t", "$$(A)"]
+RARE = [
+    '"',
+    "\\",
+    "$(name)",
+    "$(Process)",
+    "$(Item)",
+    "$",
+    "$(DOLLAR)",
+    "$(priority)",
+    "\t",
+    "$$(A)",
+]
 
 
 def text(chance):
@@ -54,8 +65,10 @@ VALUES = {
     "log": lambda c: c.choice(["a.log", "b.log", "sub/c.log", "sub/d.log"]),
     "priority": lambda c: c.randint(-2, 2),
     "request_cpus": lambda c: c.randint(1, 3),
-    "request_memory": lambda c: c.choice(["1", "20", "300", "1GB", "2 G", "5M", "0", "DiskUsage"]),
-    "request_disk": lambda c: c.choice(["1", "20", "300", "1GB", "7K"]),
+    "request_memory": lambda c: c.choice(
+        ["1", "20", "300", "1GB", "2 G", "5M", "1M", "9K", "0", "DiskUsage"]
+    ),
+    "request_disk": lambda c: c.choice(["1", "20", "300", "1GB", "1K", "2M"]),
     "batch_name": text,
     "description": text,
     "+Number": lambda c: c.choice([0, 1, -1, 2.5, "true", "false", "1 + 1", "ProcId"]),

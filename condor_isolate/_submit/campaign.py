@@ -34,7 +34,7 @@ def start_campaign(
     futures = campaign.futures.copy()
     if futures:
         plan = campaign.plan(grouping.groups(campaign.jobs))
-        mutex = None if key is None else campaign.submitter.key.id
+        mutex = campaign.submitter.key.id
         request = caller.request(plan, campaign, mutex, campaign.submitter.token)
         caller.client.supervisor.start(request)
     return futures
@@ -107,10 +107,10 @@ class Campaign:
                     "no job was submitted"
                 )
         if self._max_idle:
-            # The schedd checks its requirements against the first job only, and stalls without a
-            # word on a later one that fails them.
-            required = yield from self._ask("factories:requirements", "")
-            groups = [p for group in groups for p in grouping.pinned(group, self.jobs, required)]
+            # The schedd applies its rules to the first job only. A later one would miss its own
+            # transforms, and one that fails a requirement would stall the rest without a word.
+            rules = yield from self._ask("factories:rules", "")
+            groups = [part for group in groups for part in grouping.pinned(group, self.jobs, rules)]
         return [part for group in groups for part in grouping.cut(group, size)]
 
     def _ask(self, operation: str, default: Any) -> Plan[Any]:

@@ -24,7 +24,8 @@ _OLD_STYLE = r'[^"$\\]+'
 _NEW_STYLE = rf'''"(?:{_WORD}|""|'(?:{_WORD}|""|'')+'(?!'))+"'''
 _FILE = r"[\w.+=@#%~-]+"
 _PATH = rf"({_FILE})|((?!/dev/)/?(?:{_FILE}/)*{_FILE})"
-_SIZE = r"([1-9][0-9]{0,8})|([1-9][0-9]{0,5} ?[KMG]B?)"
+# A request for one unit or less is left out of Requirements.
+_SIZE = r"((?!1$)[1-9][0-9]{0,8}|(?!1 ?M)[1-9][0-9]{0,5} ?[MG]B?)"
 _LITERAL = r'(-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?|true|false|"[^"$\\]*")'
 _SETTING = r"[A-Za-z_][A-Za-z0-9_]*=[^\s;\"'$\\]+"
 _FORMS = {

@@ -23,13 +23,14 @@ _FIELDS = [
 ]
 
 
-def requirements(target: Target) -> str:
-    """The text of the schedd's submit requirements."""
+def rules(target: Target) -> str:
+    """The text of the schedd's submit requirements and job transforms."""
 
     def ask(found: Located) -> str:
-        setting = bindings.htcondor.RemoteParam(found.ad).get
-        names = (setting("SUBMIT_REQUIREMENT_NAMES") or "").replace(",", " ").split()
-        return " ".join(setting(f"SUBMIT_REQUIREMENT_{name}") or "" for name in names)
+        settings = bindings.htcondor.RemoteParam(found.ad)
+        kinds = ("SUBMIT_REQUIREMENT_", "JOB_TRANSFORM_")
+        names = [name for name in settings.keys() if name.upper().startswith(kinds)]
+        return "\n".join(settings.get(name) or "" for name in names)
 
     return with_schedd(target, ask)
 

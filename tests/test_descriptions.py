@@ -1,0 +1,134 @@
+"""Descriptions and items reach the schedd as they were meant, or fail in the caller."""
+
+import codecs
+from pathlib import Path
+
+import pytest
+
+from condor_isolate import WorkerPool
+from support import wait_for
+
+FILE = (
+    '# Grüße\nexecutable = /bin/echo\nhold = true\n+Text = "é, \\\n  b"\narguments = x\nqueue 2\n'
+)
+HELD = {"executable": "/bin/echo", "hold": "true"}
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("htcondor2", marks=pytest.mark.v2),
+        pytest.param("htcondor", marks=pytest.mark.v1),
+    ],
+)
+def pool(request, condor, worker_python):
+    with WorkerPool(bindings=request.param, python=worker_python, workers=1) as pool:
+        yield pool
+
+
+def values(condor, future, name):
+    cluster = future.result().cluster()
+    ads = condor.jobs(f"ClusterId == {cluster}", [name, "CondorIsolateKey"])
+    assert len(ads) == future.result().num_procs()
+    assert all(ad["CondorIsolateKey"].startswith("1:") for ad in ads)
+    return [ad.get(name) for ad in ads]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        FILE.encode(),
+        FILE.replace("\n", "\r\n").encode(),
+        FILE.replace("\n", "\r").encode(),
+        FILE.rstrip().encode(),
+        codecs.BOM_UTF8 + FILE.partition("\n")[2].encode(),
+        FILE.encode("utf-16"),
+        FILE.encode().replace("Grüße".encode(), "Grüße".encode("latin-1")),
+        FILE.replace("queue", "\tQUEUE").encode() + b"\n\n  ",
+    ],
+    ids=["plain", "crlf", "cr", "unended", "bom", "utf-16", "latin-1 comment", "spaces"],
+)
+def test_files_as_people_save_them(pool, condor, tmp_path, data):
+    """Line ends, byte-order marks and a missing last newline change nothing."""
+    (tmp_path / "job.sub").write_bytes(data)
+    assert values(condor, pool.submit(tmp_path / "job.sub"), "Text") == ["é, b"] * 2
+
+
+@pytest.mark.parametrize(
+    "statement, count, expected",
+    [
+        ("", None, [""]),
+        ("queue 2", 3, [""] * 3),
+        ("n = 2\nqueue $(n)", None, [""] * 2),
+        ("queue 2 x in (a, b)", None, ["a", "a", "b", "b"]),
+        ("queue y, x from (\n 1 a b\n queue c\n)", None, ["a b", "c"]),
+        ("x = a\\", None, ["a"]),
+    ],
+)
+def test_queue_statements(pool, condor, statement, count, expected):
+    """Both generations follow the statement, and `count` overrides its number."""
+    text = f'executable = /bin/echo\nhold = true\n+X = "$(x)"\n{statement}'
+    assert values(condor, pool.submit(text, count=count), "X") == expected
+
+
+def test_a_trailing_backslash_stays_text(pool, condor):
+    """It swallows neither the next command nor the key."""
+    for job in ({"description": "a\\", **HELD}, {**HELD, "description": "a\\"}):
+        future = pool.submit(job)
+        assert values(condor, future, "JobDescription") == ["a\\"]
+        assert values(condor, future, "JobStatus") == [5]
+
+
+@pytest.mark.parametrize("late", [{}, {"max_idle": 100}])
+def test_no_item_is_dropped_or_garbled(pool, condor, late):
+    """Comments, blanks, separators, brackets and edge spaces all arrive."""
+    items = ["#a", "", " b ", "c,d", "e f", ")", "日本", "g\\h", "queue 5", "\ti"]
+    future = pool.submit({**HELD, **late, "description": "<$(Item)>"}, itemdata=iter(items))
+    wait_for(lambda: condor.jobs(f"ClusterId == {future.result().cluster()} && ProcId == 9"))
+    assert values(condor, future, "JobDescription") == [f"<{item}>" for item in items]
+
+
+def test_items_with_different_keys(pool, condor):
+    """Every row's keys count, in any case, and a gap gets the description's own value."""
+    rows = [{"a": "1"}, {"b_2": 2, "+Z": 5}, {"A": "x\\", "b_2": Path("y")}]
+    future = pool.submit({**HELD, "a": "own", "description": "$(a)-$(b_2)"}, itemdata=rows)
+    assert values(condor, future, "JobDescription") == ["1-", "own-2", "x\\-y"]
+    assert values(condor, future, "Z") == [None, 5, None]
+
+
+@pytest.mark.parametrize(
+    "description, options, error, words",
+    [
+        ({**HELD, "arguments": "a\nhold = false"}, {}, ValueError, "'arguments' has a line break"),
+        ({**HELD, "arguments": "a\r"}, {}, ValueError, "line break"),
+        ({**HELD, "arguments": "a\0"}, {}, ValueError, "cannot carry"),
+        ({**HELD, "a = b\nc": "d"}, {}, ValueError, "name of a submit command"),
+        ({**HELD, "queue": "2"}, {}, ValueError, "count="),
+        ({**HELD, "arguments": ["a"]}, {}, TypeError, "'arguments' must be text"),
+        ({}, {}, ValueError, "empty"),
+        ("job.sub", {}, ValueError, "pathlib.Path"),
+        (Path("/nonexistent.sub"), {}, FileNotFoundError, "nonexistent.sub"),
+        ("executable = a\nqueue\narguments = b\nqueue", {}, ValueError, "several queue"),
+        (42, {}, TypeError, "not int"),
+        (HELD, {"count": 0}, ValueError, "count"),
+        (HELD, {"itemdata": []}, ValueError, "itemdata is empty"),
+        (HELD, {"itemdata": "abc"}, TypeError, "itemdata"),
+        (HELD, {"itemdata": ["a\nb"]}, ValueError, "line break"),
+        (HELD, {"key": 7}, TypeError, "key"),
+        (HELD, {"schedd": 7}, TypeError, "schedd"),
+    ],
+)
+def test_bad_input_fails_in_the_caller(pool, description, options, error, words):
+    """The error is raised at once, and names the cause."""
+    with pytest.raises(error, match=words):
+        pool.submit(description, **options)
+
+
+def test_a_rejected_description_is_not_replayed(pool):
+    """It raises HTCondor's own error."""
+    before = pool.stats()
+    error = pool.submit({**HELD, "request_memory": "a b ("}).exception()
+    assert "HTCondorException" in [kind.__name__ for kind in type(error).__mro__]
+    assert "Parse error" in str(error)
+    assert "no jobs" in str(pool.submit("executable = /bin/echo\nqueue 0").exception())
+    assert all(pool.stats()[name] == before[name] for name in ("replays", "retries", "settled"))
