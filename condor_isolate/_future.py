@@ -28,7 +28,27 @@ class Future(concurrent.futures.Future[T]):
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio
 
-        return asyncio.wrap_future(self).__await__()
+        if not self.done():
+            # Not asyncio.wrap_future, which would wait its turn among callbacks that may block.
+            loop = asyncio.get_running_loop()
+            done = loop.create_future()
+
+            def wake(_: object) -> None:
+                with suppress(RuntimeError):  # The loop is closed.
+                    loop.call_soon_threadsafe(
+                        lambda: None if done.done() else done.set_result(None)
+                    )
+
+            super().add_done_callback(wake)
+            try:
+                yield from done
+            except asyncio.CancelledError as interrupt:
+                if not self.cancel():
+                    _tell_key(interrupt, self._key)
+                raise
+        if self.cancelled():
+            raise asyncio.CancelledError
+        return self.result()
 
     def cancel(self) -> bool:
         me = object()
@@ -49,6 +69,13 @@ class Future(concurrent.futures.Future[T]):
             raise
         finally:
             del self  # The exception's traceback would otherwise make a cycle.
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        try:
+            return super().exception(timeout)
+        except KeyboardInterrupt as interrupt:
+            _tell_key(interrupt, self._key)
+            raise
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         callbacks = self._supervisor.callbacks
@@ -75,7 +102,7 @@ def resolve(future: Future[Any], value: Any, error: BaseException | None) -> Non
         return
     future._request = None
     if not future._condition.acquire(False):
-        return future._supervisor.callbacks.put(_set, future, value, error)
+        return future._supervisor.results.put(_set, future, value, error)
     try:
         _set(future, value, error)
     finally:
@@ -91,7 +118,9 @@ def _set(future: Future[Any], value: Any, error: BaseException | None) -> None:
 
 
 def orphan(future: Future[Any], error: Exception) -> None:
-    if not future._state.startswith(("FINISHED", "CANCELLED")):
+    if future._state.startswith(("FINISHED", "CANCELLED")):
+        future._condition = threading.Condition()  # A thread that is gone may hold the old one.
+    else:
         concurrent.futures.Future.__init__(future)  # new locks, and none of the parent's callbacks
         future.__dict__["_fate"] = True
         future.set_exception(error)

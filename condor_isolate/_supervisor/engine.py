@@ -6,9 +6,10 @@ any moment, and an interrupt cannot leave the machine half changed.
 
 from __future__ import annotations
 
+import os
 import select
-import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,10 +19,11 @@ from typing import Any
 from .._wire import exceptions
 from .._wire.frames import Garbage
 from .._wire.values import Decoder
+from . import descriptors
 from .diagnosis import diagnose
 from .machine import BUSY, STARTING, Limits, Machine, Worker
 from .observer import RECORD_MARK, Observer
-from .process import Launch, Process, socket_pair
+from .process import Launch, Process
 from .steps import Call, Crash, Failed, Request
 
 Action = Callable[[Machine, float], object]
@@ -30,6 +32,7 @@ _STACK_DUMP = 0.1  # seconds that a hung worker gets to print its stack
 # A process in an uninterruptible wait outlives SIGKILL, but it runs no more code of its own.
 _AS_GOOD_AS_DEAD = 2.0
 _LARGE_REPLY = 200_000  # bytes beyond which decoding gets a thread, so that others need not wait
+_LET_HOST_FINISH = 0.05
 _LONG_LINE = 65536
 _PLAIN = Decoder({})
 
@@ -61,14 +64,13 @@ class Engine:
         self.inbox: deque[Action] = deque()
         self.seats: dict[Worker, _Seat] = {}
         self.threaded = True  #: whether it may start threads
+        self.ended = False
         self._launch = launch
         self._observer = observer
         self._finished = finished
-        self._bell, self._ringer = socket_pair()
-        self._ringer.setblocking(False)
         self._asleep = False
         self._poll = select.poll()
-        self._poll.register(self._bell, select.POLLIN)
+        self._hang_bell()
         self._by_descriptor: dict[int, _Seat] = {}
         self._ending: list[_Seat] = []
         self._unreaped: list[Process] = []
@@ -77,7 +79,7 @@ class Engine:
         self.inbox.append(action)
         if self._asleep:
             with suppress(OSError):
-                self._ringer.send(b".", socket.MSG_NOSIGNAL)
+                self._ringer.send(b".")
 
     def run(self, until: Callable[[], object]) -> None:
         machine, inbox = self.machine, self.inbox
@@ -96,27 +98,56 @@ class Engine:
             self._asleep = True
             ready = self._poll.poll(0 if inbox else wait)
             self._asleep = False
+            if self.ended:  # in a forked child, where gevent's threads live on
+                return
             for descriptor, events in ready:
-                if events & select.POLLNVAL:
-                    raise OSError("the host closed a descriptor of the pool")
                 seat = self._by_descriptor.get(descriptor)
                 if seat is None:
-                    with suppress(BlockingIOError):
-                        self._bell.recv(4096)
-                elif descriptor == seat.process.output:
+                    if descriptor == self._bell.number:
+                        self._answer_bell()
+                elif descriptor == seat.process.output.number:
                     self._read_output(seat)
                 else:
                     self._read_channel(seat, events, len(ready) > 1)
 
-    def close(self, *, kill: bool) -> None:
-        """Give up the descriptors. A forked child must not `kill`: the workers are its parent's."""
-        for seat in list(self.seats.values()):
-            if kill:
-                seat.process.kill()
-            seat.process.close()
-        for end in (self._bell, self._ringer):
-            with suppress(OSError):
-                end.close()
+    def close(self) -> None:
+        """Kill any workers, and give up the descriptors."""
+        self.ended = True
+        processes = [seat.process for seat in self.seats.values()]
+        self.seats.clear()
+        for process in processes:
+            process.kill()
+            process.close()
+        self._bell.close()
+        self._ringer.close()
+        deadline = monotonic() + _AS_GOOD_AS_DEAD
+        for process in processes:
+            while not process.reap() and monotonic() < deadline:
+                time.sleep(0.001)
+
+    def _later(self, function: Callable[[], object]) -> None:
+        """What is left in the inbox goes to the next engine, where this would make no sense."""
+        self.post(lambda machine, now: machine is self.machine and function())
+
+    def _hang_bell(self) -> None:
+        self._bell, ringer = descriptors.pair()
+        self._ringer = ringer.unblock()
+        self._poll.register(self._bell.number, select.POLLIN)
+
+    def _answer_bell(self) -> None:
+        try:
+            if os.read(self._bell.number, 4096):
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        # The host is closing all descriptors. For the rest that is like any death of a worker.
+        self._poll.unregister(self._bell.number)
+        self._bell.close()
+        self._ringer.close()
+        time.sleep(_LET_HOST_FINISH)
+        self._hang_bell()
 
     # The machine's effects
 
@@ -126,10 +157,10 @@ class Engine:
             process = Process(self._launch)
         except (OSError, ValueError) as error:
             crash = Crash("unknown", stderr=f"cannot run {self._launch.argv[0]}: {error}")
-            self.inbox.append(lambda machine, now: machine.died(worker, crash, False, now))
+            self._later(lambda: self.machine.died(worker, crash, False, monotonic()))
             return
         seat = self.seats[worker] = _Seat(worker, process)
-        for descriptor in (process.output, process.channel.fileno()):
+        for descriptor in (process.output.number, process.channel.number):
             self._by_descriptor[descriptor] = seat
             self._poll.register(descriptor, select.POLLIN)
         self._write(seat, self._launch.boot)
@@ -162,12 +193,12 @@ class Engine:
     # Talking to workers
 
     def _write(self, seat: _Seat, data: bytes) -> None:
-        if seat.process.send(data) and seat.process.channel.fileno() in self._by_descriptor:
-            self._poll.modify(seat.process.channel, select.POLLIN | select.POLLOUT)
+        if seat.process.send(data) and seat.process.channel.number in self._by_descriptor:
+            self._poll.modify(seat.process.channel.number, select.POLLIN | select.POLLOUT)
 
     def _read_channel(self, seat: _Seat, events: int, may_have_printed: bool) -> None:
         if events & select.POLLOUT and not seat.process.send():
-            self._poll.modify(seat.process.channel, select.POLLIN)
+            self._poll.modify(seat.process.channel.number, select.POLLIN)
         try:
             payloads = seat.process.receive()
         except Garbage:
@@ -186,7 +217,7 @@ class Engine:
     def _decode_aside(self, seat: _Seat, decoder: Decoder, payload: bytearray) -> bool:
         def decode() -> None:
             reply = _reply(decoder, payload)
-            self.post(lambda machine, now: self._answered(seat, reply))
+            self._later(lambda: self._answered(seat, reply))
 
         if not self.threaded:
             return False
@@ -224,12 +255,12 @@ class Engine:
     # Ending workers
 
     def _hang_up(self, seat: _Seat, cause: str | None = None) -> None:
-        self._forget(seat.process.channel.fileno())
+        self._forget(seat.process.channel)
         self._end(seat, cause)
 
-    def _forget(self, descriptor: int) -> None:
-        if self._by_descriptor.pop(descriptor, None):
-            self._poll.unregister(descriptor)
+    def _forget(self, descriptor: descriptors.Descriptor) -> None:
+        if self._by_descriptor.pop(descriptor.number, None):
+            self._poll.unregister(descriptor.number)
 
     def _end(self, seat: _Seat, cause: str | None = None, delay: float = 0) -> None:
         seat.cause = seat.cause or cause
@@ -260,7 +291,7 @@ class Engine:
             crash = diagnose(process.status, output.decode(errors="replace"), seat.cause)
             self._ending.remove(seat)
             self._forget(process.output)
-            self._forget(process.channel.fileno())
+            self._forget(process.channel)
             process.close()
             self.machine.died(seat.worker, crash, process.may_have_begun, now)
             del self.seats[seat.worker]

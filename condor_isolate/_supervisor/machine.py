@@ -125,6 +125,13 @@ class Machine:
                 if not keep_worker or self._worn_out(worker, 0):
                     self._kill(worker, "released")
 
+    def renew(self) -> None:
+        """Replace every worker as soon as it is free."""
+        for worker in self.workers:
+            worker.tainted = True
+            if worker.request is None and worker.lease is None:
+                self._kill(worker, "retired")
+
     def close(self) -> None:
         """End the workers once no request is left."""
         self.closed = True
@@ -220,6 +227,8 @@ class Machine:
             call = request.call
             if call and call.lease and call.lease.lost:
                 self._resume(request, now, None, Lost(call.lease.lost))
+            elif isinstance(lane, Lease) and all(w.lease is not lane for w in self.workers):
+                self._resume(request, now, None, Lost(Crash("released")))  # as after a fork
             elif not isinstance(lane, Lease) and not self._has_room(lane):
                 passed.add(lane)
             elif call is None and self._proven:  # Until then it stays cancellable.

@@ -8,6 +8,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .runner import Runner
@@ -23,6 +24,8 @@ _COUNTERS = {
     "settled": "settled",
     "unknown": "unknown",
 }
+_BACKLOG = 8 * 2**20  # bytes of output that may wait for the host's handlers
+_PIECE = 256  # what a piece costs beyond its bytes
 _LEVELS = {"crash": logging.WARNING, "hang": logging.WARNING, "unknown": logging.ERROR}
 
 log = logging.getLogger("condor_isolate")
@@ -47,10 +50,11 @@ class Observer:
         self._causes: dict[str, int] = {}
         self._latencies: deque[float] = deque(maxlen=1024)
         self._latency_sum = 0.0
-        self._events = Runner("events", capacity=10_000)
+        self._events = Runner("events", log.name, capacity=10_000)
         # Apart from the workers' output, so that a flood of that cannot push out a crash report.
-        self._reports = Runner("logging", capacity=1000)
-        self._output = Runner("logging", capacity=200)  # pieces of up to 128 KiB
+        self._reports = Runner("logging", None, capacity=1000)
+        self._output = Runner("logging", None)
+        self._taken = self._forwarded = 0  # bytes; each is written by one thread only
         self._reported_drops = 0
 
     def report(
@@ -75,7 +79,11 @@ class Observer:
         self._latency_sum += seconds
 
     def printed(self, lines: bytes, pid: int, request: str | None) -> None:
-        self._output.put(self._forward, lines, pid, request)
+        if self._taken - self._forwarded > _BACKLOG:
+            self._output.dropped += 1
+        else:
+            self._taken += len(lines) + _PIECE
+            self._output.put(self._forward, lines, pid, request)
 
     def stats(self) -> dict[str, Any]:
         recent = sorted(self._latencies.copy()) or [0.0]
@@ -96,17 +104,25 @@ class Observer:
         for runner in (self._output, self._reports, self._events):
             runner.flush(patience)
 
+    def clear(self) -> None:
+        for runner in (self._output, self._reports, self._events):
+            runner.clear()
+
     def _forward(self, lines: bytes, pid: int, request: str | None) -> None:
+        self._forwarded += len(lines) + _PIECE
         if self._output.dropped > self._reported_drops:
             self._reported_drops = self._output.dropped
             _log(log, logging.WARNING, "output came too fast, and some was dropped", pid, request)
         plain = log.getChild("output")
+        if not (self.echo or RECORD_MARK in lines or plain.isEnabledFor(logging.DEBUG)):
+            return
         for line in lines.splitlines():
             text, _, record = line.partition(RECORD_MARK)
             if text:
                 _log(plain, logging.DEBUG, text.decode(errors="replace"), pid, request)
                 if self.echo:
-                    os.write(2, text + b"\n")
+                    with suppress(OSError):
+                        os.write(2, text + b"\n")
             if record:
                 try:
                     name, level, message = json.loads(record)
@@ -121,7 +137,7 @@ _names: set[str] = set()
 def _logger_for(name: str) -> logging.Logger:
     """Loggers live for ever, so workers may name only so many."""
     if len(_names) < 1000 and name != "root":
-        _names.add(name[:200])
+        _names.add(name[:200] or "root")
     return log.getChild(f"worker.{name}" if name in _names else "worker")
 
 
@@ -130,5 +146,9 @@ def _log(
 ) -> None:
     if logger.isEnabledFor(level):
         where = ", ".join(filter(None, [f"worker {pid}" if pid else None, request]))
-        marks = {"worker": pid, "request": request}
-        logger.log(level, "%s%s", where and f"[{where}] ", message, extra=marks)
+        arguments = where and f"[{where}] ", message
+        record = logger.makeRecord(logger.name, level, __file__, 0, "%s%s", arguments, None)
+        # Not `extra`, which raises if the host's record factory sets one of these.
+        record.__dict__.update(worker=pid, request=request)
+        with suppress(Exception):  # A broken filter or handler loses only this record.
+            logger.handle(record)

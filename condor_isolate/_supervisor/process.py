@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import signal
-import socket
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from .._wire.frames import FrameReader
+from . import descriptors
 
 _TAIL_BYTES = 16384
 _READ_BYTES = 65536
-_FIRST_FREE = 5  # The worker gets descriptors 0 to 4, and ours must not be among them.
+_NOTHING = memoryview(b"")
 
 
 class Launch(NamedTuple):
@@ -25,44 +24,21 @@ class Launch(NamedTuple):
     boot: bytes
 
 
-def socket_pair() -> tuple[socket.socket, socket.socket]:
-    """Sockets that keep clear of the standard streams, which a daemon may have closed."""
-    low, high = socket.socketpair(), []
-    with low[0], low[1]:
-        try:
-            for end in low:
-                number = fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, _FIRST_FREE)
-                high.append(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, number))
-        except OSError:
-            for end in high:
-                end.close()
-            raise
-    high[0].setblocking(False)
-    high[1].setblocking(True)  # whatever socket.setdefaulttimeout says
-    return high[0], high[1]
-
-
 class Process:
     """The worker has its output on 1 and 2, requests on 3, and on 4 a lifeline that only closes."""
 
     def __init__(self, launch: Launch) -> None:
-        self._sockets: list[socket.socket] = []
-        theirs = []
-        try:
-            for _ in range(2):
-                ours, other = socket_pair()
-                self._sockets.append(ours)
-                theirs.append(other)
-            # A pipe, because /dev/stderr cannot be opened on a socket.
-            self.output, end = os.pipe()
-        except OSError:
-            for each in (*self._sockets, *theirs):
-                each.close()
-            raise
-        self.channel = self._sockets[0]
-        try:
-            self.output, end = _lifted(self.output), _lifted(end)
-            os.set_blocking(self.output, False)
+        with ExitStack() as always, ExitStack() as on_failure:
+
+            def connect(*, pipe: bool = False) -> tuple[descriptors.Descriptor, int]:
+                ours, theirs = descriptors.pair(pipe=pipe)
+                on_failure.callback(ours.close)
+                always.callback(theirs.close)
+                return ours, theirs.number
+
+            self.output, output = connect(pipe=True)  # /dev/stderr cannot be opened on a socket
+            self.channel, channel = connect()
+            self._lifeline, lifeline = connect()
             # Not subprocess, whose objects reap and warn on their own, in forked children too.
             self.pid = os.posix_spawn(
                 launch.argv[0],
@@ -70,25 +46,19 @@ class Process:
                 launch.env,
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, end, 1),
-                    (os.POSIX_SPAWN_DUP2, end, 2),
-                    (os.POSIX_SPAWN_DUP2, theirs[0].fileno(), 3),
-                    (os.POSIX_SPAWN_DUP2, theirs[1].fileno(), 4),
+                    (os.POSIX_SPAWN_DUP2, output, 1),
+                    (os.POSIX_SPAWN_DUP2, output, 2),
+                    (os.POSIX_SPAWN_DUP2, channel, 3),
+                    (os.POSIX_SPAWN_DUP2, lifeline, 4),
                 ],
                 setsigmask=[signal.SIGINT],  # until it has left the terminal's process group
             )
-        except BaseException:
-            self.close()
-            raise
-        finally:
-            os.close(end)
-            for each in theirs:
-                each.close()
+            on_failure.pop_all()
         self.tail = b""
         self.status: int | None = None
-        self.unread = False  # whether it died without reading all that it was sent
+        self._unread = False  # whether it died without reading all that it was sent
         self._frames = FrameReader()
-        self._unsent = memoryview(b"")
+        self._unsent = _NOTHING
         self._gone = False
 
     def send(self, data: bytes = b"") -> bool:
@@ -96,34 +66,41 @@ class Process:
         if data:
             self._unsent = memoryview(data)
         try:
-            self._unsent = self._unsent[self.channel.send(self._unsent, socket.MSG_NOSIGNAL) :]
+            sent = self.channel.send(self._unsent)
         except BlockingIOError:
-            pass
+            return True
         except OSError:
             return False  # It is dead, as the next read will show.
-        return bool(self._unsent)
+        if sent == len(self._unsent):
+            self._unsent = _NOTHING  # An empty slice would keep a large request in memory.
+            return False
+        self._unsent = self._unsent[sent:]
+        return True
 
     def receive(self) -> list[bytearray] | None:
         """The replies now complete, or None at the end. Raises `Garbage`."""
         try:
-            data = self.channel.recv(_READ_BYTES)
+            data = os.read(self.channel.number, _READ_BYTES)
         except BlockingIOError:
             return []
-        except ConnectionResetError:  # Linux says so if the other end closes with bytes unread.
-            self.unread = True
+        except OSError as error:
+            # Linux says so if the other end closes with bytes unread.
+            self._unread |= isinstance(error, ConnectionResetError)
             return None
         return self._frames.feed(data) if data else None
 
     @property
     def may_have_begun(self) -> bool:
-        return not self.unread and not self._unsent
+        return not self._unread and not self._unsent
 
     def read_output(self) -> bytes | None:
         """What it has printed since last time, or None at the end."""
         try:
-            data = os.read(self.output, _READ_BYTES)
+            data = os.read(self.output.number, _READ_BYTES)
         except BlockingIOError:
             return b""
+        except OSError:
+            return None
         self.tail = (self.tail + data)[-_TAIL_BYTES:]
         return data or None
 
@@ -137,8 +114,7 @@ class Process:
             for pid in (-self.pid, self.pid):
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
-            with suppress(OSError):  # This works even if we have dropped privileges since.
-                self._sockets[1].shutdown(socket.SHUT_RDWR)
+            self._lifeline.shutdown()  # This works even if we have dropped privileges since.
 
     def reap(self) -> bool:
         """Whether it is dead."""
@@ -152,17 +128,5 @@ class Process:
         return self._gone
 
     def close(self) -> None:
-        for each in self._sockets:
-            with suppress(OSError):
-                each.close()
-        output, self.output = self.output, -1
-        with suppress(OSError):
-            os.close(output)
-
-
-def _lifted(number: int) -> int:
-    if number >= _FIRST_FREE:
-        return number
-    higher = fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, _FIRST_FREE)
-    os.close(number)
-    return higher
+        for descriptor in (self.output, self.channel, self._lifeline):
+            descriptor.close()

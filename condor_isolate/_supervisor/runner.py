@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _STUCK_AFTER = 0.05
@@ -16,12 +18,16 @@ _IDLE_FOR = 2.0
 class Runner:
     """Calls functions in order. If one blocks, the rest go on without it, on up to `threads`.
 
-    Beyond `capacity` waiting functions, new ones are dropped and counted.
+    Beyond `capacity` waiting functions, new ones are dropped and counted. What they raise goes to
+    the logger named `errors`.
     """
 
-    def __init__(self, name: str, threads: int = 1, capacity: float = float("inf")) -> None:
+    def __init__(
+        self, name: str, errors: str | None, threads: int = 1, capacity: float = float("inf")
+    ) -> None:
         self.dropped = 0
         self._name = f"condor_isolate {name}"
+        self._errors = errors
         self._most = threads
         self._capacity = capacity
         self._queue: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
@@ -36,6 +42,8 @@ class Runner:
         if len(self._queue) >= self._capacity:
             self.dropped += 1
             return
+        if sys.is_finalizing():  # No other thread runs any more, and starting one would hang.
+            return self._run(function, args)
         self._queue.append((function, args))
         with self._lock:
             first = not self._threads
@@ -60,6 +68,9 @@ class Runner:
                 return
             time.sleep(0.001)
 
+    def clear(self) -> None:
+        self._queue.clear()
+
     def _start(self, target: Callable[[], None]) -> bool:
         try:
             threading.Thread(target=target, name=self._name, daemon=True).start()
@@ -69,6 +80,10 @@ class Runner:
 
     def _work(self, idle_for: float = _IDLE_FOR) -> None:
         self._idents.add(threading.get_ident())
+        bell = threading.Lock()  # If gevent has patched locks since, the old one would block it.
+        with self._lock:
+            if self._threads == 1:
+                self._bell = bell
         rung = True
         while True:
             with self._lock:
@@ -83,14 +98,18 @@ class Runner:
             if task is None:
                 rung = self._bell.acquire(timeout=idle_for)
                 continue
-            try:
-                task[0](*task[1])
-            except BaseException:
-                if self._name != "condor_isolate logging":
-                    logging.getLogger("condor_isolate").exception("%r raised", task[0])
+            self._run(*task)
             with self._lock:
                 self._busy -= 1
                 self._done += 1
+
+    def _run(self, function: Callable[..., object], args: tuple[Any, ...]) -> None:
+        try:
+            function(*args)
+        except BaseException:
+            if self._errors:
+                with suppress(Exception):
+                    logging.getLogger(self._errors).exception("%r raised", function)
 
     def _watch(self) -> None:
         while True:

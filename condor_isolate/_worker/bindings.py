@@ -31,6 +31,7 @@ def boot(generation: str, path: list[str], foreign: bool) -> None:
             "package htcondor for it, or name another interpreter with python=."
         ) from None
     _default = generation
+    records.debug_if_asked(htcondor)
 
 
 def use(generation: str | None) -> None:

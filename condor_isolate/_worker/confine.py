@@ -13,15 +13,17 @@ _PR_SET_PDEATHSIG = 1
 
 
 def confine(parent: int) -> None:
-    os.setsid()
+    if os.getpgrp() != os.getpid():  # A wrapper script may have seen to it.
+        os.setsid()
     os.closerange(_LIFELINE + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     _reset_signals()
     _die_with(parent)
     for descriptor in (CHANNEL, _LIFELINE):
         os.set_inheritable(descriptor, False)
     os.register_at_fork(after_in_child=_leave_channel)
-    if not os.environ.get("CONDOR_ISOLATE_CORE_DUMPS"):
-        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    dumps = os.environ.get("CONDOR_ISOLATE_CORE_DUMPS", "").lower() not in ("", "0", "false", "no")
+    most = resource.getrlimit(resource.RLIMIT_CORE)[1]
+    resource.setrlimit(resource.RLIMIT_CORE, (most if dumps else 0, most))
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+from typing import Any
 
 _MAX_CHARACTERS = 10_000
 
@@ -21,3 +22,9 @@ class _Handler(logging.Handler):
 def install() -> None:
     logging.root.addHandler(_Handler())
     logging.root.setLevel(logging.DEBUG)  # The host's loggers decide what is kept.
+
+
+def debug_if_asked(htcondor: Any) -> None:
+    """The bindings heed TOOL_DEBUG only after a call, and no caller can make it in every worker."""
+    if any(name.upper() == "_CONDOR_TOOL_DEBUG" and os.environ[name] for name in os.environ):
+        htcondor.enable_debug()
