@@ -18,6 +18,7 @@ class Message(NamedTuple):
     request: bool  #: whether it goes to the schedd
     number: int  #: how many went the same way on this connection before it
     commit: bool  #: whether it is the commit, or the reply to it
+    size: int
 
 
 def commit(message):
@@ -105,7 +106,8 @@ class Relay:
                     is_commit = state["commit"] == "sent"
                 if is_commit:
                     state["commit"] = "sent" if request else "answered"
-                for action in self._due(Message(state["command"], request, number, is_commit)):
+                message = Message(state["command"], request, number, is_commit, len(data))
+                for action in self._due(message):
                     action()
                 sink.sendall(data)
         except Cut:

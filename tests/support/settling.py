@@ -1,0 +1,56 @@
+"""What the tests of settling on a real schedd share."""
+
+import os
+import signal
+
+import pytest
+
+from support import alive, wait_for
+
+BINDINGS = [
+    pytest.param("htcondor", marks=pytest.mark.v1),
+    pytest.param("htcondor2", marks=pytest.mark.v2),
+]
+
+
+def job(tag, **more):
+    return {"executable": "/bin/true", "MY.Tag": f'"{tag}"', **more}
+
+
+def ids(condor, tag):
+    """The jobs with this tag, in the queue or the history, as HTCondor's tools report them."""
+    found = condor.jobs(f'Tag == "{tag}"', ["Tag"], history=True)
+    return [(ad["ClusterId"], ad["ProcId"]) for ad in found]
+
+
+def ids_of(result):
+    return [(result.cluster(), result.first_proc() + n) for n in range(result.num_procs())]
+
+
+def finish(condor, tag):
+    """Move jobs from the queue to the history."""
+    condor.run("condor_rm", "-constraint", f'Tag == "{tag}"')
+    await_end(condor, tag)
+
+
+def await_end(condor, tag):
+    wait_for(lambda: not condor.jobs(f'Tag == "{tag}"', ["Tag"]), interval=0.1)
+
+
+def add_history(condor, records):
+    file = condor.work_dir / "filler"
+    file.write_text(f'executable = /bin/true\n+Tag = "filler"\nqueue {records}\n')
+    condor.run("condor_submit", file)
+    finish(condor, "filler")
+
+
+def kill_busy(pool):
+    """Kill the one worker that is running a request, and return once it is dead."""
+    seats = list(pool._supervisor._engine.seats.values())
+    (pid,) = [seat.process.pid for seat in seats if seat.worker.request]
+    kill(pid)
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: not alive(pid), interval=0.002)
