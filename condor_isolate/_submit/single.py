@@ -6,7 +6,7 @@ from typing import Any
 
 from .._client import Caller
 from .._supervisor.replay import READ, replaying
-from .._supervisor.steps import Failed, Plan
+from .._supervisor.steps import Failed, Note, Plan
 from .._wire.values import encode
 from ..errors import IsolateError, OutcomeUnknown
 from . import keys
@@ -39,13 +39,22 @@ def submitting(
         earlier = yield from submitter.earlier(every=False)
         if earlier and earlier[0].label != label:
             raise ValueError(DIFFERENT_JOBS.format(earlier[0].cluster))
-        reply = earlier[0] if earlier else (yield from submitter.submit(operation, payload, label))
-        if isinstance(reply, Found):
-            reply = [reply.cluster, 0, reply.size, reply.ad]
-        cluster, first, count, ad = reply
-        if spool:
-            yield from _spooling(caller, submitter, cluster)
-        return SubmitResult(cluster, first, count, ad, caller.client)
+        reply: list[Any] | Found | None = earlier[0] if earlier else None
+        replays = caller.client.policy.max_replays
+        while True:
+            reply = reply or (yield from submitter.submit(operation, payload, label))
+            if isinstance(reply, Found):
+                reply = [reply.cluster, 0, reply.size, reply.ad]
+            cluster, first, count, ad = reply
+            try:
+                if spool:
+                    yield from _spooling(caller, submitter, cluster)
+                return SubmitResult(cluster, first, count, ad, caller.client)
+            except Failed as failed:
+                if failed.verdict != "void" or not replays:
+                    raise
+            reply, replays = None, replays - 1
+            yield Note("replay", "spool")
 
     return plan()
 
@@ -54,6 +63,8 @@ def _spooling(caller: Caller, submitter: Submitter, cluster: int) -> Plan[None]:
     try:
         yield from caller.plan(READ, "spool:transfer", submitter.target, cluster)
     except (Failed, IsolateError) as setback:
+        if isinstance(setback, Failed) and setback.verdict in ("void", "undone"):
+            raise  # The schedd has removed the jobs, and none of them ran.
         # A definite error would have a daemon submit the jobs again.
         error = setback.error if isinstance(setback, Failed) else setback
         raise OutcomeUnknown(

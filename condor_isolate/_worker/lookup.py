@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from hashlib import sha256
 from typing import Any
 
 from . import bindings, context
@@ -10,6 +11,8 @@ from .daemons import Located, Target, with_schedd
 from .operations import Judged
 
 KEY, JOBS, COUNT = "CondorIsolateKey", "CondorIsolateJobs", "CondorIsolateCount"
+USER = "CondorIsolateUser"
+BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
 _CENSUS_RECORDS = 5000
 _DEFAULT_HISTORY_BYTES = 20 * 1024 * 1024
 _OFF = re.compile(r"undefined in remote configuration|history has been disabled|No history file")
@@ -46,6 +49,8 @@ def in_queue(target: Target, search: list[Any]) -> list[Any]:
     def look(found: Located) -> list[Any]:
         constraint, projection, limit = _terms(found, *search)
         options = bindings.enum("QueryOpt", "IncludeClusterAd")
+        # Any other cluster has jobs, which know more than it does.
+        constraint += " && (ProcId >= 0 || JobMaterializeDigestFile =!= undefined)"
         ads = found.schedd.query(constraint, projection, limit=limit, opts=options)
         return _clusters(ads, whole=not projection)
 
@@ -127,17 +132,23 @@ def _identity(found: Located) -> str:
     return _owners[found.name]
 
 
+def user_stamp(found: Located) -> str:
+    return f"1:{sha256(_identity(found).encode()).hexdigest()[:16]}"
+
+
 def _terms(
     found: Located, key: str, jobs: str | None, own: bool, every: bool
 ) -> tuple[str, list[str], int]:
     quote = bindings.classad.quote
-    constraint = f"{KEY} =?= {quote(key)}"
+    constraint = f"{KEY} =?= {quote(key)} && RemoveReason =!= {quote(BROKEN_TRANSFER)}"
     if jobs is not None:
         constraint += f" && {JOBS} =?= {quote(jobs)}"
     if own:
         user = _identity(found)
         name = quote(user.rpartition("@")[0] or user)
-        constraint += f" && (Owner =?= {name} || User =?= {quote(user)})"
+        # A schedd may put its own domain in User, and Owner is the same for namesakes in two.
+        ours = f"({USER} =?= undefined || {USER} =?= {quote(user_stamp(found))})"
+        constraint += f" && ((Owner =?= {name} && {ours}) || User =?= {quote(user)})"
     if every:
         return constraint, ["ClusterId", "GlobalJobId", "Owner", "User", KEY, JOBS], -1
     return constraint, [], 1

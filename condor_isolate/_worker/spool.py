@@ -1,13 +1,22 @@
-"""Transfer a cluster's input files, in any worker: the one that submitted it may be dead."""
+"""Transfer a cluster's input files, in any worker: the one that submitted it may be dead.
+
+A second after a transfer ends, the schedd releases the jobs or, if it broke off, removes them. It
+does so even if another transfer has succeeded meanwhile.
+"""
 
 from __future__ import annotations
 
+import math
+import time
 from importlib import import_module
 from typing import Any
 
 from . import bindings
 from .daemons import Located, Target, with_schedd
+from .lookup import BROKEN_TRANSFER
+from .operations import Judged
 
+_VERDICT_DUE = 3.0
 _WAITING = "JobStatus == 5 && HoldReasonCode == 16"
 _last: Any = None
 
@@ -18,24 +27,41 @@ def remember(result: Any) -> None:
 
 
 def transfer(target: Target, cluster: int) -> None:
-    def send(found: Located) -> None:
-        global _last
-        result, _last = _last, None
-        ads = found.schedd.query(f"ClusterId == {cluster} && {_WAITING}")
-        if not ads:
-            return _check_not_removed(found.schedd, cluster)
-        for ad in ads:
-            # At the commit the schedd points the paths at its spool, and keeps the originals.
-            for name in [name for name in ad.keys() if name.upper().startswith("SUBMIT_")]:
-                ad[name[len("SUBMIT_") :]] = ad[name]
-        if bindings.v1:
-            found.schedd.spool(ads)
-        elif _made(result, ads):
-            found.schedd.spool(result)
-        else:
-            _spool_ads(found.schedd, cluster, ads)
+    """If the schedd removed the jobs for a broken transfer, the error has one of two verdicts:
+    "undone" if this one failed, "void" if an earlier one did.
+    """
 
-    with_schedd(target, send)
+    def attempt(found: Located) -> None:
+        global _last
+        schedd, result, _last = found.schedd, _last, None
+        ads = schedd.query(f"ClusterId == {cluster} && {_WAITING}")
+        again = any(ad.get("StageInStart") for ad in ads)
+        if not ads or (again and not _waiting(schedd, cluster, _VERDICT_DUE)):
+            return _check_arrived(schedd, cluster)
+        try:
+            _send(schedd, cluster, ads, result)
+        except Exception as error:
+            if _waiting(schedd, cluster, _VERDICT_DUE):
+                raise
+            return _check_arrived(schedd, cluster, error)
+        if again:  # The earlier one, which probably died with its schedd, might still fail.
+            _waiting(schedd, cluster, math.inf)
+            _check_arrived(schedd, cluster)
+
+    with_schedd(target, attempt)
+
+
+def _send(schedd: Any, cluster: int, ads: list[Any], result: Any) -> None:
+    for ad in ads:
+        # At the commit the schedd points the paths at its spool, and keeps the originals.
+        for name in [name for name in ad.keys() if name.upper().startswith("SUBMIT_")]:
+            ad[name[len("SUBMIT_") :]] = ad[name]
+    if bindings.v1:
+        schedd.spool(ads)
+    elif _made(result, ads):
+        schedd.spool(result)
+    else:
+        _spool_ads(schedd, cluster, ads)
 
 
 def _made(result: Any, ads: list[Any]) -> bool:
@@ -46,12 +72,28 @@ def _made(result: Any, ads: list[Any]) -> bool:
     return bool(result.clusterad().get(key) == ads[0].get(key))
 
 
-def _check_not_removed(schedd: Any, cluster: int) -> None:
+def _waiting(schedd: Any, cluster: int, patience: float) -> bool:
+    """Whether any job is still held for its files after so many seconds."""
+    deadline = time.monotonic() + patience
+    while schedd.query(f"ClusterId == {cluster} && {_WAITING}", ["ProcId"], limit=1):
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def _check_arrived(schedd: Any, cluster: int, cause: Exception | None = None) -> None:
+    """Raise unless the jobs, none of which is waiting any more, have their files."""
     constraint = f"ClusterId == {cluster}"
-    wanted = ["JobStatus", "StageInFinish"]
-    for ad in schedd.query(constraint, wanted, limit=1) or schedd.history(constraint, wanted, 1):
-        if ad["JobStatus"] == 3 and not ad.get("StageInFinish"):
-            raise RuntimeError(f"cluster {cluster} was removed before its files arrived")
+    wanted = ["JobStatus", "StageInFinish", "RemoveReason"]
+    ads = schedd.query(constraint, wanted, limit=1) or list(schedd.history(constraint, wanted, 1))
+    if not ads:
+        raise RuntimeError(f"cluster {cluster} is neither in the queue nor in the history")
+    if ads[0].get("RemoveReason") == BROKEN_TRANSFER:
+        error = RuntimeError(f"the schedd removed cluster {cluster}, as its transfer broke off")
+        raise Judged(cause or error, "undone" if cause else "void")
+    if ads[0]["JobStatus"] == 3 and not ads[0].get("StageInFinish"):
+        raise RuntimeError(f"cluster {cluster} was removed before its files arrived")
 
 
 def _spool_ads(schedd: Any, cluster: int, ads: list[Any]) -> None:

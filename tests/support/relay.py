@@ -70,6 +70,11 @@ class Relay:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
+    def disguise(self):
+        """Spell the address anew: clients forget their sessions, and what they knew of it."""
+        plain = re.match(r"<[\d.:]+", self.location["MyAddress"])[0]
+        self.location = {**self.location, "MyAddress": f"{plain}?disguise={len(self.messages)}>"}
+
     def at(self, matches, *actions, times=1):
         """Call `actions` before passing on a message that `matches`. It waits while they run."""
         self._faults.append(Fault(matches, actions, times))

@@ -1,7 +1,9 @@
 """What the tests of settling on a real schedd share."""
 
+import contextlib
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -45,10 +47,18 @@ def add_history(condor, records):
 
 
 def kill_busy(pool):
-    """Kill the one worker that is running a request, and return once it is dead."""
-    seats = list(pool._supervisor._engine.seats.values())
-    (pid,) = [seat.process.pid for seat in seats if seat.worker.request]
+    """Kill the one worker that is talking to a daemon, and return once it is dead."""
+    (pid,) = filter(_connected, pool.worker_pids())
     kill(pid)
+
+
+def _connected(pid):
+    sockets = 0
+    with contextlib.suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                sockets += os.readlink(link).startswith("socket:")
+    return sockets > 2  # those that lead to the parent
 
 
 def kill(pid):
