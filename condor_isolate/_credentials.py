@@ -148,4 +148,6 @@ def _token(text: str, source: str) -> _Token | None:
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(expires or 0))
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, OSError):
         return None
-    return _Token(text, method, expires, f"{source} for {claims.get('sub')!r:.80} expired at {when}")
+    return _Token(
+        text, method, expires, f"{source} for {claims.get('sub')!r:.80} expired at {when}"
+    )

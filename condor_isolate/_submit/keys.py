@@ -2,6 +2,7 @@
 
     CondorIsolateKey  = "1:<id>"                    32 hex digits: random, or a caller's key hashed
     CondorIsolateJobs = "1:<digest>:<positions>"    which jobs these are; see `digest`, `pack`
+    CondorIsolateUser = "1:<hash>"                  with a caller's key: who the schedd took us for
     OutcomeUnknown.key  "condor-isolate:1:<base64url of JSON [id, own, schedd, anchor]>:<CRC-32>"
 
 The first number of each is its version. Later releases must read all of these as they are.

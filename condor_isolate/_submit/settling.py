@@ -114,7 +114,7 @@ class Submitter:
         tries = Tries(self._policy, self._what)
         stamp = {KEY: self.key.attribute, JOBS: label}
         yield from self.name_schedd()
-        call = self._ask("submit:run", self.target, operation, payload, stamp)
+        call = self._ask("submit:run", self.target, operation, payload, stamp, self.key.own)
         try:
             while True:
                 anchor = yield from self._anchor()
@@ -143,6 +143,12 @@ class Submitter:
         except Expired as expired:
             error = tries.expired(expired)
             raise error from error.__cause__
+
+    def prepare(self) -> Plan[None]:
+        """For an attempt that the caller makes itself: put what settling needs into `key`."""
+        yield from self.name_schedd()
+        anchor = yield from self._anchor()
+        self.key = self.key._replace(schedd=self.target[1], anchor=anchor)
 
     def settle(self, label: str, anchor: str | None, story: str) -> Plan[Found | None]:
         """The cluster of an attempt in doubt, or None if there is proof that it failed."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from . import bindings, codec, operations, spool
 from .daemons import Located, Target, looks_like_network, text_of, with_schedd
-from .lookup import COUNT
+from .lookup import COUNT, USER, user_stamp
 
 # An undefined macro expands to nothing, but keeps the parser away from what is next to it.
 _NOTHING = "$(condor_isolate_empty)"
@@ -18,11 +18,13 @@ _REFUSAL = re.compile(r"SCHEDD:\d+:|Unable to commit transaction: \S")
 _LATE = ("max_idle", "materialize_max_idle", "max_materialize")
 
 
-def run(target: Target, operation: str, payload: bytes, stamp: dict[str, str]) -> Any:
+def run(target: Target, operation: str, payload: bytes, stamp: dict[str, str], own: bool) -> Any:
     """Call `operation(schedd, stamp, *arguments)`, which must add `stamp` to its jobs' ads."""
     submit, arguments = operations.find(operation), codec.decode(payload)
 
     def attempt(found: Located) -> Any:
+        if own:
+            stamp[USER] = user_stamp(found)
         with judging_commit():
             return submit(found.schedd, stamp, *arguments)
 
