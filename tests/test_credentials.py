@@ -220,6 +220,24 @@ def test_reloading_the_configuration_does_not_shed_the_identity(shared, people):
     assert user(shared, people["bob"]) == "bob@localhost"
 
 
+@pytest.mark.v1
+@pytest.mark.v2
+def test_importing_the_other_generation_keeps_identity_and_config(site, people, tmp_path):
+    """The import reads the configuration again, yet the very same call keeps its token."""
+    (tmp_path / "old_code.py").write_text(
+        "import htcondor\n"
+        "def who():\n"
+        "    schedd = htcondor.Collector().locate(htcondor.DaemonTypes.Schedd)\n"
+        "    reply = htcondor.SecMan().ping(schedd, 'WRITE')\n"
+        "    return reply['MyRemoteUserName'], htcondor.param['OURS']\n"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        with WorkerPool(workers=1, env=site.env, config={"OURS": "kept"}) as pool:
+            who = pool.call("old_code:who", credentials=people["bob"])
+    assert who.result() == ("bob@localhost", "kept")
+
+
 @pytest.mark.once
 def test_a_token_that_expires_names_the_cause(site, shared, tmp_path):
     """Both a request that waited past its token's end and a later call say whose, and when."""

@@ -74,6 +74,19 @@ def reload_config(variables: Mapping[str, str]) -> None:
         bindings.htcondor.reload_config()
 
 
+def rereading(action: Callable[[], object]) -> None:
+    """Run what makes the bindings read their configuration, and put our settings back after it."""
+    if not _wanted:
+        action()
+        return
+    with environment(_BOOT_ENVIRONMENT):
+        action()
+    generation = bindings.htcondor.__name__
+    _applied.clear()
+    _apply(_wanted["settings"])
+    bindings.use(generation)
+
+
 def _apply(settings: list[list[Any]]) -> None:
     """Requests come out of order, so the log may be older than the one in force, or newer."""
     stale = bool(_applied.keys() - {setting[0] for setting in settings})

@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import time
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from . import bindings, context, operations
@@ -29,9 +27,6 @@ def adopt(
     expiry: list[Any] | None,
 ) -> None:
     global _expiry, _in_force
-    # Importing v1 reads the configuration again, and some releases of v2 need it for a few calls.
-    if not bindings.v1 and not hasattr(bindings.htcondor, "ping") and find_spec("htcondor"):
-        import_module("htcondor")
     wanted = _only(method, tokens, proxy) if method or proxy else {}
     wanted.update({name.upper(): value for name, value in settings.items()})
     param = bindings.htcondor.param

@@ -5,23 +5,38 @@ from __future__ import annotations
 import io
 import os
 import sys
+import time
 from typing import Any, NoReturn
 
 from .._wire import exceptions
 from .._wire.frames import FrameReader, frame
 from .._wire.values import encode
-from . import codec, context, operations
+from . import codec, context, generations, operations
 from .confine import CHANNEL, confine
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
+class _Memory:
+    def __init__(self) -> None:
+        self._file = os.open("/proc/self/statm", os.O_RDONLY)
+        self._bytes, self._stale_at = 0, 0.0
+
+    def resident(self) -> int:
+        """Asking takes as long as a small call, and little can change in a millisecond."""
+        if (now := time.monotonic()) > self._stale_at:
+            self._bytes = int(os.pread(self._file, 128, 0).split()[1]) * _PAGE
+            self._stale_at = now + 0.001
+        return self._bytes
+
+
 def main(parent: int) -> NoReturn:
     confine(parent)
+    generations.install()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
-    memory = os.open("/proc/self/statm", os.O_RDONLY)
+    memory = _Memory()
     reader, status = FrameReader(), 0
     try:
         while data := os.read(CHANNEL, 65536):
@@ -39,10 +54,9 @@ def main(parent: int) -> NoReturn:
     os._exit(status)  # The bindings can abort or hang in an orderly exit.
 
 
-def _answer(payload: bytearray, memory: int) -> bytes:
+def _answer(payload: bytearray, memory: _Memory) -> bytes:
     def reply(verdict: str | None, value: Any) -> bytes:
-        rss = int(os.pread(memory, 128, 0).split()[1]) * _PAGE
-        return frame(encode([verdict, value, rss, operations.tainted], codec.extend))
+        return frame(encode([verdict, value, memory.resident(), operations.tainted], codec.extend))
 
     try:
         if payload.endswith(b',"setup"]'):
