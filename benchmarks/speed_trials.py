@@ -215,6 +215,9 @@ if __name__ == "__main__":
     seconds = seconds or time.perf_counter() - start
     peak = peak_mib()
     print(json.dumps({"seconds": seconds / size, "MiB": peak, "each": (peak - before) / size}))
+    if "htcondor2" in sys.modules:
+        sys.stdout.flush()
+        os._exit(0)  # An orderly exit would abort, for the references that submits drop.
     for kept in KEEP:
         if hasattr(kept, "schedule"):
             kept.stop()

@@ -39,6 +39,8 @@ class FrameReader:
 
     def feed(self, data: bytes) -> list[bytearray]:
         """Return the payloads that `data` completes, or raise `Garbage`."""
+        if not self._buffer and self._missing is None and data == frame(data[_HEADER.size :]):
+            return [bytearray(data[_HEADER.size :])]  # the usual case: one small message, whole
         payloads = []
         rest = memoryview(data)
         while rest:

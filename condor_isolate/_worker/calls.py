@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from functools import reduce
 from importlib import import_module, invalidate_caches
 from typing import Any
 
@@ -76,7 +75,9 @@ def call(target: str, args: list[Any], kwargs: dict[str, Any] | None) -> Any:
     variables = getattr(os.environ, "_data", os.environ)  # much faster to compare
     before = dict(variables), sys.path.copy()
     try:
-        function: Any = reduce(getattr, name.split("."), import_module(module))
+        function: Any = sys.modules.get(module) or import_module(module)
+        for part in name.split("."):
+            function = getattr(function, part)
         return function(*args, **kwargs or {})
     finally:
         if before != (variables, sys.path):
@@ -85,10 +86,10 @@ def call(target: str, args: list[Any], kwargs: dict[str, Any] | None) -> Any:
             check()
 
 
-def evaluate(expression: str, scope: Any) -> Any:
-    tree = bindings.classad.ExprTree(expression)
-    return tree.eval() if scope is None else tree.eval(scope)
+def method(value: Any, name: str, *arguments: Any) -> Any:
+    """A method of an ad or an expression."""
+    return getattr(value, name)(*arguments)
 
 
-def render(ad: Any, form: str) -> Any:
-    return getattr(ad, form)()
+def parse(kind: str, text: str) -> Any:
+    return getattr(bindings.classad, kind)(text)
