@@ -7,6 +7,7 @@ from ._events.event import JobEvent, JobEventType
 from ._events.stream import EventStream
 from ._future import Future
 from ._pool import WorkerPool
+from ._shared import configure
 from ._shared import shared_client as _shared_client
 from ._submit.factories import StalledCluster
 from ._submit.results import JobId, SubmitResult
@@ -49,6 +50,7 @@ __all__ = [
     "WorkerCrashed",
     "WorkerPool",
     "WorkerStartError",
+    "configure",
 ]
 
 _classad.default_home = _shared_client

@@ -1,13 +1,101 @@
-"""The one client that the drop-in and values without a pool share."""
+"""The one client that the drop-in and values without a pool share, and its options."""
 
 from __future__ import annotations
 
-from functools import cache
+import json
+import os
+from typing import Any
 
 from ._client import Client
 from ._options import Options
 
+_PREFIX = "CONDOR_ISOLATE_"
+_NOT_OPTIONS = {"CORE_DUMPS"}  # variables that other parts of this package read
+_NAMES = (*Options._fields, "transactions")
+_TEXTS = ("bindings", "python", "transactions")
 
-@cache
+_given: dict[str, Any] = {}
+_current: dict[str, tuple[Client, str]] = {}  # a dict, so that threads can race without a lock
+
+
+def configure(**options: Any) -> None:
+    """Set up the pool behind the drop-in modules.
+
+    The options are those of `WorkerPool`, and `transactions`: "live" or "deferred". They override
+    the CONDOR_ISOLATE_* variables and earlier calls. Calls in progress end on the old workers.
+    """
+    for name in options.keys() - set(_NAMES):
+        raise TypeError(f"configure() has no option {name!r}{_hint(name, _NAMES)}")
+    new = _build({**_given, **options})
+    _given.update(options)
+    old = _current.get("")
+    if old:
+        new[0].context._settings = old[0].context._settings
+        new[0].supervisor.observer.echo = old[0].supervisor.observer.echo
+    _current[""] = new
+    if old:
+        old[0].supervisor.close()
+
+
 def shared_client() -> Client:
-    return Client(Options(retry_for=0))
+    return _shared()[0]
+
+
+def defers_transactions() -> bool:
+    return _shared()[1] == "deferred"
+
+
+def _shared() -> tuple[Client, str]:
+    return _current.get("") or _current.setdefault("", _build(_given))
+
+
+def _build(given: dict[str, Any]) -> tuple[Client, str]:
+    options, transactions = _checked({**_from_environment(), **given})
+    return Client(options), transactions
+
+
+def _checked(given: dict[str, Any]) -> tuple[Options, str]:
+    values = {"retry_for": 0, **given}
+    transactions = values.pop("transactions", "live")
+    if transactions not in ("live", "deferred"):
+        raise ValueError(f"transactions must be 'live' or 'deferred', not {transactions!r}")
+    options = Options(**values)
+    options.check()
+    return options, transactions
+
+
+def _from_environment() -> dict[str, Any]:
+    known = [_PREFIX + name.upper() for name in _NAMES if name != "on_event"]
+    options = {}
+    for variable, text in os.environ.items():
+        if not variable.upper().startswith(_PREFIX) or variable[len(_PREFIX) :] in _NOT_OPTIONS:
+            continue
+        if variable not in known:
+            raise ValueError(
+                f"the variable {variable} sets nothing{_hint(variable.upper(), known)}"
+            )
+        name = variable[len(_PREFIX) :].lower()
+        options[name] = text if name in _TEXTS else _value(text)
+        try:
+            if not text:
+                raise ValueError("it is empty")
+            _checked({name: options[name]})
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the variable {variable} is wrong: {error}") from None
+    return options
+
+
+def _value(text: str) -> Any:
+    """A number, None or a JSON object. Other text is left for the option's check to refuse."""
+    words = {"none": None, "inf": float("inf")}
+    try:
+        return json.loads(text)
+    except ValueError:
+        return words.get(text.strip().lower(), text)
+
+
+def _hint(name: str, known: Any) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, known, 1, 0.8)
+    return f"; did you mean {close[0]}?" if close else f"; there are {', '.join(known)}"

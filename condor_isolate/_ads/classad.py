@@ -18,12 +18,8 @@ class Home(Protocol):
     def ask(self, operation: str, *arguments: object) -> Any: ...
 
 
-def _no_home() -> Home:
-    raise RuntimeError("condor_isolate is not fully imported")
-
-
-#: The home of values that did not come from a pool. The package sets it, as it needs all the rest.
-default_home: Callable[[], Home] = _no_home
+#: The home of values that did not come from a pool.
+default_home: Callable[[], Home]
 
 
 class Value(enum.IntEnum):
@@ -34,7 +30,7 @@ class Value(enum.IntEnum):
 
 
 class ExprTree:
-    """A ClassAd expression that is not a literal."""
+    """A ClassAd expression that is not a literal. Its text is parsed when it is first used."""
 
     __slots__ = ("_home", "_text")
 
@@ -43,7 +39,9 @@ class ExprTree:
         self._home: Home | None = None
 
     def eval(self, scope: ClassAd | None = None) -> Any:
-        return (self._home or default_home()).ask("calls:evaluate", self._text, scope)
+        """The value, with attribute names looked up in `scope`."""
+        home = self._home or (scope is not None and scope._home) or default_home()
+        return home.ask("calls:method", self, "eval", *([] if scope is None else [scope]))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ExprTree) and self._text == other._text
@@ -60,32 +58,83 @@ class ExprTree:
         return restore, (1, marks.expression(self._text))
 
 
-class ClassAd(MutableMapping[str, Any]):
-    """A mapping whose keys ignore case."""
+class Attributes:
+    """The storage of an ad, with keys that ignore case. The drop-in's ads are built on it too."""
 
     __slots__ = ("_data", "_folded", "_home")
     _data: dict[str, Any]
     _folded: dict[str, str] | None
     _home: Home | None
 
-    def __init__(self, input: Mapping[str, Any] | None = None) -> None:
+    def _spelling(self, key: str) -> str:
+        if key in self._data or not isinstance(key, str):
+            return key
+        if self._folded is None:
+            self._folded = {name.lower(): name for name in self._data}
+        return self._folded.get(key.lower(), key)
+
+    def _store(self, key: str, value: Any) -> None:
+        key = self._spelling(key)
+        self._data[key] = value
+        if self._folded is not None:
+            self._folded[key.lower()] = key
+
+    def _loaded(self, value: Any) -> Any:
+        """What a user gets for an attribute that is stored as `value`."""
+        kind = type(value)
+        if kind is str:
+            if not value.startswith(marks.MARK):
+                return value
+            if value.startswith(marks.TIME):
+                from datetime import datetime
+
+                return datetime.fromisoformat(marks.time_parts(value)[0])
+            if value == marks.ERROR:
+                return self._constant("Error")
+            return self._expression(marks.expression_text(value))
+        if value is None:
+            return self._constant("Undefined")
+        if kind is list:
+            return [self._loaded(each) for each in value]
+        return self._nested(value) if kind is dict else value
+
+    def _constant(self, name: str) -> Any:
+        return Value[name]
+
+    def _expression(self, text: str) -> Any:
+        expression = ExprTree(text)
+        expression._home = self._home
+        return expression
+
+    def _nested(self, data: dict[str, Any]) -> Any:
+        ad = ClassAd()
+        ad._data, ad._home = data.copy(), self._home
+        return ad
+
+
+class ClassAd(Attributes, MutableMapping[str, Any]):
+    """A mapping whose keys ignore case. Literals are read here, and the rest asks a worker."""
+
+    __slots__ = ()
+
+    def __init__(self, input: Mapping[str, Any] | str | None = None) -> None:
         self._data, self._folded, self._home = {}, None, None
-        self.update(input or {})
+        if isinstance(input, str):
+            self._data = default_home().ask("calls:parse", "ClassAd", input)._data
+        elif input is not None:
+            self.update(input)
 
     def __getitem__(self, key: str) -> Any:
         try:
             stored = self._data[key]
         except KeyError:
             stored = self._data[self._spelling(key)]
-        return stored if type(stored) is int else loaded(stored, self._home)
+        return stored if type(stored) is int else self._loaded(stored)
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
             raise TypeError(f"an ad's keys are text, not {type(key).__name__}")
-        key = self._spelling(key)
-        self._data[key] = stored(value)
-        if self._folded is not None:
-            self._folded[key.lower()] = key
+        self._store(key, stored(value))
 
     def __delitem__(self, key: str) -> None:
         del self._data[self._spelling(key)]
@@ -106,59 +155,46 @@ class ClassAd(MutableMapping[str, Any]):
         return len(self) == len(other) and all(k in self and self[k] == other[k] for k in other)
 
     def eval(self, attr: str) -> Any:
+        """The value of an attribute, with its expression evaluated in this ad."""
         value = self[attr]
-        if not _has_expression(self._data[self._spelling(attr)]):
-            return value
-        quoted = attr.replace("\\", "\\\\").replace("'", "\\'")
-        return (self._home or default_home()).ask("calls:evaluate", f"'{quoted}'", self)
+        return self._ask("eval", attr) if isinstance(value, ExprTree) else value
+
+    def lookup(self, attr: str) -> ExprTree:
+        """An attribute as an expression, even if it is a literal."""
+        value = self[attr]
+        if value is Value.Error:
+            value = self._expression("error")
+        tree: ExprTree = value if isinstance(value, ExprTree) else self._ask("lookup", attr)
+        return tree
+
+    def matches(self, ad: ClassAd) -> bool:
+        """Whether this ad meets the `Requirements` of `ad`."""
+        return bool(self._ask("matches", ad))
+
+    def symmetricMatch(self, ad: ClassAd) -> bool:
+        return bool(self._ask("symmetricMatch", ad))
+
+    def printOld(self) -> str:
+        return str(self._ask("printOld"))
+
+    def printJson(self) -> str:
+        return str(self._ask("printJson"))
 
     def __str__(self) -> str:
-        return str((self._home or default_home()).ask("calls:render", self, "__str__"))
+        return str(self._ask("__str__"))
 
     def __repr__(self) -> str:
-        return str((self._home or default_home()).ask("calls:render", self, "__repr__"))
+        return str(self._ask("__repr__"))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (1, self._data.copy())
 
-    def _spelling(self, key: str) -> str:
-        if key in self._data or not isinstance(key, str):
-            return key
-        if self._folded is None:
-            self._folded = {name.lower(): name for name in self._data}
-        return self._folded.get(key.lower(), key)
-
-
-def wrapped(data: dict[str, Any], home: Home | None) -> ClassAd:
-    ad = ClassAd.__new__(ClassAd)
-    ad._data, ad._folded, ad._home = data, None, home
-    return ad
-
-
-def loaded(value: Any, home: Home | None) -> Any:
-    """What a user gets for an attribute that is stored as `value`."""
-    kind = type(value)
-    if kind is str:
-        if not value.startswith(marks.MARK):
-            return value
-        if value.startswith(marks.TIME):
-            from datetime import datetime
-
-            return datetime.fromisoformat(value[len(marks.TIME) :])
-        if value == marks.ERROR:
-            return Value.Error
-        expression = ExprTree(marks.expression_text(value))
-        expression._home = home
-        return expression
-    if value is None:
-        return Value.Undefined
-    if kind is list:
-        return [loaded(each, home) for each in value]
-    return wrapped(value.copy(), home) if kind is dict else value
+    def _ask(self, name: str, *arguments: object) -> Any:
+        return (self._home or default_home()).ask("calls:method", self, name, *arguments)
 
 
 def stored(value: Any) -> Any:
-    """The reverse of `loaded`."""
+    """The reverse of `Attributes._loaded`."""
     if value is None or isinstance(value, Value):
         return marks.ERROR if value is Value.Error else None
     if isinstance(value, str) and marks.MARK in value:
@@ -166,9 +202,9 @@ def stored(value: Any) -> Any:
     if isinstance(value, (str, int, float)):
         return value
     if isinstance(value, ExprTree):
-        return marks.expression(str(value))
-    if isinstance(value, Mapping):
-        return (value if isinstance(value, ClassAd) else ClassAd(value))._data.copy()
+        return marks.expression(value._text)
+    if isinstance(value, (Attributes, Mapping)):
+        return (value if isinstance(value, Attributes) else ClassAd(value))._data.copy()
     if isinstance(value, (list, tuple)):
         return [stored(each) for each in value]
     if hasattr(value, "astimezone"):
@@ -176,14 +212,8 @@ def stored(value: Any) -> Any:
     raise TypeError(f"an ad cannot hold a {type(value).__name__}")
 
 
-def _has_expression(value: Any) -> bool:
-    if isinstance(value, list):
-        return any(map(_has_expression, value))
-    return isinstance(value, str) and isinstance(loaded(value, None), ExprTree)
-
-
 def restore(version: int, value: Any) -> Any:
     """Pickles name this function, so it must stay where it is."""
     if version != 1:
         raise ValueError(f"this ad was pickled in format {version}, by a later condor_isolate")
-    return loaded(value, None)
+    return ClassAd()._loaded(value)

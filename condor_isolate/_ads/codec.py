@@ -6,41 +6,39 @@ import json
 from typing import Any
 
 from .._wire.values import Readers, Tagged, breathe
-from .classad import ClassAd, ExprTree, Home, Value, loaded, stored, wrapped
+from .classad import Attributes, ClassAd, ExprTree, Home, Value, stored
 
 _loads = json.JSONDecoder(strict=False).decode
 
 
 def extend(value: object) -> Tagged | None:
-    if isinstance(value, ClassAd):
+    if isinstance(value, Attributes):
         return Tagged("ad", value._data)
     if isinstance(value, (ExprTree, Value)):
         return Tagged("attribute", stored(value))
     return None
 
 
-def read_ad(text: bytes, home: Home) -> ClassAd:
-    return _ad(_loads(text.decode()), home)
+def readers(home: Home | None, kind: type[Attributes] = ClassAd) -> Readers:
+    def one(data: Any) -> Attributes:
+        if type(data) is not dict:
+            raise TypeError("an ad is not a JSON object")
+        ad = new(kind)
+        ad._data, ad._folded, ad._home = data, None, home
+        return ad
 
-
-def readers(home: Home) -> Readers:
-    def many(chunks: list[bytes]) -> list[ClassAd]:
-        ads = []
+    def many(chunks: list[bytes]) -> list[Attributes]:
+        ads: list[Attributes] = []
         chunks.reverse()
         while chunks:
-            ads += [_ad(data, home) for data in _loads(chunks.pop().decode())]
+            ads += map(one, _loads(chunks.pop().decode()))
             if chunks:
                 breathe()
         return ads
 
+    new = object.__new__
     return {
-        "ad": lambda text: read_ad(text, home),
+        "ad": lambda text: one(_loads(text.decode())),
         "ads": many,
-        "attribute": lambda value: loaded(value, home),
+        "attribute": one({})._loaded,
     }
-
-
-def _ad(data: Any, home: Home) -> ClassAd:
-    if type(data) is not dict:
-        raise TypeError("an ad is not a JSON object")
-    return wrapped(data, home)

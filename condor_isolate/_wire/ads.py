@@ -6,7 +6,7 @@ No ClassAd string can hold a NUL. `null` is Undefined. Where a key comes twice, 
 from __future__ import annotations
 
 MARK = "\0"
-TIME = "\0\0"  # followed by ISO 8601
+TIME = "\0\0"  # followed by ISO 8601, and by an expression if that alone has the time zone
 ERROR = "\0error)/"
 
 
@@ -17,3 +17,9 @@ def expression(text: str) -> str:
 
 def expression_text(marked: str) -> str:
     return marked[1:-2]
+
+
+def time_parts(marked: str) -> tuple[str, str]:
+    """The ISO 8601 text, and the marked expression or ""."""
+    iso, mark, expression = marked[len(TIME) :].partition(MARK)
+    return iso, mark + expression

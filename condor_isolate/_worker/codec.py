@@ -26,6 +26,8 @@ def ad_json(ad: Any) -> str:
         text: str = ad.printJson().replace('"\\/Expr(', '"\\u0000')
     except UnicodeDecodeError:
         return json.dumps({key: _walked(ad, key) for key in ad.keys()})
+    if marks.MARK in text or not text.endswith(("\n}", "{}")):  # v2 stops printing there.
+        raise ValueError("a ClassAd string cannot hold a NUL")
     mends, at = "", 0
     while found := _INEXACT.search(text, at):
         key = _KEY.match(text, text.rfind('\n  "', 0, found.start()))
@@ -41,7 +43,7 @@ def _exact(printed: Any, value: Any) -> Any:
     if isinstance(value, float):
         return value
     if isinstance(value, datetime):
-        return marks.TIME + value.isoformat()
+        return marks.TIME + value.isoformat() + printed
     if isinstance(printed, list) and isinstance(value, list):
         return [_exact(*pair) for pair in zip(printed, value)]
     if isinstance(printed, dict):
@@ -78,9 +80,9 @@ def extend(value: Any) -> Tagged | None:
         if name == "ClassAd":
             return Tagged("ad", ad_json(value).encode())
         if name == "ExprTree":
-            return Tagged("attribute", marks.expression(str(value)))
+            return Tagged("attribute", marks.expression(repr(value)))
         if name == "Value":
-            return Tagged("attribute", marks.ERROR if value.name == "Error" else None)
+            return Tagged("attribute", marks.ERROR if value.real == 1 else None)
     return next(filter(None, (writer(value) for writer in WRITERS)), None)
 
 
@@ -101,7 +103,8 @@ def real_value(value: Any) -> Any:
     if not isinstance(value, str) or not value.startswith(marks.MARK):
         return value
     if value.startswith(marks.TIME):
-        return datetime.fromisoformat(value[len(marks.TIME) :])
+        iso, expression = marks.time_parts(value)
+        return real_value(expression) if expression else datetime.fromisoformat(iso)
     if value == marks.ERROR:
         return bindings.classad.Value.Error
     return bindings.classad.ExprTree(marks.expression_text(value))

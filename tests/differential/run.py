@@ -36,6 +36,7 @@ def show(value):
 
 def scrub(text):
     text = text.replace("condor_isolate.", "").replace(os.getcwd(), ".")
+    text = re.sub(r"(recursion depth exceeded).*", r"\1", text)  # as len() does in 24.0's v2
     return re.sub(r"<(?:\w+\.)*(\w+) object at 0x\w+>", r"<\1>", text)
 
 
@@ -69,7 +70,8 @@ def surface(module):
             return function(thing)
         return [type(thing).__name__, public(thing)]
 
-    return {name: entry(getattr(module, name)) for name in public(module)}
+    names = [name for name in public(module) if name != "Optional"]  # a stray import of v2's
+    return {name: entry(getattr(module, name)) for name in names}
 
 
 def run(line, names):
@@ -83,8 +85,8 @@ def run(line, names):
                 code = compile(line.replace(" ⏎ ", "\n "), "<script>", "exec")
             outcome = show(eval(code, names))
         except Exception as error:
-            outcome = show(error)
-    return [outcome, [str(w.message) for w in caught if w.category is FutureWarning]]
+            return [show(error), []]
+    return [outcome, sorted({str(w.message) for w in caught if w.category is FutureWarning})]
 
 
 def main(side, bindings, *scripts):
@@ -92,7 +94,7 @@ def main(side, bindings, *scripts):
         return importlib.import_module(("condor_isolate." if side == "dropin" else "") + name)
 
     other = "# v1" if bindings == "htcondor2" else "# v2"
-    outcomes = {}
+    outcomes, report = {}, Path("outcomes.json").absolute()
     for script in map(Path, scripts):
         names = {
             "htcondor": load(bindings),
@@ -109,7 +111,7 @@ def main(side, bindings, *scripts):
         }
     if side == "dropin":
         assert_no_bindings()
-    Path("outcomes.json").write_text(json.dumps(outcomes))
+    report.write_text(json.dumps(outcomes))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,168 @@
+"""`JobEventLog` and `JobEvent`, on the reader of `WorkerPool.events`. The position is kept here."""
+
+from __future__ import annotations
+
+import copyreg
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from .._events import cursors
+from .._events.stream import EventStream
+from .._wire.values import Tagged
+from ..errors import EventLogError, IsolateError
+from .proxy import Proxy, overrides, versioned
+
+_MIN_PAUSE, _MAX_PAUSE = 0.01, 0.25
+_LIVE = ("_stream", "_client")  # attributes that a pickle leaves out
+
+
+@overrides
+class JobEventLog(Proxy):
+    _deadline = 0
+    _closed = False
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        self._construct(*args, **kwargs)  # for its errors
+        self._filename = os.fsdecode(args[0] if args else kwargs["filename"])
+        self._open(os.path.abspath(self._filename), None)
+
+    def events(self, stop_after: Any = None) -> Any:
+        if not isinstance(stop_after, (int, type(None))):
+            self._remote("events", stop_after)  # for its error
+        self._deadline = 0 if stop_after is None else int(time.time() + stop_after)
+        return self
+
+    def close(self) -> None:
+        self._closed = True
+
+    def __enter__(self) -> Any:
+        self._deadline = 0
+        return self
+
+    def __exit__(self, *details: Any) -> bool:
+        self.close()
+        return False
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        started = time.monotonic()
+        while not self._closed:
+            if (found := self._read()) is not None:
+                event = object.__new__(self._generation.find("htcondor.JobEvent"))
+                vars(event).update(_data=found._ad, _event_text=str(found), _time=found.timestamp)
+                return event
+            left = self._deadline - time.time() if self._deadline else _MAX_PAUSE
+            if left <= 0:
+                break
+            time.sleep(min(max((time.monotonic() - started) / 8, _MIN_PAUSE), _MAX_PAUSE, left))
+        raise StopIteration("All events processed")
+
+    def __repr__(self) -> str:
+        offset = cursors.parse(self._stream.cursor).mark.offset
+        return f"JobEventLog(filename={self._filename}, deadline={self._deadline}, offset={offset})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: value for name, value in vars(self).items() if name not in _LIVE}
+        return copyreg.__newobj__, (type(self),), (1, (state, self._stream.cursor))  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if isinstance(state[0], int):
+            attributes, cursor = versioned((state[0], state[1]))
+            vars(self).update(attributes, _closed=False)
+            return self._open(self._file, cursor)
+        # The real bindings wrote it: attributes, v1's deadline, and an offset.
+        vars(self).update(state[0])
+        JobEventLog.__init__(self, self._filename)
+        self._deadline = state[1] if len(state) > 2 else self._deadline
+        start = cursors.parse(self._stream.cursor)
+        self._open(self._file, str(start._replace(mark=start.mark._replace(offset=state[-1]))))
+
+    def __copy__(self) -> Any:
+        other = object.__new__(type(self))
+        other.__setstate__(self.__reduce__()[2])
+        return other
+
+    def _open(self, file: str, cursor: str | None) -> None:
+        self._file, self._client = file, self._generation.client
+        try:
+            self._stream = EventStream(None, self._client, file, cursor, False, None)
+        except IsolateError as error:
+            raise self._generation.catchable(error) from None
+
+    def _read(self) -> Any:
+        if self._client is not self._generation.client:  # `configure` was called.
+            self._open(self._file, self._stream.cursor)
+        try:
+            return next(self._stream, None)
+        except FileNotFoundError:  # The bindings would still have it open, and see nothing new.
+            return None
+        except IsolateError as error:
+            if isinstance(error, EventLogError) and error.cursor:  # They go on after bad text.
+                self._open(self._file, error.cursor)
+            raise self._generation.catchable(error) from error.__cause__
+
+
+@overrides
+class JobEvent(Proxy):
+    _data: Any
+    _event_text: str
+    _time: int | None = None
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        self._construct(*args, **kwargs)
+
+    @property
+    def type(self) -> Any:
+        kind, number = self._generation.find("htcondor.JobEventType"), self._data["EventTypeNumber"]
+        return kind.values.get(number, kind(number)) if self._generation.v1 else kind(number)
+
+    @property
+    def cluster(self) -> Any:
+        return self._data.get("Cluster", -1)
+
+    @property
+    def proc(self) -> Any:
+        return self._data.get("Proc", -1)
+
+    @property
+    def timestamp(self) -> Any:
+        return self._remote("__getattribute__", "timestamp") if self._time is None else self._time
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._data[key]
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._data
+
+    has_key = __contains__
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._data)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __str__(self) -> str:
+        return self._event_text
+
+    def __repr__(self) -> str:
+        ids = f"cluster={self.cluster}, proc={self.proc}, timestamp={self.timestamp}"
+        return f"JobEvent(type={self._data['EventTypeNumber']}, {ids})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copyreg.__newobj__, (self.__class__,), (1, vars(self))  # type: ignore[attr-defined]
+
+    def _wire(self) -> Tagged:
+        fields = {"_data": self._data, "_event_text": self._event_text}
+        return Tagged("object", [self._path, b"", b"", fields, []])
+
+    def _remote(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """v1 has methods of its own where v2 inherits those of a mapping."""
+        if name in ("get", "keys", "values", "items", "iterkeys", "itervalues", "iteritems"):
+            result = getattr(self._data, name.removeprefix("iter"))(*args, **kwargs)
+            return result if name.startswith(("get", "iter")) else list(result)
+        return Proxy._remote(self, name, *args, **kwargs)

@@ -1,0 +1,94 @@
+"""Make the four modules and their submodules.
+
+A submodule that the bindings import for themselves becomes a view of our look-alikes. One that
+only builds on them, such as `dags`, is plain Python: it is run from its own source, with its
+imports of the bindings redirected to ours.
+"""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+from . import aliases
+from .generation import PACKAGE, Generation, generation_named
+
+
+def become(name: str) -> None:
+    """Fill in one of the four modules. Raises `ImportError` if the workers lack the real one."""
+    generation, package, _ = _parts(name)
+    _furnish(sys.modules[name], generation, generation.described["modules"][package]["names"])
+    sys.modules[name].__path__ = []
+    if _Submodules not in sys.meta_path:
+        sys.meta_path[:0] = [_Submodules, aliases.Finder(always=False)]
+
+
+def _parts(name: str) -> tuple[Generation, str, str]:
+    """The generation, "htcondor" or "classad", and the rest of a module's name."""
+    real, _, rest = name[len(PACKAGE) + 1 :].partition(".")
+    try:
+        generation = generation_named(real.replace("classad", "htcondor"))
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"No module named {real!r}", name=real) from error.__cause__
+    return generation, real.rstrip("2"), rest
+
+
+def _furnish(module: ModuleType, generation: Generation, names: dict[str, str]) -> None:
+    real, namespace = module.__name__[len(PACKAGE) + 1 :], vars(module)
+
+    def __getattr__(name: str) -> Any:
+        if name == "__all__":
+            return [each for each in names if not each.startswith("_")]
+        if name not in names:
+            raise AttributeError(f"module {real!r} has no attribute {name!r}")
+        return namespace.setdefault(name, generation.find(names[name]))
+
+    namespace.pop("become", None)
+    namespace.update(__getattr__=__getattr__, __dir__=lambda: sorted({*namespace, *names}))
+
+
+class _Submodules:
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        words = name.removeprefix(f"{PACKAGE}.").split(".")
+        if not name.startswith(f"{PACKAGE}.") or words[0] not in aliases.NAMES or len(words) < 2:
+            return None
+        generation, package, rest = _parts(name)
+        described = generation.described["modules"][package]
+        if rest in described["parts"]:
+            return ModuleSpec(name, cls)  # type: ignore[arg-type]
+        folders = [os.path.join(folder, *words[1:-1]) for folder in described["folders"]]
+        spec = PathFinder.find_spec(name, folders)
+        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+            return None
+        spec.loader = _Redirecting(name, spec.loader.path)
+        return spec
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        return None
+
+    @staticmethod
+    def exec_module(module: ModuleType) -> None:
+        generation, package, _ = _parts(module.__name__)
+        paths = [path for path in generation.described["things"] if path.startswith(package)]
+        names = {path.partition(".")[2]: path for path in paths}
+        _furnish(module, generation, {**names, **generation.described["modules"][package]["names"]})
+
+
+class _Redirecting(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__builtins__"] = {**vars(builtins), "__import__": _import}
+        super().exec_module(module)
+
+
+def _import(name: str, names: Any = None, _: Any = None, wanted: Any = (), level: int = 0) -> Any:
+    top = name.partition(".")[0]
+    if level or top not in aliases.NAMES:
+        return __import__(name, names, None, wanted, level)
+    module = __import__(f"{PACKAGE}.{name}", names, None, wanted or ["__name__"])
+    return module if wanted else sys.modules[f"{PACKAGE}.{top}"]

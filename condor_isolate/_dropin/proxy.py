@@ -1,0 +1,92 @@
+"""What every look-alike object has in common."""
+
+from __future__ import annotations
+
+import copyreg
+import os
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .._wire.values import Tagged
+from . import table
+
+if TYPE_CHECKING:
+    from .generation import Generation, Residence
+
+#: By a class's name in the bindings, or a module's, the methods that are written by hand.
+OVERRIDES: dict[str, Any] = {}
+
+
+def overrides(kind: Any) -> Any:
+    OVERRIDES[kind.__name__] = kind
+    return kind
+
+
+class Proxy:
+    """Stands for an object of the bindings.
+
+    The real one is built from `_origin`, the encoded call of its constructor, or else from the
+    attributes named in `_fields`. Then it takes `_steps`, the calls that have changed it since.
+    A result that cannot be built again has `_answers` to its methods instead.
+    """
+
+    __slots__ = ()
+    _generation: ClassVar[Generation]
+    _path: ClassVar[str]
+    if TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+    _origin: bytes | int = b""  #: A number is that of an object in the worker of `_residence`.
+    _fields: tuple[str, ...] = ()
+    _steps: tuple[bytes, ...] = ()
+    _answers: ClassVar[dict[str, Any]] = {}
+    _residence: Residence | None = None
+    _token = b""
+
+    def _wire(self) -> Tagged:
+        fields = {name: getattr(self, name) for name in self._fields if hasattr(self, name)}
+        return Tagged("object", [self._path, self._token, self._origin, fields, list(self._steps)])
+
+    def _construct(self, /, *args: Any, **kwargs: Any) -> None:
+        vars(self).update(self._generation.construct(self._path, args, kwargs))
+        self._token = os.urandom(8)
+
+    def _remote(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if self._answers:
+            asked = args[0] if name == "__getattribute__" else name
+            if asked in self._answers:
+                return self._answers[asked]
+        return self._generation.call(self, self._path, name, args, kwargs)
+
+    def _called(self, name: str, step: bytes, treatment: str) -> None:
+        """Take note of a call that succeeded."""
+        if treatment == table.CHANGE:
+            self._steps += (step,)
+        elif treatment != table.READ and self._token:
+            self._token = os.urandom(8)  # What workers have cached may be out of date.
+
+
+class Copyable:
+    """Proxies can be pickled, and so deep-copied, if the real objects can."""
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        self._generation.ask("dropin.calls:check_pickle", self._generation.pack(self))
+        return copyreg.__newobj__, (type(self),), (1, vars(self))  # type: ignore[attr-defined]
+
+    def __setstate__(self: Any, state: Any) -> None:
+        if isinstance(state, dict):  # The real bindings wrote it.
+            state = 1, {**state, "_fields": tuple(state)}
+        vars(self).update(versioned(state))
+
+    def __copy__(self: Any) -> Any:
+        if self._generation.v1:
+            self.__reduce__()
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+
+def versioned(state: tuple[int, Any]) -> Any:
+    if state[0] != 1:
+        raise ValueError(f"this object was pickled in format {state[0]}, by a later condor_isolate")
+    return state[1]

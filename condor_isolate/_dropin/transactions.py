@@ -1,0 +1,390 @@
+"""v1's transactions: live, on one worker that is kept for the block, or deferred to its end."""
+
+from __future__ import annotations
+
+import operator
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .._client import Caller
+from .._shared import defers_transactions
+from .._submit import keys
+from .._submit.settling import Submitter
+from .._submit.single import submitter_for, submitting, writing
+from .._supervisor.replay import HARMLESS, READ, Tries, crashed
+from .._supervisor.steps import Call, Expired, Failed, Lost, Plan
+from ..errors import CallTimeout, IsolateError, OutcomeUnknown
+from . import table
+from .generation import Generation, Residence
+from .proxy import Proxy, overrides
+
+if TYPE_CHECKING:
+    from .schedd import Schedd
+
+_LABEL = keys.label(keys.digest("transaction"))
+_AD_RESULTS = {"submit": 3, "submitMany": 3, "queue": 2}  # where that argument stands
+_DROPPED = (
+    "the schedd dropped this transaction, so nothing in it was queued or changed. It does that when "
+    "it restarts, or when a transaction is idle for 20 s; this one was idle for up to {:.0f} s. With "
+    'condor_isolate.configure(transactions="deferred") or CONDOR_ISOLATE_TRANSACTIONS=deferred, a '
+    "block is sent when it ends, and the code in it may take any time."
+)
+_NOTHING_DONE = "so nothing in it was queued or changed"
+
+
+def queued_result(
+    generation: Generation,
+    caller: Caller,
+    submitter: Submitter,
+    name: str,
+    args: Any,
+    kwargs: dict[str, Any],
+    queued: list[Any],
+) -> Any:
+    """What the bindings return for a call that queued jobs. It fills the caller's list of ads."""
+    cluster, first, count, shared, ads = queued
+    position = _AD_RESULTS.get(name, len(args))
+    wanted = args[position] if position < len(args) else kwargs.get("ad_results")
+    if generation.v1 and isinstance(wanted, list):
+        if ads is None:
+            ads = _found(generation, caller, submitter).get(0, [[]])[-1]
+        wanted += ads
+    described = args[0] if args else kwargs.get("description")
+    if name != "queue_with_itemdata" and not hasattr(described, "_as_description"):
+        return cluster
+    result = object.__new__(generation.find("htcondor.SubmitResult"))
+    spooled = args[2] if len(args) > 2 else kwargs.get("spool")
+    fields = {
+        "_cluster": cluster,
+        "_first_proc": first,
+        "_num_procs": count,
+        "_clusterad": shared[0],
+        "_spooledProcAds": True if spooled and not generation.v1 else None,
+    }
+    vars(result).update(fields, _fields=tuple(fields))
+    return result
+
+
+def _found(generation: Generation, caller: Caller, submitter: Submitter) -> dict[int, list[Any]]:
+    """The jobs are queued by now, so an error that a daemon would submit again on will not do."""
+    plan = caller.plan(
+        READ, "dropin.submits:queued_under", submitter.target, submitter.key.attribute
+    )
+    try:
+        found: dict[int, list[Any]] = generation.wait(caller, plan)
+    except Exception as error:
+        raise OutcomeUnknown(
+            f"{caller.what} queued its jobs, but they could not be read back ({error})",
+            key=submitter.token(),
+        ) from error
+    return found
+
+
+@overrides
+class Transaction(Proxy):
+    _block: _Block | None = None
+    _nested = False
+
+    def _prepare(self, schedd: Schedd, args: Any, kwargs: dict[str, Any]) -> None:
+        self._schedd, self._call = schedd, (args, kwargs)
+        outer = self._generation.context.transaction
+        if outer and outer._is_with(schedd):
+            if not (args[1] if len(args) > 1 else kwargs.get("continue_txn")):
+                error = self._generation.exception("HTCondorIOError")
+                raise error("Transaction already in progress for schedd.")
+            self._block, self._nested = outer._block, True
+
+    def __enter__(self) -> Any:
+        if not self._nested:
+            context = self._generation.context
+            opening = self._generation.pack(["transaction", *self._call])
+            kind = _Deferred if defers_transactions() else _Live
+            self._block = kind(self._generation, self._schedd._where(), opening)
+            self._outer, context.transaction = context.transaction, self
+        return self
+
+    def __exit__(self, kind: Any, *details: Any) -> bool:
+        block, self._block = self._block, None
+        if block and not self._nested:
+            self._generation.context.transaction = self._outer
+            if block.pid == os.getpid():
+                block.abort() if kind else block.commit()
+        return kind is None
+
+    def _is_with(self, schedd: Schedd) -> bool:
+        block = self._block
+        return bool(block and block.pid == os.getpid() and block.where == schedd._where())
+
+    def _take(self, submit: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not self._block or self._block.pid != os.getpid():
+            error = self._generation.exception("HTCondorValueError")
+            raise error("Job queue attempt without active transaction")
+        recipe = None if submit is None else [submit._token, submit._origin, list(submit._steps)]
+        queues = submit is not None or table.treatment("Schedd", name) == table.SUBMIT
+        call = [recipe, self._generation.pack([name, args, kwargs]), queues]
+        return self._block.take(call, name, args, kwargs)
+
+
+class _Block:
+    def __init__(self, generation: Generation, where: dict[str, str], opening: bytes) -> None:
+        self.generation, self.where, self.opening, self.pid = (
+            generation,
+            where,
+            opening,
+            os.getpid(),
+        )
+        self.queues = False
+        managers = generation.context.managers
+        # A worker serves one identity, whatever happens to the SecMan during the block.
+        self._credentials = managers[-1].__class__.__new__(type(managers[-1])) if managers else None
+        if self._credentials:
+            self._credentials._steps = managers[-1]._steps
+
+    def caller(self, residence: Residence | None = None) -> Caller:
+        options = {"schedd": self.where, "lane": "schedd", "credentials": self._credentials}
+        return self.generation.caller("transaction", residence, **options)
+
+    def take(self, call: list[Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def commit(self) -> None:
+        raise NotImplementedError
+
+    def abort(self) -> None:
+        pass
+
+
+class _Live(_Block):
+    def __init__(self, generation: Generation, where: dict[str, str], opening: bytes) -> None:
+        super().__init__(generation, where, opening)
+        self._failure: Exception | None = None
+        caller = self.caller()
+        self._submitter = submitter_for(caller, None)
+        self._residence = Residence(caller.client)
+        try:
+            generation.result(generation.wait(caller, self._beginning(caller)))
+        except BaseException:
+            self.abort()
+            raise
+        self._idle, self._last = 0.0, time.monotonic()
+
+    def _beginning(self, caller: Caller) -> Plan[Any]:
+        submitter, tries = self._submitter, Tries(caller.client.policy, caller.what)
+        try:
+            yield from submitter.prepare()
+            stamp = {keys.KEY: submitter.key.attribute, keys.JOBS: _LABEL}
+            call = caller.call("dropin.submits:begin", submitter.target, stamp, self.opening)
+            while True:
+                call.lease = self._residence.lease
+                try:
+                    return (yield call)
+                except Failed as failed:
+                    yield from tries.retry(failed)
+                except Lost as lost:
+                    yield from tries.replay(lost, call)
+                    self._residence = Residence(caller.client)
+        except Expired as expired:
+            raise tries.expired(expired) from None
+
+    def take(self, call: list[Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        caller = self._resume()
+        plan = self._step(caller, caller.call("dropin.submits:within", *call))
+        try:
+            result = self.generation.result(self.generation.wait(caller, plan))
+        finally:
+            self._last = time.monotonic()
+        if not call[-1]:
+            return result
+        self.queues = True
+        return queued_result(self.generation, caller, self._submitter, name, args, kwargs, result)
+
+    def _resume(self) -> Caller:
+        self._idle = max(self._idle, time.monotonic() - self._last)
+        lost = self._residence.lost
+        if lost and not self._failure:
+            self._failure = crashed(f"the transaction lost its worker, {_NOTHING_DONE}", lost)
+        if self._failure:
+            self.abort()
+            raise self.generation.catchable(self._failure)
+        return self.caller(self._residence)
+
+    def _step(self, caller: Caller, call: Call) -> Plan[Any]:
+        try:
+            return (yield call)
+        except Lost as lost:
+            self._failure = crashed(f"{caller.what} lost its worker, {_NOTHING_DONE}", lost.crash)
+        except Expired:
+            self._failure = CallTimeout(f"{caller.what} ran out of time, {_NOTHING_DONE}")
+        except Failed as failed:
+            if failed.verdict != "dropped":
+                raise
+            self._failure = self._dropped(failed.error)
+        self.abort()
+        raise self._failure
+
+    def _dropped(self, cause: Exception | None) -> Exception:
+        error = self.generation.exception("HTCondorIOError")(_DROPPED.format(self._idle))
+        error.__cause__ = cause
+        return error
+
+    def commit(self) -> None:
+        caller = self._resume()
+        call = caller.call("dropin.submits:commit")
+        self.generation.wait(caller, self._committing(caller, call), None, self._submitter.token)
+
+    def _committing(self, caller: Caller, call: Call) -> Plan[None]:
+        submitter, error = self._submitter, None
+        try:
+            if not (yield call):
+                raise self._dropped(None)
+            return self._residence.keep_worker()
+        except Expired as expired:
+            if not expired.begun:
+                raise CallTimeout(f"{caller.what} ran out of time, {_NOTHING_DONE}") from None
+            story = "got no answer to its commit in time"
+        except Lost as lost:
+            story = f"lost its worker at the commit ({lost.crash})"
+            error = crashed(f"{caller.what} lost its worker, {_NOTHING_DONE}", lost.crash)
+        except Failed as failed:
+            if failed.verdict != "doubt":
+                raise
+            story, error = f"failed at the commit ({failed.error})", self._dropped(failed.error)
+        finally:
+            self.abort()
+        if not self.queues:
+            raise OutcomeUnknown(
+                f"{caller.what} {story}, so its edits may or may not have been made."
+            )
+        if error is None:
+            raise submitter.unknown(story)
+        if not (yield from submitter.settle(_LABEL, submitter.key.anchor, story)):
+            raise error
+
+    def abort(self) -> None:
+        """The worker is killed: that closes the connection, which the bindings can abort on."""
+        self._residence.end()
+
+
+class _Deferred(_Block):
+    def __init__(self, generation: Generation, where: dict[str, str], opening: bytes) -> None:
+        super().__init__(generation, where, opening)
+        self._calls: list[Any] = []
+        self._waiting: list[Any] = []
+
+    def take(self, call: list[Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        variables = self.generation.client.context.config_environment()
+        if self._calls and self._calls[-1][1] == variables:
+            variables = self._calls[-1][1]
+        self._calls.append([os.getcwd(), variables, *call])
+        self.queues = self.queues or call[-1]
+        described = args[0] if args else kwargs.get("description")
+        promise: Any = Pending()
+        if not call[-1]:
+            promise = object.__new__(self.generation.find("htcondor.EditResult"))
+            promise._answers = _Unanswered()
+        elif name == "queue_with_itemdata" or hasattr(described, "_as_description"):
+            promise = object.__new__(self.generation.find("htcondor.SubmitResult"))
+            fields = ("_cluster", "_first_proc", "_num_procs", "_clusterad")
+            vars(promise).update({field: Pending() for field in fields})
+        self._waiting.append((promise, call[-1], name, args, kwargs))
+        return promise
+
+    def commit(self) -> None:
+        if not self._calls:
+            return
+        generation, caller = self.generation, self.caller()
+        submitter = submitter_for(caller, None)
+        # An environment that is the same as the last is sent once.
+        calls = [
+            [folder, None if n and variables is self._calls[n - 1][1] else variables, *rest]
+            for n, (folder, variables, *rest) in enumerate(self._calls)
+        ]
+        arguments = [self.opening, calls]
+        if self.queues:
+            plan = submitting(caller, submitter, "dropin.submits:whole", arguments, "transaction")
+            results = generation.wait(caller, plan, None, submitter.token)._ad
+        else:
+            edits = writing(caller, HARMLESS, "dropin.submits:edits", *arguments)
+            results = generation.wait(caller, edits)
+        if not isinstance(results, list):  # It was found by its key.
+            found = _found(generation, caller, submitter)
+            results = [found.get(number) for number in range(len(calls))]
+        for (promise, queues, *call), result in zip(self._waiting, results):
+            if result is not None and queues:
+                result = queued_result(generation, caller, submitter, *call, result)  # type: ignore[call-arg]
+            _keep(promise, result)
+
+
+def _keep(promise: Any, result: Any) -> None:
+    if type(promise) is Pending:
+        promise._outcome = [result]
+    elif result is not None:
+        for name, field in vars(promise).items():
+            if type(field) is Pending:
+                field._outcome = [getattr(result, name)]
+        vars(promise).update(vars(result))
+    else:
+        for field in vars(promise).values():
+            field._outcome = [None]
+
+
+class Pending:
+    """A number that a deferred transaction learns when its block ends, and then acts as."""
+
+    _outcome: list[Any] | None = None
+
+    def _value(self) -> Any:
+        if self._outcome is None:
+            raise IsolateError(
+                "this comes from a deferred transaction, so it is known only after the `with` block "
+                'has ended well; use it there, or configure(transactions="live")'
+            )
+        if self._outcome[0] is None:
+            raise IsolateError(
+                "the transaction took effect, but this result was lost with its worker"
+            )
+        return self._outcome[0]
+
+    def _wire(self) -> Any:
+        return self._value()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._outcome[0]) if self._outcome else Pending
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._value(), name)
+
+    def __repr__(self) -> str:
+        return repr(self._outcome[0]) if self._outcome else "<result of a deferred transaction>"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return operator.getitem, ([self._value()], 0)
+
+
+class _Unanswered(Pending):
+    """The answers of an edit that is not made yet."""
+
+    def __bool__(self) -> bool:
+        return bool(self._value())
+
+
+def _forward(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Pending, *others: Any) -> Any:
+        return function(*others, self._value()) if reflected else function(self._value(), *others)
+
+    return method
+
+
+for _function in (int, float, str, bool, hash, format, len, iter, round, abs):
+    setattr(Pending, f"__{_function.__name__}__", _forward(_function))
+for _name in "index neg pos lt le eq ne ge gt getitem contains".split():
+    setattr(Pending, f"__{_name}__", _forward(getattr(operator, _name)))
+for _name in "add sub mul mod floordiv truediv and or xor lshift rshift pow".split():
+    _function = getattr(operator, f"__{_name}__")
+    setattr(Pending, f"__{_name}__", _forward(_function))
+    setattr(Pending, f"__r{_name}__", _forward(_function, reflected=True))

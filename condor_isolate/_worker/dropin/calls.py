@@ -1,0 +1,173 @@
+"""Make any call of the bindings. A call is a receiver and a *step*: name, args and kwargs."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ..._wire.values import Tagged, encode
+from .. import bindings, codec
+from ..daemons import Target, with_collector, with_schedd
+from . import values
+from .values import portable, take, unpack
+
+#: What the caller's functions have returned so far, in the evaluation at hand.
+_answers: list[Any] = []
+#: The calls of them that it made beyond those. Only the parent can run them.
+_wanted: list[list[Any]] = []
+
+
+def reporting(action: Callable[[], Any]) -> dict[str, Any]:
+    """The result of `action`, with whatever else the caller would have noticed of it."""
+    values.begin_request()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        reply = {"result": action()}
+    if caught:
+        reply["warnings"] = [[each.category.__name__, str(each.message)] for each in caught]
+    if values.files:
+        reply["files"] = [_progress(file) for file in values.files]
+    return reply
+
+
+def _progress(file: Any) -> Any:
+    """How far a file of the caller's was read, or what is left of a copy."""
+    if not isinstance(getattr(file, "name", None), str):
+        return file.read()
+    try:
+        return file.tell()
+    except OSError:
+        return os.lseek(file.fileno(), 0, os.SEEK_CUR)
+
+
+def invoke(receiver: bytes, step: bytes, resident: bool, answers: bytes) -> dict[str, Any]:
+    _answers[:] = unpack(answers) if answers else []
+    _wanted.clear()
+    try:
+        reply = reporting(lambda: portable(take(unpack(receiver), step), resident))
+    except Exception:
+        if not _wanted:
+            raise
+    return {"wanted": _wanted[0]} if _wanted else reply
+
+
+def on_schedd(target: Target, step: bytes, resident: bool = False) -> dict[str, Any]:
+    return with_schedd(
+        target, lambda found: reporting(lambda: portable(take(found.schedd, step), resident))
+    )
+
+
+def on_collector(receiver: bytes, step: bytes) -> dict[str, Any]:
+    return with_collector(None, lambda _: invoke(receiver, step, False, b""))
+
+
+def construct(path: str, step: bytes, resident: bool) -> dict[str, Any]:
+    """Have the bindings check the arguments. The result is what a proxy must keep beyond them."""
+
+    def build() -> Any:
+        built = take(values.resolve(path), step)
+        if resident:
+            return {"_origin": values.keep(built)}
+        state: dict[str, Any] = {"_origin": step}
+        if (fields := values.fields_of(built)) is not None:
+            state = {**fields, "_fields": tuple(fields)}
+        if path == "htcondor.Schedd":
+            state["_location"] = _schedd_location(built, *unpack(step)[1:])
+        return state
+
+    return reporting(build)
+
+
+def _schedd_location(schedd: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, str]:
+    """A Schedd keeps its address, but its name too is needed to settle a submit."""
+    given = next(iter([*args, *kwargs.values()]), None)
+    if given is None:
+        given = bindings.htcondor.Collector().locate(bindings.enum("DaemonType", "Schedd"))
+    address, version = schedd.location[1:] if bindings.v1 else (schedd._addr, schedd._version)
+    name = given.get("Name") if hasattr(given, "get") else None
+    return {"Name": str(name or address), "MyAddress": address, "CondorVersion": version}
+
+
+def change_ad(receiver: bytes, step: bytes) -> dict[str, Any]:
+    def change() -> list[Any]:
+        ad = unpack(receiver)
+        return [take(ad, step), ad]
+
+    return reporting(change)
+
+
+def combine(*forms: list[bytes]) -> dict[str, Any]:
+    """Apply a v1 operator, for its result's text and for a source that parses to the same tree.
+
+    v1 prints `(a + 1) * 2` without the parentheses. So the operands come twice: as they print, and
+    as their sources, enclosed.
+    """
+
+    def apply() -> Any:
+        printed, enclosed = (take(unpack(receiver), step) for receiver, step in forms)
+        if type(printed).__name__ != "ExprTree":
+            return enclosed
+        return Tagged("expression", [repr(printed), repr(enclosed)])
+
+    return reporting(apply)
+
+
+def printing(receiver: bytes, step: bytes) -> bytes:
+    """What a call writes to the standard output."""
+    import ctypes
+
+    saved = os.dup(1)
+    with open(os.memfd_create("output"), "rb") as output:
+        os.dup2(output.fileno(), 1)
+        try:
+            take(unpack(receiver), step)
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(saved, 1)
+            os.close(saved)
+        output.seek(0)
+        return output.read()
+
+
+def check_pickle(receiver: bytes) -> None:
+    pickle.dumps(unpack(receiver))
+
+
+def register(name: str, wants_state: bool) -> None:
+    """Stand in for a function of the caller's. The evaluation starts again with each answer."""
+
+    def answer(args: Any, kwargs: dict[str, Any]) -> Any:
+        if _answers:
+            return _answers.pop(0)
+        _wanted.append([name, encode([args, kwargs], codec.extend)])  # while they are alive
+        return None
+
+    def plain(*args: Any) -> Any:
+        return answer(args, {})
+
+    def with_state(*args: Any, **keywords: Any) -> Any:
+        return answer(args, keywords)
+
+    bindings.classad.register(with_state if wants_state else plain, name)
+
+
+def commands(receiver: bytes) -> list[list[str]]:
+    return [[name, value] for name, value in unpack(receiver).items()]
+
+
+def description(receiver: bytes) -> Any:
+    """A Submit as the futures API takes it: a mapping, or text if it has a queue statement."""
+    submit = unpack(receiver)
+    pairs = {name: value for name, value in submit.items()}  # noqa: C416 (24.0's len() recurses)
+    statement = submit.getQArgs()
+    if not statement:
+        return pairs
+    text = "".join(f"{name} = {value}\n" for name, value in pairs.items()) + f"queue {statement}\n"
+    if statement.rstrip().endswith("("):
+        for item in submit.itemdata() or ():
+            text += (item if isinstance(item, str) else "\x1f".join(item.values())) + "\n"
+        text += ")\n"
+    return text

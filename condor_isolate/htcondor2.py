@@ -1,0 +1,5 @@
+"""A drop-in for the bindings' `htcondor2`, whose calls run in worker processes."""
+
+from ._dropin.modules import become
+
+become(__name__)
