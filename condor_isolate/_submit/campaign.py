@@ -9,13 +9,13 @@ from typing import Any
 from .._client import Caller
 from .._future import Future, begin, new_future, orphan, resolve
 from .._supervisor.replay import READ, Tries
-from .._supervisor.steps import Expired, Failed, Note, Plan, Sleep
+from .._supervisor.steps import Expired, Failed, Note, Plan
 from .._wire.values import encode
 from ..errors import OutcomeUnknown, WorkerCrashed
 from . import description, grouping, keys
 from .description import Description
 from .results import JobId
-from .settling import Submitter
+from .settling import Found, Submitter
 from .single import DIFFERENT_JOBS, submitter_for
 
 # The schedd answers nobody during a transaction. Either of these takes it about a quarter second.
@@ -80,19 +80,21 @@ class Campaign:
                 parts += part[len(part) // 2 :], part[: len(part) // 2]
 
     def _resume(self) -> Plan[None]:
+        try:
+            self._adopt((yield from self.submitter.earlier(every=True)))
+        except OutcomeUnknown:
+            self._adopt(self.submitter.seen)  # These, at least, are not in doubt.
+            raise
+
+    def _adopt(self, clusters: list[Found]) -> None:
         """Resolve the jobs that an earlier call queued, provided that all of them are ours."""
-        queued, clusters = [], set()
-        for found in (yield from self.submitter.earlier(every=True)):
-            if found.cluster in clusters:
-                continue
-            clusters.add(found.cluster)
+        queued = []
+        for found in clusters:
             digest, positions = keys.read_label(found.label, len(self.futures)) or ("", [])
             known = positions and all(position in self.jobs for position in positions)
             if not known or digest != self._digest(positions):
                 raise ValueError(DIFFERENT_JOBS.format(found.cluster))
             queued.append((found.cluster, positions))
-            if len(positions) > 100:
-                yield Sleep(0)  # Let other requests have the supervisor.
         for cluster, positions in queued:
             self._succeed(cluster, positions)
 

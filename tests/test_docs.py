@@ -1,0 +1,37 @@
+"""The manual's samples run, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+from support import ROOT, run_program
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+pytestmark = pytest.mark.once
+
+
+def samples(page):
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.v2
+@pytest.mark.parametrize("page", filter(samples, PAGES), ids=lambda page: page.name)
+def test_samples_run(page, condor, tag):
+    """A page's samples, in order, are a program that works against a real HTCondor."""
+    folder = condor.work_dir / tag
+    folder.mkdir()
+    folder.chmod(0o777)
+    (folder / "sample.py").write_text("\n".join(samples(page)))
+    assert run_program(folder / "sample.py", cwd=folder).returncode == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    """Each relative link names a file of the project."""
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_readme_is_short():
+    """It fits in 150 lines."""
+    assert len(PAGES[0].read_text().splitlines()) <= 150
