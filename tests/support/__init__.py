@@ -23,7 +23,7 @@ GENERATIONS = {
     if (spec := PathFinder.find_spec(module)) and spec.origin
 }
 
-_BINDINGS = {"htcondor", "htcondor2", "classad", "classad2", "classad3"}
+BINDINGS = {"htcondor", "htcondor2", "classad", "classad2", "classad3"}
 _LIBRARY = re.compile(r"/(htcondor2?|classad[23]?|htcondor\.libs)/[^/]*\.so|/lib(classad|condor)")
 
 
@@ -116,7 +116,7 @@ def assert_no_bindings():
     modules = [
         name
         for name, module in list(sys.modules.items())
-        if name.partition(".")[0] in _BINDINGS and module is not None and not is_ours(module)
+        if name.partition(".")[0] in BINDINGS and module is not None and not is_ours(module)
     ]
     assert not modules, f"real bindings in sys.modules: {modules}"
     maps = Path("/proc/self/maps").read_text().splitlines()

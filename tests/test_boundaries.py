@@ -1,0 +1,170 @@
+"""Imports run one way, and only the worker imports the bindings."""
+
+import ast
+import graphlib
+import re
+import sysconfig
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+
+import pytest
+
+from support import BINDINGS, ROOT, run_program
+
+pytestmark = pytest.mark.once
+
+PACKAGE = "condor_isolate"
+BELOW = "any part above it in this table"
+
+# The architecture, from the foundation up to the public face. A part is a file or a folder of the
+# package. Each may also import itself and the standard library.
+LAYERS = {
+    # part: (our parts that it may import, others' packages that it may import)
+    "errors": ([], []),
+    "_wire": ([], []),
+    "_supervisor": (["errors", "_wire"], ["psutil"]),
+    "_worker": (["_wire"], BINDINGS),  # Another interpreter runs it, so no part imports it.
+    "_ads": (["errors", "_wire"], []),
+    "_options": (BELOW, []),
+    "_credentials": (BELOW, []),
+    "_context": (BELOW, []),
+    "_future": (BELOW, []),
+    "_client": (BELOW, []),
+    "_shared": (BELOW, []),
+    "_submit": (BELOW, []),
+    "_events": (BELOW, []),
+    "_arguments": (BELOW, []),
+    "_pool": (BELOW, []),
+    "_dropin": (BELOW, []),
+    "htcondor": (["_dropin"], []),
+    "htcondor2": (["_dropin"], []),
+    "classad": (["_dropin"], []),
+    "classad2": (["_dropin"], []),
+    "logs": (BELOW, ["multiprocessing_logging"]),
+    "prometheus": (BELOW, ["prometheus_client"]),
+    "__init__": (BELOW, []),
+    "testing": ([], ["psutil", "pytest"]),
+    "_cli": (BELOW, []),
+    "__main__": (["_cli"], []),
+}
+
+SOURCES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts): file.read_text(encoding="utf-8")
+    for file in sorted((ROOT / PACKAGE).rglob("*.py"))
+}
+
+
+def part_of(module):
+    return module.split(".")[1]
+
+
+def imports(module, nodes):
+    """Yield what `nodes` import, by statement or by a call with a literal name."""
+
+    def source_of(name):
+        name = resolve_name(name, module.rpartition(".")[0])
+        if name.partition(".")[0] != PACKAGE:
+            return name.partition(".")[0]
+        found = (each for each in (name, f"{name}.__init__") if each in SOURCES)
+        return next(found, None) or source_of(name.rpartition(".")[0])
+
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (source_of(alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            origin = "." * node.level + (f"{node.module}." if node.module else "")
+            yield from (source_of(origin + alias.name) for alias in node.names)
+        elif isinstance(node, ast.Call) and node.args:
+            name = node.args[0]
+            name = name.values[0] if isinstance(name, ast.JoinedStr) else name
+            importing = ast.unparse(node.func).endswith(("import_module", "__import__"))
+            if importing and isinstance(name, ast.Constant) and name.value.strip("."):
+                yield source_of(name.value)
+
+
+def is_standard(name):
+    spec = find_spec(name)
+    if spec is None or spec.origin in ("built-in", "frozen"):
+        return spec is not None
+    file = Path(spec.origin or "")
+    return file.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in file.parts
+
+
+def trespasses(module, source):
+    """Return what a module imports against the table."""
+    part, parts = part_of(module), list(LAYERS)
+    ours, others = LAYERS[part]
+    if ours is BELOW:
+        ours = set(parts[: parts.index(part)]) - {"_worker"}
+
+    def allowed(name):
+        if name in SOURCES:
+            return part_of(name) in (part, *ours)
+        return name in others or is_standard(name)
+
+    return sorted({n for n in imports(module, ast.walk(ast.parse(source))) if not allowed(n)})
+
+
+def test_every_part_has_its_place():
+    """The table names exactly the parts that exist, and lets none import a later one."""
+    assert {part_of(module) for module in SOURCES} == set(LAYERS)
+    for position, (ours, _) in enumerate(LAYERS.values()):
+        assert ours is BELOW or set(ours) <= set(list(LAYERS)[:position])
+
+
+def test_imports_follow_the_table():
+    """No module imports what its layer may not, even inside a function or for types alone."""
+    found = {module: trespasses(module, source) for module, source in SOURCES.items()}
+    assert {module: names for module, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    ("module", "source", "culprit"),
+    [
+        ("_pool", "import htcondor2", "htcondor2"),
+        ("_ads.codec", "def f():\n    from classad import ClassAd", "classad"),
+        ("_dropin.ads", "importlib.import_module('classad2._value')", "classad2"),
+        ("_cli.demo", "import_module(f'htcondor{generation}')", "htcondor"),
+        ("_client", "__import__('htcondor')", "htcondor"),
+        ("_pool", "from ._worker import bindings", f"{PACKAGE}._worker.bindings"),
+        ("_supervisor.machine", "from .._ads.classad import ClassAd", f"{PACKAGE}._ads.classad"),
+        ("_client", "from . import WorkerPool", f"{PACKAGE}.__init__"),
+        ("_worker.serve", "from .. import errors", f"{PACKAGE}.errors"),
+        ("_worker.serve", "import psutil", "psutil"),
+    ],
+)
+def test_a_trespass_is_noticed(module, source, culprit):
+    """The check sees each way of importing against the table."""
+    assert trespasses(f"{PACKAGE}.{module}", source) == [culprit]
+
+
+def test_no_modules_import_each_other():
+    """Within a part too, the imports at the top of the files form no circle."""
+    graph = {module: set(imports(module, ast.parse(s).body)) for module, s in SOURCES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(SOURCES)
+
+
+def test_supervisor_knows_nothing_of_htcondor():
+    """Apart from the docstring that says so, its source has none of HTCondor's words."""
+    words = re.compile(r"htcondor|condor_config|schedd|classad|\bcluster", re.IGNORECASE)
+    found = {
+        module: words.findall(source)
+        for module, source in SOURCES.items()
+        if part_of(module) == "_supervisor" and not module.endswith("__init__")
+    }
+    assert found == {module: [] for module in found} != {}
+
+
+def test_importing_everything_loads_no_bindings():
+    """Names that are computed escape the table, so every module of the parent is also run."""
+    program = """
+        import contextlib, importlib, sys, support
+        for name in sys.argv[1:]:
+            importlib.import_module(name)
+        for name in support.BINDINGS:  # The look-alikes exist only where the real ones do.
+            with contextlib.suppress(ImportError):
+                importlib.import_module(f"condor_isolate.{name}")
+        support.assert_no_bindings()
+    """
+    modules = [name for name in SOURCES if part_of(name) not in ("_worker", *BINDINGS)]
+    run_program(program, *(name.removesuffix(".__init__") for name in modules))
