@@ -36,7 +36,7 @@ def test_demo_fails_when_the_schedd_has_a_duplicate(monkeypatch, capsys):
 @pytest.mark.once
 def test_demo_explains_a_failure_to_start(monkeypatch, capsys):
     """Where HTCondor cannot start, the demo prints the reason and no traceback."""
-    monkeypatch.setattr(demo, "LocalCondor", lambda execute: LocalCondor(config={"a b": "1"}))
+    monkeypatch.setattr(demo, "LocalCondor", lambda execute: LocalCondor(config={"if": "1"}))
     assert demo.main([]) == 1
     assert capsys.readouterr().err.startswith("condor-isolate demo: HTCondor is not ready")
 

@@ -175,7 +175,7 @@ def test_cache_behind_a_link_is_refused(nothing_installed, tmp_path):
 
 def test_broken_config_fails_with_the_daemons_words():
     """A master that cannot start is reported with its own message, and leaves no folder."""
-    condor = LocalCondor(config={"not a name": "1"})
+    condor = LocalCondor(config={"if": "1"})
     with pytest.raises(RuntimeError, match="Configuration Error"):
         condor.start()
     assert not condor.config_file.parent.exists()
