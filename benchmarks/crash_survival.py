@@ -5,9 +5,11 @@ misses another of its targets. `make bench ARGS="..."` sets up the interpreters 
 """
 
 import argparse
+import functools
 import json
 import os
 import resource
+import signal
 import sys
 import time
 from pathlib import Path
@@ -45,7 +47,7 @@ class Benchmark:
             self.skipped.append(f"{scenario.name} (needs --v1-python)")
             return
         results = {}
-        for contender in scenario.contenders or (OURS,):
+        for contender in (OURS,) if self.options.alone else scenario.contenders:
             self.progress(f"{scenario.name}: {contender}")
             results[contender] = run_trial(contender, scenario, self.options.seed, python)
         self.judge(scenario, results)
@@ -71,12 +73,14 @@ class Benchmark:
         ours = results[OURS]
         print(f"\n{OURS}:", ", ".join(f"{key} {n:,}" for key, n in sorted(ours.stats.items())))
         self.expect(ours.host == "survived", f"{name}: the host {ours.host}")
-        for count in ("lost", "duplicated", "wrong_ids"):
+        for count in ("lost", "duplicated", "unknown", "wrong_ids"):
             self.expect(not getattr(ours, count), f"{name}: {getattr(ours, count)} {count}")
         # The work can end before the last few kills have found a target.
         needed = scenario.schedd_kills + scenario.schedd_stops + len(scenario.crashes)
         needed += int(0.8 * scenario.kills) + scenario.self_inflicted
         self.expect(ours.faults >= needed, f"{name}: only {ours.faults} of {needed} faults fired")
+        if scenario.self_inflicted:
+            self.expect(ours.stats["cause: fatal_python_error"], f"{name}: no abort was named")
         if BLIND in results:
             self.expect(results[BLIND].duplicated, f"{name}: no duplicates even without settling")
 
@@ -95,6 +99,7 @@ class Benchmark:
         )
         report.print_table(f"{title} (stall)", columns, rows)
         late, pause = rows[-1]["seconds"] - stall.TIMEOUT, rows[-1]["longest_pause_ms"]
+        self.expect(rows[-1]["outcome"] in ("CallTimeout", "OutcomeUnknown"), f"stall: {rows[-1]}")
         self.expect(abs(late) <= DEADLINE_SLACK, f"stall: missed the deadline by {late:.2f} s")
         self.expect(pause <= LONGEST_PAUSE_MS, f"stall: a thread paused for {pause:.0f} ms")
 
@@ -113,13 +118,14 @@ class Benchmark:
         columns = {"crash": "", "bindings": "Bindings", "cause": "Cause", "pool_went_on": "Went on"}
         report.print_table("Real crashes, as this pool names them (diagnosis)", columns, rows)
         for row in rows:
-            self.expect(row["cause"] and row["pool_went_on"], f"diagnosis: {row}")
+            self.expect(row["as_expected"] and row["pool_went_on"], f"diagnosis: {row}")
 
 
 def parse(argv, sections):
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--quick", action="store_true", help="less work and no `leak`: about a minute")
+    add("--quick", action="store_true", help="less work, fewer peers, no `leak`: about a minute")
+    add("--alone", action="store_true", help="leave out the peers")
     add("--only", nargs="+", choices=sections, metavar="SECTION", help=", ".join(sections))
     add("--kills", type=int, default=0, help="add `endurance`: kill this pool's workers so often")
     add("--seed", type=int, default=1)
@@ -137,19 +143,22 @@ def main(argv):
     names = [scenario.name for scenario in scenarios(quick=False)]
     options = parse(argv, [*names, "stall", "diagnosis", "endurance"])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that hosts are cleaned up.
     benchmark = Benchmark(options)
-    for scenario in scenarios(options.quick):
-        if scenario.name in options.only if options.only else scenario.contenders:
-            benchmark.compare(scenario)
-    for section in (benchmark.stall, benchmark.diagnosis):
-        if not options.only or section.__name__ in options.only:
+    sections = {s.name: functools.partial(benchmark.compare, s) for s in scenarios(options.quick)}
+    sections.update(stall=benchmark.stall, diagnosis=benchmark.diagnosis)
+    usual = [name for name in sections if not (options.quick and name == "leak")]
+    for name, section in sections.items():
+        if name in (options.only or usual):
             section()
     if options.kills:
         benchmark.endurance()
+    benchmark.progress("done")
 
     document = {
         "bindings": diagnosis.versions(sys.executable),
         "cores": os.cpu_count(),
+        "seconds": round(time.monotonic() - benchmark.started),
         "seed": options.seed,
         "quick": options.quick,
         "results": benchmark.results,
@@ -159,7 +168,7 @@ def main(argv):
     options.json.parent.mkdir(parents=True, exist_ok=True)
     options.json.write_text(json.dumps(document, indent=1) + "\n")
     print(f"\nWrote {options.json}")
-    if "signals" in benchmark.results:
+    if "signals" in benchmark.results and not options.alone:
         report.draw_chart(benchmark.results["signals"], options.chart)
         print(f"Wrote {options.chart}")
     for label, lines in (("Skipped", benchmark.skipped), ("FAILED", benchmark.failures)):

@@ -5,6 +5,7 @@ each job's id. `call(function, args)` runs a crash.
 """
 
 import concurrent.futures
+import functools
 import time
 from concurrent.futures.process import BrokenProcessPool
 
@@ -94,14 +95,22 @@ class Loky(Contender):
 
 
 class Pebble(Contender):
+    """A worker that dies holding the pool's lock breaks the pool, which is then replaced."""
+
     def __init__(self, scenario):
         import pebble
 
-        self.pool = pebble.ProcessPool(scenario.workers)
+        pebble.CONSTS.channel_lock_timeout = 1  # By default it takes a minute to notice.
+        self.new_pool = functools.partial(pebble.ProcessPool, scenario.workers)
+        self.pool = self.new_pool()
 
     def call(self, function, args):
         timeout = None if function is submit_plainly else CALL_TIMEOUT
-        return self.pool.schedule(function, args, timeout=timeout)
+        try:
+            return self.pool.schedule(function, args, timeout=timeout)
+        except RuntimeError:
+            self.pool = self.new_pool()
+            return self.pool.schedule(function, args, timeout=timeout)
 
 
 class PebbleWithRetry(Pebble):

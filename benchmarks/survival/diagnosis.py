@@ -4,16 +4,23 @@ from condor_isolate import WorkerCrashed, WorkerPool
 from condor_isolate.testing import LocalCondor
 from support import crashes, run_program
 
-V2 = (
-    crashes.pickle_closed_event_log,
-    crashes.put_path_in_classad_list,
-    crashes.use_none_as_classad_key,
-    crashes.reload_broken_config,
-    crashes.query_with_invalid_security_setting,
-    crashes.expand_circular_macro,
-)
-V1 = (crashes.rebind_schedd_in_dropped_transaction, crashes.submit_many_with_plain_dicts)
-OLD = (crashes.submit_rejected_ad, crashes.submit_many_with_plain_dicts)
+# Each crash, with the causes that it may rightly be given.
+V2 = {
+    crashes.pickle_closed_event_log: ["segfault"],
+    crashes.put_path_in_classad_list: ["segfault"],
+    crashes.use_none_as_classad_key: ["cpp_abort"],
+    crashes.reload_broken_config: ["exit"],
+    crashes.query_with_invalid_security_setting: ["exit"],
+    crashes.expand_circular_macro: ["hang"],
+}
+V1 = {
+    crashes.rebind_schedd_in_dropped_transaction: ["error_already_set"],
+    crashes.submit_many_with_plain_dicts: ["heap_corruption", "segfault"],
+}
+OLD = {
+    crashes.submit_rejected_ad: ["error_already_set"],
+    crashes.submit_many_with_plain_dicts: ["heap_corruption", "segfault"],
+}
 
 
 def versions(python):
@@ -30,7 +37,7 @@ def diagnose(python, functions):
     bindings = versions(python)
     with LocalCondor(config=crashes.REJECTING_SCHEDD) as condor:
         with WorkerPool(workers=1, python=python, env=condor.env, max_replays=0) as pool:
-            for function in functions:
+            for function, expected in functions.items():
                 condor.wait_ready()
                 kills_schedd = function is crashes.rebind_schedd_in_dropped_transaction
                 spins = function is crashes.expand_circular_macro
@@ -40,9 +47,11 @@ def diagnose(python, functions):
                     replay=True,
                     hang_timeout=0.5 if spins else 60,
                 ).exception()
+                cause = error.cause if isinstance(error, WorkerCrashed) else None
                 yield {
                     "crash": function.__name__,
                     "bindings": bindings,
-                    "cause": str(error.cause) if isinstance(error, WorkerCrashed) else None,
+                    "cause": cause,
+                    "as_expected": cause in expected,
                     "pool_went_on": pool.call("operator:add", (1, 1)).result() == 2,
                 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 OURS = "condor-isolate"
@@ -29,59 +30,60 @@ class Scenario:
 
 
 def scenarios(quick: bool) -> list[Scenario]:
+    """In a quick run there is less work, and the peers take part in `signals` alone."""
     # Short of the 2,100 submits after which the bindings' reference leak adds faults of its own.
-    n = 200 if quick else 2000
+    many, few = (200, 60) if quick else (1000, 300)
+    usual = functools.partial(Scenario, contenders=(OURS,) if quick else EVERYONE)
     signals = ("SIGKILL", "SIGABRT", "SIGSEGV")
     return [
-        Scenario("calm", "No faults", n),
-        Scenario("signals", "SIGKILL, SIGABRT and SIGSEGV", n, signals=signals, kills=n // 10),
+        usual("calm", "No faults", many),
         Scenario(
+            "signals", "SIGKILL, SIGABRT and SIGSEGV", many, signals=signals, kills=many // 10
+        ),
+        usual(
             "bulk",
             "The same signals, 50 jobs a request",
-            n // 10,
+            many // 5,
             batch=50,
             signals=signals,
-            kills=n // 40,
+            kills=many // 40,
         ),
-        Scenario(
+        usual(
             "real-v2",
             "Real crashes of the v2 bindings",
-            n // 2,
+            few,
+            # An invalid security setting is for `diagnosis`: a worker with a session ignores it.
             crashes=(
                 "put_path_in_classad_list",
                 "use_none_as_classad_key",
                 "pickle_closed_event_log",
                 "reload_broken_config",
-                "query_with_invalid_security_setting",
                 *(() if quick else ("expand_circular_macro",)),
             ),
         ),
-        Scenario(
+        usual(
             "real-v1",
             "Real crashes of the v1 bindings",
-            n // 2,
+            few,
             crashes=("submit_many_with_plain_dicts", "rebind_schedd_in_dropped_transaction"),
             needs_v1=True,
         ),
-        Scenario(
-            "stopped", "A stopped schedd", n // 2, schedd_stops=1, stop_seconds=1 if quick else 5
-        ),
-        Scenario("killed", "A killed schedd", n // 2, schedd_kills=1 if quick else 5),
+        usual("stopped", "A stopped schedd", few, schedd_stops=1, stop_seconds=1 if quick else 2),
+        usual("killed", "A killed schedd", few, schedd_kills=1 if quick else 3),
         Scenario(
             "exactly-once",
             "Worker kills and a schedd kill, with and without settling",
-            400 if quick else 5000,
-            kills=40 if quick else 250,
+            250 if quick else 5000,
+            kills=25 if quick else 250,
             schedd_kills=1,
             contenders=(BLIND, OURS),
         ),
-        Scenario(
+        usual(
             "leak",
             "Submits until the bindings abort by themselves, retirement off",
-            6000 if quick else 10_000,
+            10_000,
             workers=1,
             self_inflicted=True,
-            contenders=() if quick else EVERYONE,
         ),
     ]
 
