@@ -15,7 +15,7 @@ def samples(page):
 
 
 @pytest.mark.v2
-@pytest.mark.parametrize("page", filter(samples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
 def test_samples_run(page, condor, tag):
     """A page's samples, in order, are a program that works against a real HTCondor."""
     folder = condor.work_dir / tag

@@ -91,18 +91,27 @@ class Killer(threading.Thread):
         self.join()
 
     def run(self):
-        dying = set()
+        dying, started, infants = set(), set(), 0
         while self.kills != self._limit:
             if self._done.wait(self._random.uniform(0, 2 * self._interval)):
                 return
             workers = set(self._pool.worker_pids())
             dying &= workers
-            if targets := sorted(filter(alive, workers - dying)):
+            started = started & workers | set(filter(_has_started, workers - started))
+            # On a busy machine, blind kills could come faster than any worker starts.
+            if targets := sorted(filter(alive, (started if infants >= 2 else workers) - dying)):
                 pid = self._random.choice(targets)
+                infants = 0 if pid in started else infants + 1
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, self._random.choice(self._signals))
                     dying.add(pid)
                     self.kills += 1
+
+
+def _has_started(pid):
+    with contextlib.suppress(OSError):
+        return state(pid) == "S" and bool(_LIBRARY.search(Path(f"/proc/{pid}/maps").read_text()))
+    return False
 
 
 def assert_no_bindings():
