@@ -161,6 +161,18 @@ def test_a_key_is_separate_for_each_identity(site, shared, people, tag):
     assert clusters() == first
 
 
+def test_campaigns_and_spooling_use_the_identity(site, shared, people, tag):
+    """`submit_many` under one key, and a spooled submit, give each identity its own jobs."""
+    job = {**JOB, "MY.Tag": f'"{tag}"'}
+    for credentials in [*people.values()] * 2:
+        for future in shared.submit_many([job, job], key=tag, credentials=credentials):
+            future.result()
+    spooled = {"executable": "/bin/true", "MY.Tag": f'"{tag}"'}
+    shared.submit(spooled, spool=True, credentials=people["bob"]).result()
+    owners = [job["Owner"] for job in site.jobs(f'Tag == "{tag}"', ["Owner"])]
+    assert owners == ["alice"] * 2 + ["bob"] * 3
+
+
 def test_a_renewed_token_file_is_picked_up(site, shared, tokens, tmp_path, tag):
     """The next call uses what the file holds by then, and a key outlives a renewal."""
     file = tmp_path / "token"

@@ -200,6 +200,16 @@ def test_rotations_that_were_missed_are_bridged(shared, log, names):
 
 
 @pytest.mark.once
+def test_a_new_log_that_begins_like_the_old_is_not_taken_for_it(shared, log):
+    """The renamed file comes first, although the new one has the same bytes before the cursor."""
+    write(log, 1, 2)
+    cursor = next(shared.events(log)).cursor
+    rotate(log)
+    write(log, 1, 3)
+    assert clusters(shared.events(log, cursor=cursor, follow=False)) == [2, 1, 3]
+
+
+@pytest.mark.once
 def test_a_job_that_keeps_writing_to_the_rotated_file_is_heard(shared, log):
     """What is added to the file before the current one is given too, and cursors cover it."""
     write(log, 1, event(2)[:9])

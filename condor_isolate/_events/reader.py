@@ -123,16 +123,13 @@ class Reader:
 
     @contextmanager
     def _find(self, mark: Mark, *, rotated: bool = False) -> Iterator[_File | None]:
-        for suffix in self._candidates(mark, rotated):
+        for suffix, copy in self._candidates(mark, rotated):
             try:
                 opened = self._open(suffix)
             except FileNotFoundError:
                 continue
             with opened as file:
-                # A copy may stand in for the log itself, but for no rotated file: where the log was
-                # copied and then truncated, what came between the two is lost.
-                same = file.status.st_ino == mark.inode or (mark.length and not suffix)
-                if same and _holds(file, mark):
+                if (copy or file.status.st_ino == mark.inode) and _holds(file, mark):
                     if suffix:
                         self._suffixes = dict(list(self._suffixes.items())[-1:])
                         self._suffixes[mark.inode] = suffix
@@ -140,12 +137,17 @@ class Reader:
                     return
         yield None
 
-    def _candidates(self, mark: Mark, rotated: bool) -> Iterator[str]:
+    def _candidates(self, mark: Mark, rotated: bool) -> Iterator[tuple[str, bool]]:
+        """Suffixes to try, cheapest first, and whether a copy of the file will do there."""
         if mark.inode in self._suffixes:
-            yield self._suffixes[mark.inode]
+            yield self._suffixes[mark.inode], False
         if not rotated:
-            yield ""
-        yield from (suffix for suffix, inode in self._rotated().items() if inode == mark.inode)
+            yield "", False
+        yield from ((each, False) for each, inode in self._rotated().items() if inode == mark.inode)
+        # A copy may stand in for the log itself, but for no rotated file: where a log was copied
+        # and then truncated, what came between the two is lost.
+        if mark.length and not rotated:
+            yield "", True
 
     def _rotated(self) -> dict[str, int]:
         folder, name = os.path.split(self._real)
