@@ -3,6 +3,7 @@
 from ._ads import classad as _classad
 from ._ads.classad import ClassAd, ExprTree, Value
 from ._credentials import Credentials
+from ._dropin.install import install
 from ._events.event import JobEvent, JobEventType
 from ._events.stream import EventStream
 from ._future import Future
@@ -51,6 +52,7 @@ __all__ = [
     "WorkerPool",
     "WorkerStartError",
     "configure",
+    "install",
 ]
 
 _classad.default_home = _shared_client

@@ -1,0 +1,116 @@
+"""`condor-isolate run`: be `python`, with `install()` called first."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import pkgutil
+import runpy
+import sys
+from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
+from types import ModuleType, TracebackType
+from typing import Any
+
+from condor_isolate import IsolateError, install
+
+_USAGE = "usage: condor-isolate run (SCRIPT | -m MODULE) [ARGS ...]"
+_HELP = f"""{_USAGE}
+
+Run a Python program as `python` would, but with its imports of htcondor2, classad2, htcondor and
+classad answered by look-alikes whose calls run in worker processes.
+
+CONDOR_ISOLATE_* variables set the options, as in CONDOR_ISOLATE_WORKERS=4. Options for Python
+itself go first: python -u -m condor_isolate run SCRIPT"""
+
+_replaced: list[ModuleType] = []  # Its code is still running, beneath the program.
+
+
+def main(argv: list[str]) -> int:
+    first, *rest = argv or [""]
+    if first in ("-h", "--help"):
+        print(_HELP)
+        return 0
+    is_module = first.startswith("-m")
+    if first in ("-m", "--"):
+        target, *rest = rest or [""]
+    elif first.startswith("-") and not is_module:
+        return _refuse(f"unknown option {first!r}; Python's own go before `-m condor_isolate`")
+    else:
+        target = first[2:] if is_module else first
+    if not target:
+        return _refuse(f"no {'module' if is_module else 'script'} given")
+
+    namespace = _new_main()  # First, as importing multiprocessing takes note of `__main__`.
+    try:
+        install()
+    except (IsolateError, ValueError) as error:
+        print(f"condor-isolate run: {error}", file=sys.stderr)
+        return 2
+    sys.argv[:] = ["-m" if is_module else target, *rest]
+    try:
+        if is_module:
+            _lead_path(os.getcwd())
+            runpy._run_module_as_main(target)  # type: ignore[attr-defined]
+            return 0
+        return _run_path(target, namespace)
+    except SystemExit:
+        raise
+    except BaseException:
+        _hide_our_frames()
+        raise  # The interpreter knows how to end: after Ctrl-C, for one, it is by the signal.
+
+
+def _refuse(problem: str) -> int:
+    print(f"{_USAGE}\ncondor-isolate run: {problem}", file=sys.stderr)
+    return 2
+
+
+def _new_main() -> dict[str, Any]:
+    _replaced.append(sys.modules["__main__"])
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    if sys.version_info < (3, 14):
+        vars(module)["__annotations__"] = {}
+    return vars(module)
+
+
+def _lead_path(folder: str, *, always: bool = False) -> None:
+    """Put the program's folder where Python put ours, which under -I or -P is nowhere."""
+    if not getattr(sys.flags, "safe_path", sys.flags.isolated):
+        sys.path[0] = folder
+    elif always:
+        sys.path.insert(0, folder)
+
+
+def _run_path(target: str, namespace: dict[str, Any]) -> int:
+    path = target if os.path.isabs(target) else os.path.join(os.getcwd(), target)
+    if pkgutil.get_importer(path) is not None:  # a folder or a zip file
+        _lead_path(path, always=True)
+        runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
+        return 0
+    compiled = path.endswith(".pyc")
+    loader = (SourcelessFileLoader if compiled else SourceFileLoader)("__main__", path)
+    try:
+        source = loader.get_data(path)
+    except OSError as error:
+        problem = f"[Errno {error.errno}] {error.strerror}"
+        print(f"condor-isolate run: can't open file {path!r}: {problem}", file=sys.stderr)
+        return 2
+    _lead_path(os.path.dirname(os.path.realpath(path)))
+    namespace.update(__file__=path, __cached__=None, __loader__=loader)
+    code: Any = compiled and loader.get_code("__main__")
+    exec(code or compile(source, path, "exec", dont_inherit=True), namespace)
+    return 0
+
+
+def _hide_our_frames() -> None:
+    """Have the exception that is on its way out reported from the program's first frame on."""
+    hook, start = sys.excepthook, sys.exc_info()[2]
+    while start and start.tb_frame.f_globals is globals():
+        start = start.tb_next
+
+    def report(kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
+        sys.excepthook, sys.last_traceback = hook, start
+        hook(kind, error.with_traceback(start), start)
+
+    sys.excepthook = report

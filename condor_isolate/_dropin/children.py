@@ -1,0 +1,84 @@
+"""Carry `install()` and the options into `multiprocessing` children that are not plain forks.
+
+The environment would reach every subprocess, and `multiprocessing` has no hook that runs before a
+child imports the main module. So two of its functions are wrapped.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from multiprocessing import spawn, util
+from typing import Any
+
+from .. import _shared
+
+# Comes before the program of a new interpreter, which may need our path to find this package.
+_PROLOGUE = (
+    "import pickle,sys;p=sys.path[:];f=open({},'rb');sys.path[:]=pickle.load(f);pickle.load(f);"
+    "f.close();sys.path[:]=p;"
+)
+
+
+def follow(install: Callable[[], None]) -> None:
+    legacy = _Legacy(install)
+    vars(util)["spawnv_passfds"] = partial(_start, util.spawnv_passfds, legacy)
+    vars(spawn)["get_preparation_data"] = partial(_prepare, spawn.get_preparation_data, legacy)
+
+
+def _start(
+    start: Callable[..., int], legacy: _Legacy, path: Any, args: Sequence[Any], passfds: Any
+) -> int:
+    """A new interpreter. The fork server is one, and may import the program for its children."""
+    import tempfile
+
+    args = list(args)
+    position = args.index("-c") + 1 if "-c" in args else 0
+    if not position or "resource_tracker" in args[position]:
+        return start(path, args, passfds)
+    with tempfile.TemporaryFile() as file:  # Options can hold secrets, and arguments are public.
+        pickle.dump([entry for entry in sys.path if isinstance(entry, str)], file)
+        pickle.dump(legacy, file)
+        file.seek(0)
+        args[position] = _PROLOGUE.format(file.fileno()) + args[position]
+        return start(path, args, [*passfds, file.fileno()])
+
+
+def _prepare(prepare: Callable[[str], Any], legacy: _Legacy, name: str) -> dict[str, Any]:
+    """What each child reads first. The options may have changed since the fork server started."""
+    return {**prepare(name), "condor_isolate": legacy}
+
+
+class _Legacy:
+    """Takes effect in the process that unpickles it."""
+
+    def __init__(self, install: Callable[[], None]) -> None:
+        self._install = install
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = dict(_shared._given)
+        for name in ("config", "env"):
+            if options.get(name) is not None:
+                options[name] = dict(options[name])
+        if isinstance(options.get("python"), os.PathLike):
+            options["python"] = os.fspath(options["python"])
+        if options.get("on_event"):
+            try:
+                options["on_event"] = partial(_call_pickled, pickle.dumps(options["on_event"]))
+            except Exception:  # A lambda, say. That must not keep the program from having children.
+                del options["on_event"]
+        return _inherit, (self._install, options)
+
+
+def _inherit(install: Callable[[], None], options: dict[str, Any]) -> None:
+    install()
+    if options != _shared._given:
+        _shared.configure(**options)
+
+
+def _call_pickled(function: bytes, event: object) -> None:
+    """Unpickled late, as it may be in the main module, which the child has yet to import."""
+    pickle.loads(function)(event)
