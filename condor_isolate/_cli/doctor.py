@@ -1,0 +1,221 @@
+"""`condor-isolate doctor`: check what a pool needs, and say what to do about what is missing."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import textwrap
+from typing import Any, NamedTuple
+
+from .. import _shared
+from .._client import Caller, Client
+from .._options import Options
+from .._submit.settling import never_cut
+from .._supervisor.replay import READ
+from ..errors import CallTimeout, WorkerCrashed, WorkerStartError
+
+OK, WARNING, FAILED, SKIPPED = "ok", "warning", "failed", "skipped"
+
+# Each check, with those that must pass first. Bad configuration ends the bindings' import, so a
+# worker that cannot start may be the fault of either.
+_CHECKS = {
+    "interpreter": [],
+    "bindings": ["interpreter"],
+    "config": ["bindings"],
+    "schedd": ["config"],
+    "identity": ["schedd"],
+    "history": ["schedd"],
+}
+_CONFIG_FILES = [
+    "/etc/condor/condor_config",
+    "/usr/local/etc/condor_config",
+    "~condor/condor_config",
+]
+_STRANGERS = ("unauthenticated", "anonymous", "CONDOR_ANONYMOUS_USER")
+_AUTHENTICATE = (
+    "Get a token or a proxy that this schedd accepts, or ask its administrator to add you to "
+    "ALLOW_READ and ALLOW_WRITE. `condor_ping -verbose -type schedd WRITE` shows the details."
+)
+
+
+class Finding(NamedTuple):
+    status: str
+    detail: str
+    advice: str | None = None
+
+
+def main(argv: list[str]) -> int:
+    """Run the checks. The status is 0 if none failed, 1 if one did, and 2 for bad usage."""
+    parser = argparse.ArgumentParser(
+        prog="condor-isolate doctor",
+        description="Check that workers start and can reach HTCondor. Nothing is submitted.",
+        epilog="CONDOR_ISOLATE_* variables apply. The exit status is 0 if no check failed, and 1 otherwise.",
+    )
+    add = parser.add_argument
+    add("--json", action="store_true", help="print the findings as one JSON object")
+    add("--strict", action="store_true", help="count a warning as a failure")
+    add("--schedd", metavar="NAME", help="the schedd to check (default: the local one)")
+    add("--python", metavar="PATH", help="the workers' interpreter (default: this one)")
+    add("--bindings", choices=["auto", "htcondor2", "htcondor"], help="(default: auto)")
+    add("--timeout", type=_seconds, default=10.0, help="seconds for each check (default: 10)")
+    given = parser.parse_args(argv)
+    chosen = {name: value for name in ("python", "bindings") if (value := getattr(given, name))}
+    findings = Doctor(chosen, given.schedd or None, given.timeout).examine()
+    bad = (FAILED, WARNING) if given.strict else (FAILED,)
+    healthy = not any(finding.status in bad for finding in findings.values())
+    if given.json:
+        checks = [{"name": name, **finding._asdict()} for name, finding in findings.items()]
+        print(json.dumps({"ok": healthy, "checks": checks}, indent=2))
+    else:
+        for name, (status, detail, advice) in findings.items():
+            lines = [*detail.splitlines(), *textwrap.wrap(f"-> {advice}" if advice else "", 78)]
+            print(f"{status:9}{name:13}" + f"\n{'':22}".join(lines))
+    return 0 if healthy else 1
+
+
+class Doctor:
+    def __init__(self, chosen: dict[str, Any], schedd: str | None, timeout: float) -> None:
+        self._bad_config: Finding | None = None
+        try:
+            options = _shared._checked(_shared._from_environment())[0]
+        except ValueError as error:
+            options = Options()
+            self._bad_config = Finding(FAILED, str(error), "Correct that variable, or unset it.")
+        options = options._replace(**chosen, workers=1, max_replays=1, retry_for=0)
+        self._python = options.interpreter()[0]
+        self._client = Client(options)
+        self._schedd = schedd
+        self._timeout = timeout
+
+    def examine(self) -> dict[str, Finding]:
+        findings: dict[str, Finding] = {}
+        try:
+            for name, needs in _CHECKS.items():
+                if any(findings[need].status in (FAILED, SKIPPED) for need in needs):
+                    findings[name] = Finding(SKIPPED, f"needs {needs[0]}")
+                else:
+                    findings[name] = getattr(self, name)()
+        finally:
+            self._client.supervisor.close(wait=True)
+        return findings
+
+    def interpreter(self) -> Finding:
+        advice = "Name a Python 3.9 or later with --python, as with a pool's python= option."
+        command = [self._python, "-c", "import sys; print('%d.%d.%d' % sys.version_info[:3])"]
+        try:
+            done = subprocess.run(
+                command,
+                env=self._client.context.launch().env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=self._timeout,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return Finding(FAILED, f"cannot run {self._python}: {error}", advice)
+        try:
+            version = done.stdout.split()[-1].decode()
+            major, minor, _ = map(int, version.split("."))
+        except (ValueError, IndexError):
+            said = done.stderr.decode(errors="replace").strip()[-500:]
+            return Finding(FAILED, f"{self._python} is no working Python\n{said}".strip(), advice)
+        detail = f"Python {version} at {self._python}"
+        return Finding(OK, detail) if (major, minor) >= (3, 9) else Finding(FAILED, detail, advice)
+
+    def bindings(self) -> Finding:
+        try:
+            return Finding(OK, "{} {}".format(*self._ask("checkup:installation")))
+        except WorkerStartError as error:
+            if "cannot import the bindings" not in error.stderr and "Config" in error.stderr:
+                advice = "Correct that line of the configuration."
+                self._bad_config = Finding(FAILED, error.stderr.strip(), advice)
+                return Finding(OK, "installed")
+            advice = (
+                f"Run `{self._python} -m pip install htcondor`, or name an interpreter that has "
+                "the bindings with --python. Releases from 25 on have only htcondor2."
+            )
+            return Finding(FAILED, error.stderr.strip() or str(error), advice)
+        except Exception as error:
+            advice = "Raise --timeout, and look for a slow file system or configuration script."
+            return Finding(FAILED, str(error), advice)
+
+    def config(self) -> Finding:
+        if self._bad_config:
+            return self._bad_config
+        named = self._client.context.config_environment().get("CONDOR_CONFIG")
+        if named and (named == "ONLY_ENV" or named.endswith("|")):
+            return Finding(OK, f"CONDOR_CONFIG={named}")
+        files = [named] if named else [os.path.expanduser(file) for file in _CONFIG_FILES]
+        for file in files:
+            if os.access(file, os.R_OK) and not os.path.isdir(file):
+                return Finding(OK, file)
+        advice = "Set CONDOR_CONFIG to the path of a configuration file that you can read."
+        if named:
+            return Finding(FAILED, f"CONDOR_CONFIG names {named}, which cannot be read", advice)
+        # Variables alone, as in _CONDOR_COLLECTOR_HOST, can be enough.
+        return Finding(WARNING, f"there is none of {', '.join(files)}", advice)
+
+    def schedd(self) -> Finding:
+        try:
+            name = self._ask_schedd("daemons:schedd_name")
+            self._ask_schedd("lookup:ping")
+        except CallTimeout:
+            advice = "The schedd or the collector is stalled, or a firewall drops its traffic."
+            return Finding(FAILED, f"no answer within {self._timeout:g} s", advice)
+        except WorkerCrashed as error:
+            advice = "The bindings exit on a setting that they cannot use; check those for SEC_*."
+            return Finding(FAILED, str(error), advice)
+        except Exception as error:
+            advice = (
+                "Check that the schedd is running and that COLLECTOR_HOST is right. For one on "
+                "another machine, pass --schedd with a name from `condor_status -schedd`."
+            )
+            denied = any(word in _story(error) for word in ("AUTHENTICATE", "DENIED"))
+            return Finding(FAILED, _story(error), _AUTHENTICATE if denied else advice)
+        return Finding(OK, f"{name} answers")
+
+    def identity(self) -> Finding:
+        try:
+            identity = self._ask_schedd("lookup:identity")
+        except Exception as error:
+            return Finding(FAILED, f"you may not write: {_story(error)}", _AUTHENTICATE)
+        user, _, domain = identity.partition("@")
+        if user in _STRANGERS or domain == "unmapped":
+            return Finding(FAILED, f"the schedd knows you only as {identity}", _AUTHENTICATE)
+        if user == "root":
+            return Finding(FAILED, f"{identity} may own no jobs", "Run as another user.")
+        return Finding(OK, f"{identity} may write")
+
+    def history(self) -> Finding:
+        risk = "Until then, a submit in doubt whose jobs are not queued ends in OutcomeUnknown."
+        try:
+            if self._ask_schedd("lookup:anchor"):
+                return Finding(OK, "readable, so submits in doubt can be settled")
+            if never_cut(*self._ask_schedd("lookup:census")):
+                return Finding(OK, "empty but readable, so submits in doubt can be settled")
+        except Exception as error:
+            advice = f"Ask the administrator to set HISTORY and to allow remote queries. {risk}"
+            return Finding(WARNING, f"not readable: {_story(error)}", advice)
+        return Finding(WARNING, "shows no newest record", f"Run this check again. {risk}")
+
+    def _ask(self, operation: str, *arguments: object) -> Any:
+        caller = Caller(self._client, operation.partition(":")[2], timeout=self._timeout)
+        return caller.wait(caller.plan(READ, operation, *arguments))
+
+    def _ask_schedd(self, operation: str) -> Any:
+        return self._ask(operation, [self._schedd, None])
+
+
+def _story(error: BaseException) -> str:
+    return f"{error}\n{_story(error.__cause__)}" if error.__cause__ else str(error).strip()
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
