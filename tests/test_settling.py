@@ -89,6 +89,7 @@ def rig(rig_for, usual):
 # Workers that die
 
 
+@pytest.mark.once
 def test_killed_before_the_commit(rig, tag):
     """A submit that is proved absent is replayed, once."""
     rig.at(commit, rig.kill, cut)
@@ -105,6 +106,7 @@ def test_killed_after_the_commit(rig, tag):
     assert rig.counts("crashes", "settled", "replays") == [1, 1, 0]
 
 
+@pytest.mark.once
 def test_commit_that_outlives_its_worker(rig, tag):
     """A commit still on its way when the lookup starts is seen by that lookup."""
     asked = threading.Event()
@@ -114,6 +116,7 @@ def test_commit_that_outlives_its_worker(rig, tag):
 
 
 @pytest.mark.parametrize("committed", [False, True])
+@pytest.mark.once
 def test_killed_during_the_lookup(rig_for, usual, tag, committed):
     """The lookup is repeated however low `max_replays` is."""
     rig = rig_for(usual, max_replays=1, retry_for=0)
@@ -127,6 +130,7 @@ def test_killed_during_the_lookup(rig_for, usual, tag, committed):
     assert rig.counts("crashes", "replays") == ([3, 0] if committed else [5, 1])
 
 
+@pytest.mark.once
 def test_replays_run_out(rig_for, usual, tag):
     """`WorkerCrashed` comes only after the last attempt, too, is proved absent."""
     rig = rig_for(usual, max_replays=1)
@@ -206,6 +210,7 @@ def test_connection_cut_at_each_step(rig, tag):
     assert 0 < rig.counts("replays")[0] < rig.counts("settled")[0]
 
 
+@pytest.mark.once
 def test_connection_stalled_at_each_step(rig, tag):
     """Wherever a message is held until its worker is given up, the jobs are queued once."""
     results = []
@@ -236,10 +241,11 @@ def test_history_off(rig_for, forgetful, tag):
 
 def bury(rig, tag, records):
     """Lose the reply to the next commit, and put its job under newer records before the lookup."""
-    steps = lambda: finish(rig.condor, tag), lambda: add_history(rig.condor, records)  # noqa: E731
+    steps = lambda: finish(rig.condor, tag), lambda: add_history(rig.condor, records)
     rig.at(commit_reply, lambda: rig.at(start_of("query"), *steps), cut)
 
 
+@pytest.mark.once
 def test_history_cut_short(rig_for, private_condor, tag):
     """A scan that stops before the job gives `OutcomeUnknown`, from an empty history or not."""
     condor = private_condor(config={"HISTORY_HELPER_MAX_HISTORY": 5})
@@ -261,6 +267,7 @@ def test_empty_history(rig_for, private_condor, tag):
     assert rig.counts("settled", "replays") == [2, 2]
 
 
+@pytest.mark.once
 def test_rotation(rig_for, private_condor, tag):
     """A job is found in a rotated file; once that is deleted, it is not taken for absent."""
     condor = private_condor(config={"MAX_HISTORY_LOG": 20_000, "MAX_HISTORY_ROTATIONS": 1})
@@ -274,7 +281,7 @@ def test_rotation(rig_for, private_condor, tag):
             add_history(condor, 4)
 
     def after_commit(rig, name, condition):
-        steps = lambda: finish(condor, name), lambda: fill_until(condition)  # noqa: E731
+        steps = lambda: finish(condor, name), lambda: fill_until(condition)
         rig.at(commit_reply, lambda: rig.at(start_of("query"), *steps), cut)
 
     for name in (f"{tag}-empty", f"{tag}-anchored"):
@@ -300,6 +307,7 @@ RETRY = """
 """
 
 
+@pytest.mark.once
 def test_token_in_another_process(rig_for, usual, tag):
     """`OutcomeUnknown.key` finishes a submit elsewhere, whether it was lost, queued or done."""
     rig = rig_for(usual, settle_for=0)
@@ -314,6 +322,7 @@ def test_token_in_another_process(rig_for, usual, tag):
     assert [ids(usual, name) for name in arguments[::2]] * 2 == [[(int(c), 0)] for c in clusters]
 
 
+@pytest.mark.once
 def test_token_stays_in_doubt_until_proved(rig_for, usual, tag):
     """A retry that runs out of time, or asks the wrong schedd, does not claim to have failed."""
     rig = rig_for(usual, settle_for=0)
@@ -329,6 +338,7 @@ def test_token_stays_in_doubt_until_proved(rig_for, usual, tag):
     assert ids_of(patient.submit(job(tag), key=key)) == ids(usual, tag)
 
 
+@pytest.mark.once
 def test_key_of_a_submit_still_running(rig_for, usual, tag):
     """The key that Ctrl-C hands out waits for the submit that goes on in the background."""
     rig, go = rig_for(usual, workers=2), threading.Event()
@@ -355,6 +365,7 @@ def test_callers_key(rig, tag, monkeypatch):
     assert rig.submit(job(tag), count=2, key=key.upper()).cluster() != first[0][0]
 
 
+@pytest.mark.once
 def test_concurrent_submits_with_one_key(rig_for, usual, tag):
     """Submits that share a key share one cluster, even if the first loses its reply."""
     rig = rig_for(usual, workers=3)
@@ -363,6 +374,7 @@ def test_concurrent_submits_with_one_key(rig_for, usual, tag):
     assert [ids_of(future.result()) for future in futures] == [ids(usual, tag)] * 6
 
 
+@pytest.mark.once
 def test_callers_key_with_history_off(rig_for, forgetful, tag, caplog):
     """The key still protects queued jobs, and the pool warns once."""
     rig = rig_for(forgetful)
@@ -374,6 +386,7 @@ def test_callers_key_with_history_off(rig_for, forgetful, tag, caplog):
     assert sum("shows no history" in message for message in caplog.messages) == 1
 
 
+@pytest.mark.once
 def test_history_out_of_order(rig, tag):
     """It fails a submit whose key it might hold, and no other."""
     first = ids_of(rig.submit(job(tag), key=tag))
@@ -391,6 +404,7 @@ def test_history_out_of_order(rig, tag):
 # Schedds that fail
 
 
+@pytest.mark.once
 def test_stopped_schedd(rig, tag):
     """A stall in mid-submit ends in a key if time runs out, and is settled if it does not."""
     rig.submit(job(f"{tag}-"))
@@ -409,6 +423,7 @@ def test_stopped_schedd(rig, tag):
     assert ids(rig.condor, f"{tag}-unsent") == []
 
 
+@pytest.mark.once
 def test_killed_schedd(rig_for, private_condor, tag):
     """A schedd that dies just before or after the commit is asked again when it is back."""
     condor = private_condor()

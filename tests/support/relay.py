@@ -4,6 +4,7 @@ import contextlib
 import re
 import socket
 import threading
+import uuid
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,6 +62,7 @@ class Relay:
             "MyAddress": f"<127.0.0.1:{self._listener.getsockname()[1]}>",
             "CondorVersion": self._address_file.read_text().splitlines()[1],
         }
+        self.disguise()  # An earlier relay may have had this port.
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
@@ -73,7 +75,7 @@ class Relay:
     def disguise(self):
         """Spell the address anew: clients forget their sessions, and what they knew of it."""
         plain = re.match(r"<[\d.:]+", self.location["MyAddress"])[0]
-        self.location = {**self.location, "MyAddress": f"{plain}?disguise={len(self.messages)}>"}
+        self.location = {**self.location, "MyAddress": f"{plain}?disguise={uuid.uuid4().hex}>"}
 
     def at(self, matches, *actions, times=1):
         """Call `actions` before passing on a message that `matches`. It waits while they run."""

@@ -64,3 +64,14 @@ def _connected(pid):
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
     wait_for(lambda: not alive(pid), interval=0.002)
+
+
+def bare_submit(location, description):
+    """To be run in a worker."""
+    from _condor_isolate._worker import bindings
+
+    schedd = bindings.htcondor.Schedd(bindings.classad.ClassAd(location))
+    submit = bindings.htcondor.Submit(description)
+    if not bindings.v1:
+        submit.setQArgs("01")  # 24.0 fails on a shorter one.
+    return schedd.submit(submit, 1).cluster()

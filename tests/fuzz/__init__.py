@@ -1,0 +1,1 @@
+"""Fuzzing of what the parent parses: see docs/guarantees.md."""

@@ -1,0 +1,242 @@
+"""Model workers, in place of the engine: they carry out what the machine decides.
+
+An operation is a generator. Wherever it yields, time passes, and its worker may crash or hang.
+"""
+
+from condor_isolate._supervisor.steps import Crash, Failed
+from simulation.schedd import IDLE_LIMIT
+
+MAX_KILL_LAG = 2.0
+TURN = object()  # yielded to wait until the schedd answers, or is found to be down
+
+
+class DaemonError(Exception):
+    """An error of the bindings."""
+
+
+class Process:
+    def __init__(self, worker):
+        self.worker = worker
+        self.alive = True
+        self.begun = False
+        self.identity = None
+        self.task = None
+        self.attempt = None
+        self.schedd_starts = None  # which of the schedd's addresses it knows
+
+
+class Attempt:
+    """One connection's transaction."""
+
+    job = None
+    sent = committed = False
+
+
+class Workers:
+    def __init__(self, clock, schedd, hang_timeout):
+        self.clock, self.schedd = clock, schedd
+        self.machine = None
+        self.processes = {}
+        self.news = False  # whether the machine has heard something since it last advanced
+        self.risk = clock.pick(0.0, 0.03, 0.06, 0.12)  # of each kind of fault, at each step
+        self.broken_until = clock.soon() if clock.random() < 0.03 else 0.0
+        self._hang_timeout = hang_timeout
+        self._may_skip = {}  # A rotation disturbs at most one scan of each lookup.
+
+    # The machine's effects
+
+    def spawn(self, worker):
+        self.processes[worker] = process = Process(worker)
+        self.clock.after(0.05, self._boot, process)
+
+    def send(self, worker, call):
+        process = self.processes[worker]
+        assert process.task is None, "a worker got two calls at once"
+        assert process.identity in (None, call.identity), "a worker served two identities"
+        operation, arguments, origin = call.frame
+        self.clock.note(operation, origin)
+        process.identity, process.begun = call.identity, False
+        process.task = OPERATIONS[operation](self, process, origin, *arguments)
+        if self.clock.random() < self.risk / 4:
+            self.clock.after(0, self.crash, process)
+        else:
+            self.clock.after(0.001, self._step, process)
+
+    def kill(self, worker, reason):
+        lag = self.clock.pick(0.001, 0.1, MAX_KILL_LAG) if worker.request else 0
+        self.clock.after(lag, self._die, self.processes[worker], reason)
+
+    def finish(self, request, value, error):
+        request.sink.finish(value, error)
+
+    def report(self, kind, cause, worker, request):
+        self.clock.note(f"{kind} {cause}" if kind == "settled" else kind, request and request.sink)
+
+    # Life and death
+
+    def _boot(self, process):
+        if self.clock.now < self.broken_until:
+            self._die(process, "exit")
+        elif process.alive:
+            self.machine.ready(process.worker, self.clock.now)
+            self.news = True
+
+    def crash(self, process):
+        self._die(process, "killed")
+
+    def crash_any(self):
+        if self.processes:
+            self.crash(self.clock.pick(*self.processes.values()))
+
+    def _die(self, process, cause):
+        if process.alive:
+            process.alive = False
+            if process.attempt and not process.attempt.sent:
+                self.schedd.end_transaction(process.attempt)
+            del self.processes[process.worker]
+            self.machine.died(process.worker, Crash(cause), process.begun, self.clock.now)
+            self.news = True
+
+    def _step(self, process):
+        if not process.alive:
+            return
+        clock = self.clock
+        process.begun = True
+        try:
+            while (wait := next(process.task)) is TURN:
+                if self.schedd.blocked:
+                    return self.schedd.when_free(self._turn, process)
+        except StopIteration as stop:
+            return self._reply(process, stop.value, None)
+        except Failed as failed:
+            return self._reply(process, None, failed)
+        luck = clock.random()
+        if luck < self.risk:
+            return self.crash(process)
+        if luck < 1.5 * self.risk:
+            clock.note("worker stuck")  # often until just after it is given up
+            wait = self._hang_timeout + clock.pick(-0.1, 0.05, 0.5, 1.5, 30)
+        clock.after(wait, self._step, process)
+
+    def _turn(self, process):
+        if self.schedd.blocked:
+            self.schedd.when_free(self._turn, process)
+        else:
+            self._step(process)
+
+    def _reply(self, process, value, failure):
+        process.task = process.attempt = None
+        tainted = failure is not None and failure.verdict == "doubt"
+        self.machine.replied(process.worker, value, failure, self.clock.now, tainted=tainted)
+        self.news = True
+
+    # Operations
+
+    def _connect(self, process):
+        """Call in the schedd's turn."""
+        known, process.schedd_starts = process.schedd_starts, self.schedd.starts
+        if not self.schedd.up:
+            raise Failed(DaemonError("no connection"), "unreachable")
+        if known not in (None, self.schedd.starts):
+            raise Failed(DaemonError("old address"), "moved")
+        if self.clock.random() < self.risk / 4:
+            raise Failed(DaemonError("connection cut"), "suspect")
+
+    def _scan(self, process, key=None):
+        self._connect(process)
+        if not self.schedd.keeps_history:
+            raise Failed(DaemonError("no history"), "off")
+        rotating = self.clock.random() < 0.4 and self._may_skip.pop(key, key is None)
+        return self.schedd.scan(rotating)
+
+    def name(self, process, origin, target):
+        return "schedd"
+        yield
+
+    def query(self, process, origin, target):
+        yield TURN
+        self._connect(process)
+        yield 0.003
+
+    def write(self, process, origin):
+        yield 0.003
+        origin.effects += 1
+        yield 0.003
+
+    def anchor(self, process, origin, target):
+        yield TURN
+        gone = [job for job in self._scan(process) if job not in self.schedd.queue]
+        yield 0.015
+        return str(gone[0].cluster) if gone else ""
+
+    def in_queue(self, process, origin, target, search):
+        yield TURN
+        self._connect(process)
+        self._may_skip[search[0]] = True
+        found = [_found(job) for job in self.schedd.queue if _matches(job, search)]
+        yield 0.003
+        return found[:1]
+
+    def in_history(self, process, origin, target, search, anchor):
+        yield TURN
+        reply = [[], False]
+        for job in self._scan(process, search[0]):
+            if _matches(job, search) or str(job.cluster) == anchor:
+                reply = [[_found(job)] if _matches(job, search) else [], str(job.cluster) == anchor]
+                break
+        yield 0.015
+        return reply
+
+    def census(self, process, origin, target):
+        yield TURN
+        records = len(self._scan(process, origin.attribute))
+        yield 0.015
+        return [records, records, self.schedd.cap, self.schedd.file_size, False]
+
+    def submit(self, process, origin, target, operation, payload, stamp, own):
+        clock, schedd = self.clock, self.schedd
+        yield 0.001
+        yield TURN
+        self._connect(process)
+        schedd.transaction = process.attempt = attempt = Attempt()
+        clock.after(IDLE_LIMIT, schedd.end_transaction, attempt)
+        yield 0.002
+        if schedd.transaction is not attempt and clock.random() < 0.5:  # or else at the commit
+            raise Failed(DaemonError("dropped"), "suspect" if schedd.up else "unreachable")
+        attempt.sent, delay = True, 0.001
+        if clock.random() < 2 * self.risk:
+            clock.note("late commit")
+            delay = clock.pick(0.1, 1.5, 5, 26)
+        clock.after(delay, schedd.commit, attempt, stamp, origin)
+        yield 0.002
+        lost = clock.random() < 3 * self.risk
+        if not lost:
+            yield TURN
+        if lost or not attempt.committed:
+            clock.note("reply lost")
+            raise Failed(DaemonError("cannot commit"), "doubt")
+        if origin.refused:
+            raise Failed(DaemonError("requirement not met"), "refused")
+        yield 0.001
+        return [attempt.job.cluster, 0, 1, None]
+
+
+def _matches(job, search):
+    return job.key == search[0] and search[1] in (None, job.label)
+
+
+def _found(job):
+    return [job.cluster, job.label, 1, None]
+
+
+OPERATIONS = {
+    "daemons:schedd_name": Workers.name,
+    "lookup:ping": Workers.query,
+    "lookup:anchor": Workers.anchor,
+    "lookup:in_queue": Workers.in_queue,
+    "lookup:in_history": Workers.in_history,
+    "lookup:census": Workers.census,
+    "submit:run": Workers.submit,
+    "query": Workers.query,
+    "write": Workers.write,
+}

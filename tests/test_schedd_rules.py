@@ -1,0 +1,168 @@
+"""How a real schedd behaves, wherever settling and the simulation's model rely on it.
+
+Jobs are submitted by the bare bindings or HTCondor's tools, so settling cannot hide a difference.
+"""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+
+from condor_isolate import WorkerPool
+from condor_isolate.testing import LocalCondor
+from support import wait_for
+from support.relay import Relay, commit, commit_reply, cut
+from support.settling import add_history, finish, ids, job, kill, kill_busy
+
+pytestmark = pytest.mark.once
+
+CONFIG = {
+    "SUBMIT_REQUIREMENT_NAMES": "Mine",
+    "SUBMIT_REQUIREMENT_Mine": "Unwanted =!= true",
+    "HISTORY_HELPER_MAX_HISTORY": 10,
+}
+
+
+@pytest.fixture(scope="module")
+def condor():
+    with LocalCondor(config=CONFIG) as condor:
+        yield condor
+
+
+@pytest.fixture(scope="module")
+def pool(condor):
+    with WorkerPool(workers=1, env=condor.env) as pool:
+        yield pool
+
+
+@pytest.fixture
+def relay(condor):
+    condor.wait_ready()
+    with Relay(condor) as relay:
+        yield relay
+
+
+def attempt(pool, relay, description):
+    """One bare submit by the bindings: no key, no lookup and no replay."""
+    return pool.call("support.settling:bare_submit", [relay.location, description])
+
+
+def history(pool, constraint="true"):
+    ads = pool.history(constraint, ["ClusterId", "ProcId", "GlobalJobId"]).result()
+    return [(ad["ClusterId"], ad["ProcId"]) for ad in ads]
+
+
+def queue(condor, tag, count=1):
+    file = condor.work_dir / tag
+    file.write_text(f'executable = /bin/true\n+Tag = "{tag}"\nqueue {count}\n')
+    condor.run("condor_submit", file)
+    return ids(condor, tag)
+
+
+def test_transaction_blocks_queries(condor, pool, relay, tag):
+    """A query made during a transaction waits for it, and sees a dead sender's commit."""
+    go = threading.Event()
+    relay.at(commit, lambda: kill_busy(pool), go.wait)
+    assert attempt(pool, relay, job(tag)).exception()
+    with ThreadPoolExecutor() as threads:
+        found = threads.submit(ids, condor, tag)
+        waited = not wait([found], timeout=1).done
+        go.set()
+    assert waited and len(found.result()) == 1
+
+
+def test_closed_transaction_leaves_nothing(condor, pool, relay, tag):
+    """With all but the commit sent, closing the connection leaves no job."""
+    fault = relay.at(commit, cut)
+    assert attempt(pool, relay, job(tag)).exception()
+    assert (fault.fired, ids(condor, tag)) == (1, [])
+
+
+def test_idle_transaction_is_dropped(condor, pool, relay, tag):
+    """Once the schedd answers others again, a commit that was held up does nothing."""
+    go, sent = threading.Event(), threading.Event()
+    relay.at(commit, lambda: kill_busy(pool), go.wait)
+    relay.at(commit_reply, sent.set)
+    assert attempt(pool, relay, job(tag)).exception()
+    assert pool.query(f'Tag == "{tag}"').result() == []  # after twenty seconds
+    go.set()
+    assert not sent.wait(0.5)
+    assert ids(condor, tag) == []
+
+
+def test_refused_commit_leaves_nothing(condor, pool, relay, tag):
+    """A commit that the schedd refuses leaves no job."""
+    error = attempt(pool, relay, job(tag, **{"MY.Unwanted": "true"})).exception()
+    assert "Submit requirement Mine not met" in f"{error} {error.__cause__}"
+    assert any(map(commit_reply, relay.messages)) and ids(condor, tag) == []
+
+
+def test_restart_keeps_only_commits(condor, pool, relay, tag):
+    """SIGKILL of the schedd loses an open transaction, and no commit that it has answered."""
+    for step, jobs in ((commit, 0), (commit_reply, 1)):
+        relay.disguise()
+        fault = relay.at(step, lambda: kill(condor.pid()), cut)
+        assert attempt(pool, relay, job(tag)).exception()
+        condor.wait_ready()
+        assert (fault.fired, len(ids(condor, tag))) == (1, jobs)
+
+
+def test_history_comes_before_removal(condor, pool, tag):
+    """While jobs leave the queue, each is always in the queue or, read afterwards, the history."""
+    jobs = queue(condor, tag, 8)
+    for cluster, proc in jobs:
+        constraint = f"ClusterId == {cluster} && ProcId == {proc}"
+        pool.act("Remove", constraint).result()
+        wait_for(lambda c=constraint: not pool.query(c, ["ProcId"]).result(), interval=0)
+        assert f"ClusterId = {cluster} ProcId = {proc} " in history_file(condor).read_text()
+
+
+def history_file(condor):
+    return condor.config_file.parent / "spool/history"
+
+
+def test_record_can_be_written_twice(condor, pool, tag):
+    """A job whose removal a crash undid is recorded again, so meanwhile it is no anchor."""
+    add_history(condor, 1)
+    (ours,) = queue(condor, tag)
+    log = condor.config_file.parent / "spool/job_queue.log"
+    before = log.read_bytes()
+    finish(condor, tag)
+    kill(condor.pid())
+    log.write_bytes(before)  # as if it had died before it wrote the rest
+    condor.wait_ready()
+    assert history(pool)[0] == ours
+    anchor = pool._client.ask("lookup:anchor", [None, None])
+    assert anchor and "#{}.{}#".format(*ours) not in anchor
+    finish(condor, tag)
+    assert history(pool)[:2] == [ours, ours]
+
+
+def test_scan_stops_silently(condor, pool, tag):
+    """Beyond the cap, the reply for a job is the same as for one that never was."""
+    (ours,) = queue(condor, tag)
+    finish(condor, tag)
+    add_history(condor, 5)
+    assert history(pool).index(ours) == 5
+    add_history(condor, 10)
+    assert history(pool, f'Tag == "{tag}"') == []
+    assert ids(condor, tag) == [ours]
+
+
+def test_rotation_keeps_a_full_file(private_condor, tag):
+    """After any rotation, with the fewest old files allowed, more than half a file is left."""
+    condor = private_condor(config={"MAX_HISTORY_LOG": 20_000, "MAX_HISTORY_ROTATIONS": 1})
+    queue(condor, tag)
+    finish(condor, tag)
+    while ids(condor, tag):
+        add_history(condor, 3)
+        files = list(history_file(condor).parent.glob("history*"))
+        if len(files) > 1 or not ids(condor, tag):
+            assert sum(file.stat().st_size for file in files) > 10_000
+
+
+def test_history_off_is_an_error(private_condor):
+    """A schedd that keeps no history says so, rather than answer with no records."""
+    private_condor(config={"HISTORY": ""})
+    with WorkerPool(workers=1) as pool, pytest.raises(Exception, match="HISTORY undefined"):
+        pool.history().result()
