@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
 import sys
@@ -92,13 +93,19 @@ class Context:
                 self._settings = after
                 return
 
+    def without(self, erases: Callable[[str], bool]) -> Context:
+        """A copy that lacks some of the settings."""
+        other = copy.copy(self)
+        other._settings = tuple(each for each in self._settings if not erases(each.key))
+        return other
+
     def snapshot(self, generation: str | None, credentials: Credentials | None) -> Snapshot:
         environ = getattr(os.environ, "_data", os.environ)  # much faster to compare
         cwd, settings = _cwd(), self._settings
         state, snapshots = self._cache
-        if state != (cwd, environ, sys.path, settings) or len(snapshots) > 256:
+        if state != (cwd, environ, _import_path(), settings) or len(snapshots) > 256:
             snapshots = {}
-            self._cache = (cwd, dict(environ), sys.path.copy(), settings), snapshots
+            self._cache = (cwd, dict(environ), _import_path().copy(), settings), snapshots
         grant = credentials._grant() if credentials is not None else None
         key = generation, grant and grant.identity
         if key not in snapshots:
@@ -127,7 +134,8 @@ class Context:
         return {name: value for name, value in merged.items() if value is not None}
 
     def _path(self, cwd: str) -> list[str]:
-        path = [os.path.normpath(os.path.join(cwd, e)) for e in sys.path if isinstance(e, str)]
+        entries = [entry for entry in _import_path() if isinstance(entry, str)]
+        path = [os.path.normpath(os.path.join(cwd, e)) for e in entries]
         if not self._foreign:
             return path
         # Another interpreter can use the caller's own modules, but not our libraries.
@@ -139,6 +147,10 @@ class Context:
             and not entry.endswith(("site-packages", "dist-packages", "lib-dynload"))
             and not os.path.basename(entry).startswith("python3")
         ]
+
+
+def _import_path(last: list[str] = sys.path) -> list[str]:
+    return last if sys.path is None else sys.path  # None for the finalisers that run last
 
 
 def _cwd() -> str:

@@ -18,8 +18,12 @@ class Home(Protocol):
     def ask(self, operation: str, *arguments: object) -> Any: ...
 
 
-#: The home of values that did not come from a pool.
-default_home: Callable[[], Home]
+def _no_home() -> Home:
+    raise RuntimeError("condor_isolate is still being imported")
+
+
+#: The home of values that did not come from a pool. The package sets it.
+default_home: Callable[[], Home] = _no_home
 
 
 class Value(enum.IntEnum):

@@ -45,7 +45,7 @@ class ClassAd(Proxy, plain.Attributes):
                 self._store(key, value)
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) is not str:
+        if not isinstance(key, str):
             return self._remote("__getitem__", key)
         try:
             stored = self._data[key]
@@ -59,12 +59,12 @@ class ClassAd(Proxy, plain.Attributes):
         return self._scoped(self._loaded(stored))
 
     def get(self, key: Any, default: Any = None) -> Any:
-        if type(key) is not str:
+        if not isinstance(key, str):
             return self._remote("get", key, *([] if default is None else [default]))
         return self[key] if key in self._data or self._spelling(key) in self._data else default
 
     def __contains__(self, key: Any) -> bool:
-        if type(key) is not str:
+        if not isinstance(key, str):
             return bool(self._remote("__contains__", key))
         return key in self._data or self._spelling(key) in self._data
 
@@ -77,12 +77,12 @@ class ClassAd(Proxy, plain.Attributes):
         return iter(list(self._data))
 
     def eval(self, attr: Any) -> Any:
-        value = self[attr] if type(attr) is str else _MISSING
+        value = self[attr] if isinstance(attr, str) else _MISSING
         unknown = value is _MISSING or isinstance(value, plain.ExprTree)
         return self._remote("eval", attr) if unknown else value
 
     def lookup(self, attr: Any) -> Any:
-        value = self[attr] if type(attr) is str else None
+        value = self[attr] if isinstance(attr, str) else None
         if isinstance(value, plain.ExprTree):
             return value
         return self._scoped(self._remote("lookup", attr))
@@ -94,7 +94,7 @@ class ClassAd(Proxy, plain.Attributes):
             self._merge("__setitem__", key, value)
 
     def __delitem__(self, key: Any) -> None:
-        if type(key) is str and key in self:
+        if isinstance(key, str) and key in self:
             del self._data[self._spelling(key)]
             self._folded = None
         else:

@@ -43,7 +43,7 @@ class Finder:
 
 
 def _for_pickle(frame: FrameType | None) -> bool:
-    """`pickle` imports from C and leaves no frame, so rule out the ways in which Python code does."""
+    """`pickle` imports from C and leaves no frame, so rule out the ways of Python code."""
     from opcode import opname
 
     while frame and frame.f_code.co_filename == "<frozen importlib._bootstrap>":

@@ -136,13 +136,13 @@ def build(generation: Generation, path: str, described: dict[str, Any]) -> type:
         storage = values.Attributes if name == "ClassAd" else values.ExprTree
         return type(name, (Proxy, storage), namespace)
     kin = namespace["_kin"] = getattr(values, name)
-    return _Kindred(name, (Proxy, kin), namespace)  # type: ignore[no-any-return]
+    return _Kindred(name, (Proxy, kin), namespace)
 
 
 def _by_hand(name: str, is_enum: bool) -> dict[str, Any]:
     table = OVERRIDES.get(name) or (OVERRIDES["Iterator"] if name.endswith("Iterator") else Proxy)
     kinds = [kind for kind in reversed(table.__mro__) if kind.__module__.startswith(__package__)]
-    found = {}
+    found: dict[str, Any] = {}
     for kind in kinds if is_enum else [Copyable, *kinds]:
         if kind is not Proxy:
             found.update(vars(kind))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copyreg
 import os
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from .._events import cursors
@@ -41,7 +40,7 @@ class JobEventLog(Proxy):
         self._deadline = 0
         return self
 
-    def __exit__(self, *details: Any) -> bool:
+    def __exit__(self, *details: Any) -> Any:
         self.close()
         return False
 
@@ -140,7 +139,7 @@ class JobEvent(Proxy):
 
     has_key = __contains__
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Any:
         return iter(self._data)
 
     def __len__(self) -> int:

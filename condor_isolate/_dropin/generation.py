@@ -26,12 +26,6 @@ from .proxy import Proxy, versioned
 
 PACKAGE = __name__.rpartition("._dropin")[0]
 
-#: The files that have the overrides for a class, or for a module's functions.
-_BY_HAND = {
-    "ads": ("ClassAd", "ExprTree", "Value", "classad"),
-    "events": ("JobEvent", "JobEventLog"),
-    "schedd": ("Schedd", "Submit", "SubmitResult", "Transaction"),
-}
 _generations: dict[str, Generation] = {}
 
 
@@ -92,17 +86,14 @@ class Generation:
         return shared.speaking(self.name, values.extend, lambda _: values.readers(self))
 
     def _describe(self, shared: Client) -> dict[str, Any]:
-        arguments = self.name, shared.context.config_environment()
         try:
-            described: dict[str, Any] | None = shared.ask("dropin.surface:describe", *arguments)
+            described: dict[str, Any] | None = shared.ask("dropin.surface:describe", self.name)
         except WorkerStartError as error:
             if "cannot import the bindings" not in error.stderr:
                 raise
             raise ModuleNotFoundError(f"No module named {self.name!r}", name=self.name) from error
         if described is None:
             raise ModuleNotFoundError(f"No module named {self.name!r}", name=self.name)
-        # Importing erases earlier settings, so it must come at the same point in every worker.
-        shared.context.record(f"import {self.name}", None, "dropin.surface:load", *arguments)
         return described
 
     # What it offers
@@ -117,10 +108,8 @@ class Generation:
         return self._built[path]
 
     def _build(self, path: str, kind: str, content: Any) -> Any:
-        if kind in ("class", "function"):
-            owner = path.split(".")[kind == "class"]
-            file = next((file for file, owners in _BY_HAND.items() if owner in owners), "objects")
-            import_module(f".{file}", __package__)
+        if path in ("htcondor.JobEvent", "htcondor.JobEventLog"):
+            import_module(".events", __package__)  # Late, as many programs read no log.
         if kind == "class":
             return classes.build(self, path, content)
         if kind == "function":

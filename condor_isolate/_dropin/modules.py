@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from . import aliases
+from . import ads, aliases, objects, schedd  # noqa: F401 (they register their overrides)
 from .generation import PACKAGE, Generation, generation_named
 
 

@@ -6,6 +6,7 @@ import copyreg
 import os
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from .._supervisor.replay import READ
 from .._wire.values import Tagged
 from . import table
 
@@ -62,7 +63,7 @@ class Proxy:
         """Take note of a call that succeeded."""
         if treatment == table.CHANGE:
             self._steps += (step,)
-        elif treatment != table.READ and self._token:
+        elif treatment != READ and self._token:
             self._token = os.urandom(8)  # What workers have cached may be out of date.
 
 

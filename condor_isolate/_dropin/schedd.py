@@ -62,8 +62,7 @@ class Schedd(Proxy):
 def _submit(schedd: Schedd, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     generation = schedd._generation
     caller = generation.caller(name, schedd=schedd._where(), lane="schedd")
-    key = kwargs.pop("key", None)
-    submitter = submitter_for(caller, key)
+    submitter = submitter_for(caller, kwargs.pop("key", None))
     names = ["description", "count", "spool", *["ad_results"] * generation.v1, "itemdata"]
     given = {**dict(zip(names, args)), **kwargs} if name == "submit" else {}
     rows = given.get("itemdata")
@@ -75,7 +74,7 @@ def _submit(schedd: Schedd, name: str, args: Any, kwargs: dict[str, Any]) -> Any
     step = generation.pack([name, args, kwargs])
     identity = _identity(given) or _without_tokens(generation, [name, args, kwargs])
     plan = submitting(caller, submitter, "dropin.submits:single", [step], identity)
-    result = generation.wait(caller, plan, key and submitter.key.id, submitter.token)
+    result = generation.wait(caller, plan, submitter.key.id, submitter.token)
     queued = result._ad
     if not isinstance(queued, list):  # It was found by its key.
         queued = [result.cluster(), 0, result.num_procs(), [queued], None]
@@ -157,7 +156,9 @@ class Submit(Proxy):
             generation = self._generation
             commands = generation.ask("dropin.calls:commands", generation.pack(self))
             last = dict(zip(self._names, self._steps))
-            kept = {name: last[name] for name in ("setQArgs", "setSubmitMethod") if name in last}
+            kept: dict[str, bytes] = {
+                name: last[name] for name in ("setQArgs", "setSubmitMethod") if name in last
+            }
             kept["update"] = generation.pack(["update", [dict(commands)], {}])
             self._names, self._steps = tuple(kept), tuple(kept.values())
             self._compact = len(commands) // 4

@@ -39,6 +39,9 @@ def change(generation: Generation, receiver: Any, name: str, args: Any, kwargs: 
 
     call = generation.pack(receiver), generation.pack([name, args, kwargs]), variables
     caller = generation.caller(name if key == name else f"{name}({key.rstrip(';')})")
+    if name == "reload_config":  # The file that was loaded last may be what is wrong.
+        context = client.context.without(lambda other: other.startswith((key, erased)))
+        caller.snapshot = context.snapshot(generation.name, None)
     result, seen = generation.wait(caller, _trial(caller, *call, again))
     client.context.record(
         key,
@@ -65,7 +68,7 @@ def _trial(caller: Caller, *arguments: object) -> Plan[Any]:
             try:
                 return (yield call)
             except Lost as lost:
-                # If the file is broken, no new worker can start: spare those that still have it right.
+                # With a broken file no new worker can start, so spare those that are left.
                 if lost.crash.cause == "exit":
                     raise crashed(f"{caller.what} ended its worker", lost.crash) from None
                 yield from tries.replay(lost, call)

@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 _LABEL = keys.label(keys.digest("transaction"))
 _AD_RESULTS = {"submit": 3, "submitMany": 3, "queue": 2}  # where that argument stands
 _DROPPED = (
-    "the schedd dropped this transaction, so nothing in it was queued or changed. It does that when "
-    "it restarts, or when a transaction is idle for 20 s; this one was idle for up to {:.0f} s. With "
-    'condor_isolate.configure(transactions="deferred") or CONDOR_ISOLATE_TRANSACTIONS=deferred, a '
-    "block is sent when it ends, and the code in it may take any time."
+    "the schedd dropped this transaction, so nothing in it was queued or changed. It does that "
+    "when it restarts, or when a transaction is idle for 20 s; this one was idle for up to {:.0f} "
+    's. With condor_isolate.configure(transactions="deferred") or '
+    "CONDOR_ISOLATE_TRANSACTIONS=deferred, a block is sent when it ends, and may take any time."
 )
 _NOTHING_DONE = "so nothing in it was queued or changed"
 
@@ -232,10 +232,12 @@ class _Live(_Block):
     def commit(self) -> None:
         caller = self._resume()
         call = caller.call("dropin.submits:commit")
-        self.generation.wait(caller, self._committing(caller, call), None, self._submitter.token)
+        plan, submitter = self._committing(caller, call), self._submitter
+        self.generation.wait(caller, plan, submitter.key.id, submitter.token)
 
     def _committing(self, caller: Caller, call: Call) -> Plan[None]:
-        submitter, error = self._submitter, None
+        submitter = self._submitter
+        error: Exception | None = None
         try:
             if not (yield call):
                 raise self._dropped(None)
@@ -304,7 +306,7 @@ class _Deferred(_Block):
         arguments = [self.opening, calls]
         if self.queues:
             plan = submitting(caller, submitter, "dropin.submits:whole", arguments, "transaction")
-            results = generation.wait(caller, plan, None, submitter.token)._ad
+            results = generation.wait(caller, plan, submitter.key.id, submitter.token)._ad
         else:
             edits = writing(caller, HARMLESS, "dropin.submits:edits", *arguments)
             results = generation.wait(caller, edits)
@@ -338,8 +340,8 @@ class Pending:
     def _value(self) -> Any:
         if self._outcome is None:
             raise IsolateError(
-                "this comes from a deferred transaction, so it is known only after the `with` block "
-                'has ended well; use it there, or configure(transactions="live")'
+                "this comes from a deferred transaction, so it is known only after the `with` "
+                'block has ended well; use it there, or configure(transactions="live")'
             )
         if self._outcome[0] is None:
             raise IsolateError(

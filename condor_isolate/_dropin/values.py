@@ -29,7 +29,7 @@ class DaemonLocation(NamedTuple):
 
 
 class Borrowed(NamedTuple):
-    """A file of the caller's, which a worker reads. `text` is a copy, if it cannot open the file."""
+    """A file of the caller's, which a worker reads. `text` is a copy, if it has no path."""
 
     file: Any
     start: int | None

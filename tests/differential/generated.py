@@ -14,7 +14,7 @@ def expression(rng, depth=2):
         return expression(rng, depth - 1)
 
     if depth == 0:
-        return rng.choice(_ATOMS + ["Missing", "Fixed"])
+        return rng.choice([*_ATOMS, "Missing", "Fixed"])
     return rng.choice(
         [
             lambda: part(),

@@ -9,12 +9,13 @@ from __future__ import annotations
 import os
 import select
 from contextlib import suppress
+from operator import length_hint
 from typing import Any
 
 from .. import bindings, context, operations, spool
 from ..daemons import Located, Target, with_schedd
 from ..lookup import COUNT, KEY
-from ..submit import judging_commit
+from ..submit import _LATE, _count_in, _own_items, judging_commit
 from . import values
 from .calls import reporting
 from .values import portable, take, unpack
@@ -47,6 +48,10 @@ def _queue(
         argument(0, "cluster_ad", lambda ad: _stamped(ad, stamp))
         argument(1, "proc_ads", lambda pairs: [_proc(pair, stamp) for pair in pairs])
     elif name == "submit":
+        if _is_late(given := argument(0, "description")):
+            # The schedd does not record how many jobs it has yet to build.
+            items = argument(3 + bindings.v1, "itemdata")
+            stamp = {**stamp, COUNT: str(_size(given, argument(1, "count"), items))}
         argument(0, "description", lambda given: _stamped(given, stamp))
     else:
         _stamped(receiver, stamp)
@@ -67,13 +72,29 @@ def _queue(
         raise operations.Judged(error, "doubt") from None
 
 
+def _is_late(given: Any) -> bool:
+    is_submit = isinstance(given, bindings.htcondor.Submit)
+    return is_submit and any(given.get(command, "") for command in _LATE)
+
+
+def _size(submit: Any, count: Any, items: Any) -> int:
+    try:
+        rows = length_hint(items) if items is not None else len(list(_own_items(submit) or [0]))
+        return int(count or (1 if bindings.v1 else _count_in(submit, submit.getQArgs()))) * rows
+    except Exception:  # The submit itself will say what is wrong.
+        return 0
+
+
 def _stamped(given: Any, stamp: dict[str, str]) -> Any:
     if bindings.v1 and isinstance(given, dict):  # v1's own conversion corrupts the heap.
         given = bindings.classad.ClassAd(given)
     if bindings.v1 and isinstance(given, bindings.classad.ClassAd):
         given.update(stamp)
     elif isinstance(given, bindings.htcondor.Submit):
-        ours = [(f"MY.{name}", f'"{value}"') for name, value in stamp.items()]
+        ours = [
+            (f"MY.{name}", value if name == COUNT else f'"{value}"')
+            for name, value in stamp.items()
+        ]
         theirs = [pair for pair in given.items() if not _is_stamp(pair[0])]
         given.update(dict(ours))
         if not bindings.v1:
@@ -159,6 +180,15 @@ class _Transaction:
             poll.register(number, select.POLLRDHUP)
         return bool(poll.poll(0))
 
+    def hang_up(self) -> None:
+        """Have the schedd abort it now. This worker is of no use afterwards."""
+        import socket
+
+        operations.taint()
+        for number in self._connections:
+            with suppress(OSError), socket.socket(fileno=os.dup(number)) as connection:
+                connection.shutdown(socket.SHUT_RDWR)
+
     def commit(self) -> None:
         with judging_commit():
             self._manager.__exit__(None, None, None)
@@ -218,7 +248,7 @@ def whole(schedd: Any, stamp: dict[str, str], opening: bytes, calls: list[Any]) 
                 results.append(_open[-1].take(*call))
         _open[-1].commit()
     except BaseException:
-        operations.taint()
+        _open[-1].hang_up()
         raise
     _open.pop()
     return [0, 0, 0, results]

@@ -11,7 +11,6 @@ from types import ModuleType
 from typing import Any
 
 from ..._wire.exceptions import spec_of
-from .. import context
 from .values import is_foreign, path_of, resolve
 
 # The parent has its own way of doing these.
@@ -21,19 +20,12 @@ _UNWANTED = {
 }
 
 
-def load(name: str, variables: dict[str, str]) -> None:
-    """Importing reads the configuration, so it needs the environment that workers boot in."""
-    if name not in sys.modules:
-        with context.environment(variables):
-            import_module(name)
-
-
-def describe(name: str, variables: dict[str, str]) -> dict[str, Any] | None:
+def describe(name: str) -> dict[str, Any] | None:
     """A generation's two modules, and what their names stand for. None if it is not installed."""
     found = find_spec(name)
     if not (found and found.origin):
         return None
-    load(name, variables)
+    import_module(name)
     things: dict[str, Any] = {}
     modules = {}
     for package in ("htcondor", "classad"):
@@ -76,7 +68,7 @@ def _add(things: dict[str, Any], path: str, value: Any) -> None:
 
 
 def _class(things: dict[str, Any], kind: Any) -> dict[str, Any]:
-    members = {}
+    members: dict[str, list[Any]] = {}
     for name, value in vars(kind).items():
         if name in _UNWANTED or (isinstance(kind, enum.EnumMeta) and name.startswith("_")):
             continue

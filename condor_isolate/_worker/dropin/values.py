@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._wire import exceptions
 from ..._wire.frames import Garbage
-from ..._wire.values import Decoder, Tagged, encode
+from ..._wire.values import Decoder, Readers, Tagged, encode
 from .. import bindings, codec
 
 #: Results that cannot be built again, and the questions that they are asked at once instead.
@@ -132,7 +132,7 @@ def _opaque(content: list[Any]) -> Any:
     return type(name, (), methods)()
 
 
-_READERS = {
+_READERS: Readers = {
     "ad": codec.real_ad,
     "attribute": codec.real_value,
     "expression": _expression,
@@ -190,7 +190,7 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     plain = (str, int, float, type(None), bindings.classad.ClassAd)
     if bindings.v1 or not all(isinstance(each, plain) for each in vars(value).values()):
         return None
-    return vars(value)
+    return dict(vars(value))
 
 
 def _recipe(value: Any, args: Any) -> Tagged:
