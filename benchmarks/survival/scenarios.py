@@ -78,12 +78,13 @@ def scenarios(quick: bool) -> list[Scenario]:
             schedd_kills=1,
             contenders=(BLIND, OURS),
         ),
-        usual(
+        Scenario(
             "leak",
             "Submits until the bindings abort by themselves, retirement off",
             10_000,
             workers=1,
             self_inflicted=True,
+            contenders=(DIRECT, "pebble + retry", OURS),  # A queue this long makes each one slow.
         ),
     ]
 
