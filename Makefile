@@ -13,10 +13,11 @@ LAST_V1 := .venvs/test-default-24.12.24
 BENCH := .venvs/bench-3.11-25.14.1
 BENCH_V1 := .venvs/bench-3.11-24.12.24
 BENCH_OLD := .venvs/bare-3.9-9.0.17
+FUZZ := .venvs/fuzz-3.11-25.14.1
 
 PYTEST = -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
-.PHONY: demo test lint matrix dist-check bench clean
+.PHONY: demo test lint matrix dist-check bench speed simulate fuzz clean
 .PRECIOUS: .venvs/%/ready
 
 demo: $(DEMO)/ready
@@ -56,6 +57,17 @@ dist-check: $(LINT)/ready
 bench: $(BENCH)/ready $(BENCH_V1)/ready $(BENCH_OLD)/ready
 	$(BENCH)/bin/python benchmarks/crash_survival.py \
 		--v1-python $(BENCH_V1)/bin/python --old-python $(BENCH_OLD)/bin/python $(ARGS)
+
+speed: $(BENCH)/ready
+	$(BENCH)/bin/python benchmarks/speed.py $(ARGS)
+
+# ARGS is a seed to replay, or a range of seeds.
+simulate: $(MAIN)/ready
+	$(MAIN)/bin/python tests/simulation $(or $(ARGS),1-10000)
+
+# ARGS is a target and libFuzzer's options. Without it, the targets are listed.
+fuzz: $(FUZZ)/ready
+	$(FUZZ)/bin/python tests/fuzz $(ARGS)
 
 clean:
 	rm -rf .venvs build dist
