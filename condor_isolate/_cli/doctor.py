@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="condor-isolate doctor",
         description="Check that workers start and can reach HTCondor. Nothing is submitted.",
-        epilog="CONDOR_ISOLATE_* variables apply. The exit status is 0 if no check failed, and 1 otherwise.",
+        epilog="CONDOR_ISOLATE_* variables apply. The exit status is 1 if a check failed.",
     )
     add = parser.add_argument
     add("--json", action="store_true", help="print the findings as one JSON object")

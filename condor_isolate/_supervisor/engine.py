@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import select
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from .diagnosis import diagnose
 from .machine import BUSY, STARTING, Limits, Machine, Worker
 from .observer import RECORD_MARK, Observer
 from .process import Launch, Process
+from .runner import new_thread
 from .steps import Call, Crash, Failed, Request
 
 Action = Callable[[Machine, float], object]
@@ -222,7 +222,7 @@ class Engine:
         if not self.threaded:
             return False
         try:
-            threading.Thread(target=decode, name="condor_isolate decoding", daemon=True).start()
+            new_thread("decoding", decode).start()
         except RuntimeError:
             return False
         seat.decoding, seat.worker.hang_at = True, None

@@ -14,6 +14,7 @@ from .engine import Action, Engine
 from .machine import Limits, Machine
 from .observer import Observer
 from .process import Launch
+from .runner import new_thread
 from .steps import Expired, Failed, Request
 
 _LINGER = 1.0
@@ -121,9 +122,7 @@ class Engines:
                 self._needed.discard(threading.get_ident())
 
     def _give_thread(self, engine: Engine) -> bool:
-        thread = threading.Thread(
-            target=self._serve, args=(engine,), name="condor_isolate supervisor", daemon=True
-        )
+        thread = new_thread("supervisor", lambda: self._serve(engine))
         try:
             self._main, self.all[engine] = engine, thread
             thread.start()

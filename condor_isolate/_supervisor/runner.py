@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 import threading
 import time
@@ -13,6 +14,19 @@ from typing import Any
 
 _STUCK_AFTER = 0.05
 _IDLE_FOR = 2.0
+
+
+def new_thread(name: str, target: Callable[[], object]) -> threading.Thread:
+    pid = os.getpid()
+
+    def run() -> None:
+        target()
+        # gevent's threads live on in a forked child, where `threading` has forgotten them, and
+        # would print a traceback at their end.
+        if pid != os.getpid() and threading.get_ident() != threading.main_thread().ident:
+            threading.Event().wait()
+
+    return threading.Thread(target=run, name=f"condor_isolate {name}", daemon=True)
 
 
 class Runner:
@@ -26,7 +40,7 @@ class Runner:
         self, name: str, errors: str | None, threads: int = 1, capacity: float = float("inf")
     ) -> None:
         self.dropped = 0
-        self._name = f"condor_isolate {name}"
+        self._name = name
         self._errors = errors
         self._most = threads
         self._capacity = capacity
@@ -73,7 +87,7 @@ class Runner:
 
     def _start(self, target: Callable[[], None]) -> bool:
         try:
-            threading.Thread(target=target, name=self._name, daemon=True).start()
+            new_thread(self._name, target).start()
         except RuntimeError:
             return False
         return True
