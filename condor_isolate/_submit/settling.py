@@ -1,6 +1,6 @@
 """Every decision about whether a submit took effect. No I/O: these are plans for the supervisor.
 
-1. Before an attempt, know the schedd's name and an *anchor*: a record already in its history.
+1. Before an attempt, know the schedd's name and an *anchor*: the record of a job that has left it.
 2. An attempt is in doubt after a crash, a hang, or an error at the commit that is not the schedd's
    own refusal. A plan hears of a crash or a hang only once the worker is dead. The schedd answers
    nobody during a transaction, so any answer after that shows the attempt's final outcome.
@@ -117,10 +117,7 @@ class Submitter:
         call = self._ask("submit:run", self.target, operation, payload, stamp, self.key.own)
         try:
             while True:
-                anchor = yield from self._anchor()
-                if not self._spent:
-                    self._spent = True
-                    self.key = self.key._replace(schedd=self.target[1], anchor=anchor)
+                anchor = yield from self.prepare()
                 setback: Lost | Failed
                 try:
                     reply: list[Any] = yield call
@@ -144,11 +141,14 @@ class Submitter:
             error = tries.expired(expired)
             raise error from error.__cause__
 
-    def prepare(self) -> Plan[None]:
-        """For an attempt that the caller makes itself: put what settling needs into `key`."""
+    def prepare(self) -> Plan[str | None]:
+        """The anchor for the next attempt. The key keeps one from before every attempt."""
         yield from self.name_schedd()
         anchor = yield from self._anchor()
-        self.key = self.key._replace(schedd=self.target[1], anchor=anchor)
+        if not self._spent:
+            self._spent = True
+            self.key = self.key._replace(schedd=self.target[1], anchor=anchor)
+        return anchor
 
     def settle(self, label: str, anchor: str | None, story: str) -> Plan[Found | None]:
         """The cluster of an attempt in doubt, or None if there is proof that it failed."""

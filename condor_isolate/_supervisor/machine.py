@@ -27,7 +27,7 @@ EXTRA_IDLE = 30.0  # seconds for which an idle extra worker is kept
 START_TIMEOUT = 60.0
 MAX_FALSE_STARTS = 20
 # A worker that fails by itself at start will do so again. One killed from outside tells us little.
-_STRIKES = {"killed": 1, "unknown": 2, "hang": 30}
+_STRIKES = {"killed": 1, "unknown": 2, "abort": 3, "segfault": 3, "hang": 30}
 _USUAL_STRIKES, _MAX_STRIKES = 10, 30
 
 STARTING, IDLE, BUSY, DYING = "starting", "idle", "busy", "dying"
@@ -90,6 +90,7 @@ class Machine:
         self._mutexes: dict[str, deque[Request]] = {}  # the holder, then those who wait
         self._timers: list[tuple[float, Request]] = []  # a heap; entries may be out of date
         self._proven = False  # whether the last start succeeded
+        self._hunted = False  # whether it failed in a way that may have come from outside
         self._strikes = 0
         self._next_start = 0.0
 
@@ -141,7 +142,7 @@ class Machine:
     def ready(self, worker: Worker, now: float) -> None:
         if worker.state == STARTING:
             worker.state, worker.since, worker.hang_at, worker.booted = IDLE, now, None, True
-            self._proven, self._strikes, self._next_start = True, 0, 0.0
+            self._proven, self._hunted, self._strikes, self._next_start = True, False, 0, 0.0
 
     def replied(
         self,
@@ -316,7 +317,7 @@ class Machine:
 
         if self._strikes >= _MAX_STRIKES or self.closed:
             wanted = 0
-        if unserved and self._proven:
+        if self._hunted or (unserved and self._proven):
             count = min(max(unserved - starting, wanted - have), most - have)
         else:  # One at a time: they would compete with calls for the processor, or all fail alike.
             count = int(not starting and have < most and (unserved > 0 or have < wanted))
@@ -328,7 +329,8 @@ class Machine:
         return times
 
     def _start_failed(self, crash: Crash, now: float) -> None:
-        self._strikes = min(self._strikes + _STRIKES.get(crash.cause, _USUAL_STRIKES), 60)
+        strikes = _STRIKES.get(crash.cause, _USUAL_STRIKES)
+        self._strikes, self._hunted = min(self._strikes + strikes, 60), strikes < _USUAL_STRIKES
         self._next_start = now + min(2.0, 0.05 * (2 ** (self._strikes / 10) - 1))
         self._proven = any(w.booted and w.state != DYING and not w.lease for w in self.workers)
         if self._strikes < _MAX_STRIKES:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import atheris
 
-sys.path[0] = str(Path(__file__).resolve().parent.parent)
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 with atheris.instrument_imports(include=["condor_isolate"]):
     from fuzz.targets import TARGETS, check

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parent.parent)
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from simulation.sabotage import WITHOUT
 from simulation.schedule import Schedule

@@ -3,7 +3,7 @@
 #: The tests are in tests/test_schedd_rules.py.
 RULES = {
     "Nobody is answered during a transaction": "test_transaction_blocks_queries",
-    "A transaction whose connection closes leaves nothing": "test_closed_transaction_leaves_nothing",
+    "A transaction that is cut off leaves nothing": "test_closed_transaction_leaves_nothing",
     "A commit counts even if its sender is dead": "test_transaction_blocks_queries",
     "An idle transaction is dropped, and its commit is void": "test_idle_transaction_is_dropped",
     "A refused commit leaves nothing": "test_refused_commit_leaves_nothing",

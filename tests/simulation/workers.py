@@ -76,7 +76,7 @@ class Workers:
 
     def _boot(self, process):
         if self.clock.now < self.broken_until:
-            self._die(process, "exit")
+            self._die(process, self.clock.pick("exit", "exit", "killed"))
         elif process.alive:
             self.machine.ready(process.worker, self.clock.now)
             self.news = True
