@@ -1,0 +1,122 @@
+"""What becomes of requests and workers when the host forks, exits, is interrupted or is killed."""
+
+import os
+import re
+import signal
+import sys
+
+import pytest
+from hosts import Host, endings, job
+
+from condor_isolate import WorkerPool
+from condor_isolate.testing import LocalCondor
+from support import wait_for
+
+pytestmark = pytest.mark.once
+
+
+@pytest.fixture(scope="module")
+def own_condor():
+    with LocalCondor() as condor:
+        yield condor
+
+
+@pytest.fixture
+def host(own_condor, tmp_path):
+    with Host(own_condor, tmp_path) as host:
+        yield host
+    os.kill(own_condor.pid(), signal.SIGCONT)
+
+
+def labels(host):
+    return [label for label, _ in host.jobs()]
+
+
+@pytest.mark.parametrize("forks", [False, True])
+def test_sigkill_leaves_no_worker(host, forks):
+    """A worker stuck in C dies with its parent, and its own programs too, though a fork lives."""
+    host.start_function(endings.waits_for_a_worker_stuck_in_c, forks)
+    child = host.await_note("child")
+    assert len(host.processes()) >= 3 + forks
+    host.process.kill()
+    wait_for(lambda: host.processes() == [child] * forks, what="the workers to die")
+
+
+def test_exit_finishes_submits_and_waits_for_nothing_else(host):
+    """Submits that nobody waits for are made, one that fails is reported, and the rest is cut."""
+    host.start_function(endings.leaves_submits_behind)
+    host.await_end()
+    assert labels(host) == ["a", "b", "c"]
+    assert re.fullmatch(r"condor_isolate: a submit failed .*nonsense.*\n", host.output())
+
+
+def test_a_multiprocessing_child_finishes_its_submits(host):
+    """It runs no atexit hooks, and its threads may go on after its function has returned."""
+    host.start_function(endings.has_a_child_that_leaves_submits_behind)
+    host.await_end()
+    assert (labels(host), host.output()) == (["main", "thread"], "")
+
+
+def test_calls_after_the_pool_has_wound_up(host):
+    """An atexit hook that runs after ours, and a finaliser after that, can still submit."""
+    program = """if True:
+        import atexit
+        atexit.register(lambda: pool.submit(job("hook")))
+        from condor_isolate import WorkerPool
+        from hosts import job
+        class Last:
+            def __del__(self, job=job("finaliser")):
+                self.pool.call("builtins:print", ["needs the logging thread"]).result()
+                self.pool.submit(job).result()
+        last = Last()
+        last.pool = pool = WorkerPool(workers=1)
+    """
+    host.start(sys.executable, "-c", program)
+    host.await_end()
+    assert (labels(host), host.output()) == (["finaliser", "hook"], "")
+
+
+def test_exit_during_a_stall_tells_the_key(host, own_condor, monkeypatch):
+    """The program ends all the same, and another finishes the submit with the key it printed."""
+    host.start_function(endings.exits_during_a_stall, own_condor.pid())
+    host.await_end()
+    os.kill(own_condor.pid(), signal.SIGCONT)
+    [key] = re.findall(r"key='(.*?)'", host.output())
+    monkeypatch.setenv("HOST_TAG", host.tag)
+    with WorkerPool(workers=1, env=own_condor.env) as pool:
+        pool.submit(job("doubtful"), key=key).result()
+    assert labels(host) == ["doubtful", "first"]
+
+
+def test_ctrl_c_during_a_submit(host, own_condor):
+    """The wait ends while the schedd is stalled, no worker dies, and the key is safe to reuse."""
+    host.start_function(endings.is_interrupted, own_condor.pid())
+    host.await_note("running")
+    os.killpg(host.process.pid, signal.SIGINT)
+    host.await_end()
+    assert labels(host) == ["doubtful", "first"]
+    assert host.jobs()[0][1] == host.await_note("cluster")
+    assert host.await_note("crashes") == 0
+
+
+def test_ctrl_c_in_the_drop_in(host, own_condor):
+    """A call that the bindings would never leave is interrupted, and the next one works."""
+    host.start_function(endings.is_interrupted_in_the_drop_in, own_condor.pid())
+    host.await_note("running")
+    os.killpg(host.process.pid, signal.SIGINT)
+    host.await_end()
+    assert host.await_note("jobs") == 1
+
+
+def test_a_forked_child_leaves_the_parents_requests_alone(host):
+    """It holds nothing of the parent's, starts its own workers, and kills and replays nothing."""
+    host.start_function(endings.forks_with_a_submit_pending)
+    host.await_end()
+    assert host.jobs() == [("pending", host.await_note("cluster"))]
+
+
+def test_a_fork_while_a_worker_starts(host):
+    """Even then the child has only its standard streams, and the folder that it is listing."""
+    host.start_function(endings.forks_while_a_worker_starts)
+    host.await_end()
+    assert host.await_note("counts") == [4] * 8
