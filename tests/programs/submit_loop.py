@@ -1,0 +1,13 @@
+"""Submit one job for each line of input, in a plain loop."""
+
+import sys
+
+try:
+    import htcondor2 as htcondor
+except ImportError:
+    import htcondor
+
+schedd = htcondor.Schedd()
+for line in sys.stdin:
+    job = htcondor.Submit({"executable": "/bin/true", "hold": "true", "MY.Number": line.strip()})
+    print(schedd.submit(job).cluster(), flush=True)
