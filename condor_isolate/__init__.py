@@ -1,58 +1,34 @@
 """Call HTCondor from Python without letting its bindings crash or hang your process."""
 
-from ._ads import classad as _classad
-from ._ads.classad import ClassAd, ExprTree, Value
-from ._credentials import Credentials
-from ._dropin.install import install
-from ._events.event import JobEvent, JobEventType
-from ._events.stream import EventStream
-from ._future import Future
-from ._pool import WorkerPool
-from ._shared import configure
-from ._shared import shared_client as _shared_client
-from ._submit.factories import StalledCluster
-from ._submit.results import JobId, SubmitResult
-from ._supervisor.observer import PoolEvent
-from .errors import (
-    CallTimeout,
-    CredentialsError,
-    EventGap,
-    EventLogError,
-    IsolateError,
-    OutcomeUnknown,
-    PoolClosed,
-    PoolFull,
-    WorkerCrashed,
-    WorkerStartError,
-)
+from . import _ads
 
 __version__ = "0.1.0"
-__all__ = [
-    "CallTimeout",
-    "ClassAd",
-    "Credentials",
-    "CredentialsError",
-    "EventGap",
-    "EventLogError",
-    "EventStream",
-    "ExprTree",
-    "Future",
-    "IsolateError",
-    "JobEvent",
-    "JobEventType",
-    "JobId",
-    "OutcomeUnknown",
-    "PoolClosed",
-    "PoolEvent",
-    "PoolFull",
-    "StalledCluster",
-    "SubmitResult",
-    "Value",
-    "WorkerCrashed",
-    "WorkerPool",
-    "WorkerStartError",
-    "configure",
-    "install",
-]
 
-_classad.default_home = _shared_client
+TYPE_CHECKING = False  # not from `typing`, which takes longer to import than Python to start
+if TYPE_CHECKING:
+    from ._api import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        """The names come late, so that the drop-in can start a worker before all else."""
+        if name == "__all__" or not name.startswith(("_", "htcondor", "classad")):
+            from . import _api
+
+            globals().update({each: getattr(_api, each) for each in ["__all__", *_api.__all__]})
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        __getattr__("__all__")
+        return sorted(globals())
+
+
+def _shared_client() -> object:
+    from ._shared import shared_client
+
+    return shared_client()
+
+
+_ads.homes.append(_shared_client)
+del TYPE_CHECKING

@@ -11,20 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._options import Options, variables
 from ._supervisor.process import Launch
+from ._supervisor.spawning import command
 from ._wire.frames import frame
 from ._wire.values import encode
 
 if TYPE_CHECKING:
     from ._credentials import Credentials
 
-# The package is loaded under another name, so that none of it runs but the worker, and so that the
-# caller's own modules can still import the real one.
-_BOOTSTRAP = (
-    "import sys;sys.path[:]=filter(None,sys.path);"
-    "p=sys.modules['_condor_isolate']=type(sys)('_condor_isolate');p.__path__=[sys.argv[1]];"
-    "from _condor_isolate._worker.serve import main;main(int(sys.argv[2]))"
-)
-_PACKAGE = os.path.dirname(os.path.abspath(__file__))
 # The bindings cache security sessions, so a change to one of these needs another worker.
 _IDENTIFYING = ("X509_USER_PROXY", "BEARER_TOKEN", "BEARER_TOKEN_FILE", "KRB5CCNAME")
 _serials = itertools.count()
@@ -65,7 +58,7 @@ class Context:
         if self._foreign and "PYTHONHOME" not in self._env:
             env.pop("PYTHONHOME", None)
         boot = message("bindings:boot", [self._bindings, self._path(_cwd()), self._foreign])
-        return Launch([self._python, "-c", _BOOTSTRAP, _PACKAGE], env, boot)
+        return Launch(command(self._python), env, boot)
 
     def config_environment(self) -> dict[str, str]:
         """The environment in which the bindings read their configuration."""

@@ -1,5 +1,5 @@
 """A drop-in for the bindings' `htcondor`, whose calls run in worker processes."""
 
-from ._dropin.modules import become
+from ._dropin import become
 
 become(__name__)

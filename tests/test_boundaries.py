@@ -42,6 +42,7 @@ LAYERS = {
     "classad2": (["_dropin"], []),
     "logs": (BELOW, ["multiprocessing_logging"]),
     "prometheus": (BELOW, ["prometheus_client"]),
+    "_api": (BELOW, []),
     "__init__": (BELOW, []),
     "testing": ([], ["psutil", "pytest"]),
     "_cli": (BELOW, []),

@@ -6,10 +6,11 @@ An ad keeps the dict that its JSON decoded to, and makes a value of an attribute
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, Protocol
 
 from .._wire import ads as marks
+from . import homes
 
 
 class Home(Protocol):
@@ -18,12 +19,10 @@ class Home(Protocol):
     def ask(self, operation: str, *arguments: object) -> Any: ...
 
 
-def _no_home() -> Home:
-    raise RuntimeError("condor_isolate is still being imported")
-
-
-#: The home of values that did not come from a pool. The package sets it.
-default_home: Callable[[], Home] = _no_home
+def default_home() -> Home:
+    """The home of values that did not come from a pool."""
+    home: Home = homes[0]()  # type: ignore[assignment]
+    return home
 
 
 class Value(enum.IntEnum):

@@ -7,3 +7,19 @@ and functions, `values` carries arguments and results, and `modules` and `aliase
 The other files are written by hand, for what holds state. They are tables of overrides, not base
 classes: `classes` copies a method only if the real class has one of that name.
 """
+
+import sys
+
+from .._supervisor import spawning
+
+
+def become(name: str) -> None:
+    """Fill in one of the four modules. Raises `ImportError` if the workers lack the real one."""
+    if f"{name.rpartition('.')[0]}._shared" not in sys.modules:  # so no pool has been configured
+        spawning.early()
+    try:
+        from . import modules
+
+        modules.fill(name)
+    finally:
+        spawning.discard_early()

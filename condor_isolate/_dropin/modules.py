@@ -18,8 +18,7 @@ from . import ads, aliases, objects, schedd  # noqa: F401 (they register their o
 from .generation import PACKAGE, Generation, generation_named
 
 
-def become(name: str) -> None:
-    """Fill in one of the four modules. Raises `ImportError` if the workers lack the real one."""
+def fill(name: str) -> None:
     generation, package, _ = _parts(name)
     _furnish(sys.modules[name], generation, generation.described["modules"][package]["names"])
     sys.modules[name].__path__ = []

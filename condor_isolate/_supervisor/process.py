@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 from .._wire.frames import FrameReader
-from . import descriptors
+from .spawning import spawn
 
 _TAIL_BYTES = 16384
 _READ_BYTES = 65536
@@ -25,35 +25,10 @@ class Launch(NamedTuple):
 
 
 class Process:
-    """The worker has its output on 1 and 2, requests on 3, and on 4 a lifeline that only closes."""
-
     def __init__(self, launch: Launch) -> None:
-        with ExitStack() as always, ExitStack() as on_failure:
-
-            def connect(*, pipe: bool = False) -> tuple[descriptors.Descriptor, int]:
-                ours, theirs = descriptors.pair(pipe=pipe)
-                on_failure.callback(ours.close)
-                always.callback(theirs.close)
-                return ours, theirs.number
-
-            self.output, output = connect(pipe=True)  # /dev/stderr cannot be opened on a socket
-            self.channel, channel = connect()
-            self._lifeline, lifeline = connect()
-            # Not subprocess, whose objects reap and warn on their own, in forked children too.
-            self.pid = os.posix_spawn(
-                launch.argv[0],
-                [*launch.argv, str(os.getpid())],
-                launch.env,
-                file_actions=[
-                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, output, 1),
-                    (os.POSIX_SPAWN_DUP2, output, 2),
-                    (os.POSIX_SPAWN_DUP2, channel, 3),
-                    (os.POSIX_SPAWN_DUP2, lifeline, 4),
-                ],
-                setsigmask=[signal.SIGINT],  # until it has left the terminal's process group
-            )
-            on_failure.pop_all()
+        spawned = spawn(launch.argv, launch.env)
+        self.pid, self.output = spawned.pid, spawned.output
+        self.channel, self._lifeline = spawned.channel, spawned.lifeline
         self.tail = b""
         self.status: int | None = None
         self._unread = False  # whether it died without reading all that it was sent

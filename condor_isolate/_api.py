@@ -1,0 +1,53 @@
+"""The public names."""
+
+from ._ads.classad import ClassAd, ExprTree, Value
+from ._credentials import Credentials
+from ._dropin.install import install
+from ._events.event import JobEvent, JobEventType
+from ._events.stream import EventStream
+from ._future import Future
+from ._pool import WorkerPool
+from ._shared import configure
+from ._submit.factories import StalledCluster
+from ._submit.results import JobId, SubmitResult
+from ._supervisor.observer import PoolEvent
+from .errors import (
+    CallTimeout,
+    CredentialsError,
+    EventGap,
+    EventLogError,
+    IsolateError,
+    OutcomeUnknown,
+    PoolClosed,
+    PoolFull,
+    WorkerCrashed,
+    WorkerStartError,
+)
+
+__all__ = [
+    "CallTimeout",
+    "ClassAd",
+    "Credentials",
+    "CredentialsError",
+    "EventGap",
+    "EventLogError",
+    "EventStream",
+    "ExprTree",
+    "Future",
+    "IsolateError",
+    "JobEvent",
+    "JobEventType",
+    "JobId",
+    "OutcomeUnknown",
+    "PoolClosed",
+    "PoolEvent",
+    "PoolFull",
+    "StalledCluster",
+    "SubmitResult",
+    "Value",
+    "WorkerCrashed",
+    "WorkerPool",
+    "WorkerStartError",
+    "configure",
+    "install",
+]
