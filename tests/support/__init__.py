@@ -65,8 +65,8 @@ def stopped(pid):
 class Killer(threading.Thread):
     """Kills a pool's workers at seeded random moments, for the length of a `with` block.
 
-    Kills come `interval` seconds apart on average, and end after `limit`. `kills` counts the
-    distinct live workers that were signalled.
+    Kills come `interval` seconds apart on average, but only while two workers are up, and end after
+    `limit`. `kills` counts the distinct live workers that were signalled.
     """
 
     def __init__(self, pool, *, seed=0, interval=0.05, signals=(signal.SIGKILL,), limit=None):
@@ -91,7 +91,7 @@ class Killer(threading.Thread):
         self.join()
 
     def run(self):
-        dying, started, infants = set(), set(), 0
+        dying, started = set(), set()
         while self.kills != self._limit:
             if self._done.wait(self._random.uniform(0, 2 * self._interval)):
                 return
@@ -99,9 +99,9 @@ class Killer(threading.Thread):
             dying &= workers
             started = started & workers | set(filter(_has_started, workers - started))
             # On a busy machine, blind kills could come faster than any worker starts.
-            if targets := sorted(filter(alive, (started if infants >= 2 else workers) - dying)):
+            targets = sorted(filter(alive, workers - dying))
+            if targets and len(started - dying) >= 2:
                 pid = self._random.choice(targets)
-                infants = 0 if pid in started else infants + 1
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, self._random.choice(self._signals))
                     dying.add(pid)
