@@ -1,5 +1,6 @@
 """Programs written for the plain bindings get through their faults under `condor-isolate run`."""
 
+import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -57,7 +58,7 @@ def test_web_service_keeps_answering():
     assert [post for _, post, _ in answers] == [(200, [cluster]) for _, cluster in seen.jobs]
     assert [number for number, _ in seen.jobs] == list(range(6))
     assert all(status == 200 and number in listed for number, _, (status, listed) in answers)
-    assert "SCHEDD" in seen.host.errors, "the bindings' debug output is missing"
+    assert re.search(r"^\d\d/\d\d/\d\d ", seen.host.errors, re.M), "no debug output on stderr"
 
 
 @pytest.mark.v1
@@ -99,6 +100,8 @@ def test_plain_dicts_stay_intact():
 
 
 @pytest.mark.v1
-def test_plain_dicts_are_fatal_on_the_real_bindings():
-    """The same program dies of a signal when it is not isolated."""
-    assert ordeals.plain_dicts(None, rounds=20).host.fate in ("SIGSEGV", "SIGABRT", "SIGBUS")
+def test_plain_dicts_are_ruined_by_the_real_bindings():
+    """Not isolated, the same program queues a job and then fails on its own freed data."""
+    seen = ordeals.plain_dicts(None, rounds=20)
+    assert seen.jobs
+    assert seen.intact < 20

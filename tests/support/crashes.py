@@ -7,6 +7,7 @@ import os
 import pathlib
 import pickle
 import signal
+import sys
 import tempfile
 
 #: Settings for a schedd that refuses the job of `submit_rejected_ad`.
@@ -38,6 +39,14 @@ def submit_until_none_is_freed(limit=20_000):
     schedd = htcondor2.Schedd()
     for _ in range(limit):
         schedd.submit(htcondor2.Submit(_HELD_JOB))
+
+
+def age(references=100):
+    """Leave None as few references as thousands of submits would, so that the abort comes soon."""
+    import ctypes
+
+    if sys.version_info < (3, 12):
+        ctypes.c_ssize_t.from_address(id(None)).value = references
 
 
 def rebind_schedd_in_dropped_transaction(schedd_pid):
