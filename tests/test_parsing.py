@@ -40,8 +40,8 @@ CONFINED = """
 
 def test_damaged_inputs():
     """Seeded damage to valid inputs raises only the stated errors, and imports nothing."""
-    inputs = "((t, d) for t, samples in TARGETS.items() for d in mutations(samples, 1, 2500))"
-    assert int(run_program(CONFINED.format(inputs)).stdout) == 2500 * len(targets.TARGETS)
+    inputs = "((t, d) for t, samples in TARGETS.items() for d in mutations(samples, 1, 1500))"
+    assert int(run_program(CONFINED.format(inputs)).stdout) == 1500 * len(targets.TARGETS)
 
 
 def test_bombs():

@@ -448,6 +448,23 @@ def test_schedd_that_moved(rig_for, private_condor, tag):
     assert sorted(ids_of(result)[0] for result in results) == ids(condor, tag)
 
 
+@pytest.mark.once
+def test_local_schedd_under_a_new_name(rig_for, private_condor, tag, monkeypatch):
+    """The name holds for one request, and not for the life of the pool."""
+    monkeypatch.setattr("condor_isolate._submit.settling._NAME_LIFE", 0)
+    condor = private_condor()
+    pool = rig_for(condor, retry_for=0).pool
+    results = ids_of(pool.submit(job(tag)).result())
+    with condor.config_file.open("a") as file:
+        file.write("SCHEDD_NAME = renamed@localhost\n")
+    kill(condor.pid())
+    wait_for(lambda: "renamed" in condor.run("condor_status", "-schedd"), interval=0.2)
+    for pid in pool.worker_pids():
+        kill(pid)  # They have read the old configuration.
+    results += ids_of(pool.submit(job(tag)).result())
+    assert results == ids(condor, tag)
+
+
 # Spooling
 
 
@@ -472,6 +489,18 @@ def test_spool(rig, tag, fault):
     assert [ad["JobStatus"] for ad in everything] == [*removed, 1, 1]
     assert ids_of(rig.submit(description, count=2, spool=True, key=tag)) == ids_of(result)
     assert rig.counts("crashes") == [1]
+
+
+@pytest.mark.once
+def test_spool_with_the_schedd_killed(rig_for, private_condor, tag):
+    """A transfer that died with its schedd gets no verdict, so it is made again."""
+    rig = rig_for(private_condor())
+    data = rig.condor.work_dir / tag
+    data.write_bytes(bytes(1_000_000))
+    rig.at(lambda _: spooled(rig.relay, 500_000, False), lambda: kill(rig.condor.pid()), cut)
+    result = rig.submit(job(tag, transfer_input_files=data), spool=True)
+    assert ids_of(result) == ids(rig.condor, tag)
+    assert rig.condor.jobs(attrs=["JobStatus"])[0]["JobStatus"] == 1
 
 
 def test_spool_of_a_missing_file(rig, tag):

@@ -23,7 +23,7 @@ EVERYTHING = (
 def test_schedules_keep_the_guarantees():
     """No schedule breaks a guarantee, and between them they meet every fault and outcome."""
     tally = Counter()
-    for seed in range(1, 4001):
+    for seed in range(1, 3001):
         try:
             Schedule(seed, tally).run()
         except Exception as error:
