@@ -96,7 +96,7 @@ class WorkerPool:
         rows = None if itemdata is None else descriptions.rows_of(itemdata)
         text, table = descriptions.with_items(job, rows) if rows else (job.text, None)
         submitter = submitter_for(caller, key)
-        identity = [job.identity(), count or 1, [sorted(row.items()) for row in rows or ()]]
+        identity = descriptions.identity_of(job, count, rows)
         arguments = [text, count, table, bool(spool)]
         plan = submitting(caller, submitter, "submit:described", arguments, identity, spool)
         return caller.future(plan, submitter.key.id, submitter.token)

@@ -64,7 +64,6 @@ class Generation:
         self.context = _Context()
         self.functions: dict[str, Callable[..., Any]] = {}  #: registered for ClassAd expressions
         self._built: dict[object, Any] = {}
-        self._clients: tuple[Client, Client] | None = None
         shared = shared_client()
         self.described = self._describe(shared)
         self._clients = shared, self._speaking(shared)
@@ -72,12 +71,15 @@ class Generation:
     @property
     def client(self) -> Client:
         shared = shared_client()
-        if not self._clients or self._clients[0] is not shared:  # `configure` was called.
-            version = self._describe(shared)["version"]
-            if version != self.described["version"]:
+        before = self._clients[0]
+        if before is not shared:  # `configure` was called.
+            ours = version = self.described["version"]
+            if shared.options.python != before.options.python:
+                version = self._describe(shared)["version"]
+            if version != ours:
                 raise WorkerStartError(
-                    f"{self.name} was imported as {self.described['version']}, but the workers now "
-                    f"have {version}; call configure(python=...) before the import"
+                    f"{self.name} was imported as {ours}, but the workers now have {version}; "
+                    "call configure(python=...) before the import"
                 )
             self._clients = shared, self._speaking(shared)
         return self._clients[1]
@@ -86,8 +88,10 @@ class Generation:
         return shared.speaking(self.name, values.extend, lambda _: values.readers(self))
 
     def _describe(self, shared: Client) -> dict[str, Any]:
+        caller = Caller(shared, f"import {self.name}", timeout=math.inf)
+        plan = caller.plan(READ, "dropin.surface:describe", self.name)
         try:
-            described: dict[str, Any] | None = shared.ask("dropin.surface:describe", self.name)
+            described: dict[str, Any] | None = caller.wait(plan, even_if_closed=True)
         except WorkerStartError as error:
             if "cannot import the bindings" not in error.stderr:
                 raise

@@ -13,7 +13,8 @@ from .._wire.values import Tagged
 from ..errors import OutcomeUnknown
 from . import table
 from .proxy import Proxy, overrides
-from .transactions import Transaction, queued_result
+from .results import queued_result
+from .transactions import Transaction
 
 if TYPE_CHECKING:
     from .generation import Generation
@@ -88,8 +89,8 @@ def _identity(given: dict[str, Any]) -> Any:
     try:
         job = descriptions.read(given["description"])
         rows = given.get("itemdata")
-        rows = None if rows is None else [sorted(row.items()) for row in descriptions.rows_of(rows)]
-        return [job.identity(), int(given.get("count") or 1), rows]
+        rows = None if rows is None else descriptions.rows_of(rows)
+        return descriptions.identity_of(job, int(given.get("count") or 1), rows)
     except (TypeError, ValueError):  # The bindings are less strict.
         return None
 

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._client import Caller
 from .._shared import defers_transactions
 from .._submit import keys
-from .._submit.settling import Submitter
 from .._submit.single import submitter_for, submitting, writing
-from .._supervisor.replay import HARMLESS, READ, Tries, crashed
+from .._supervisor.replay import HARMLESS, Tries, crashed
 from .._supervisor.steps import Call, Expired, Failed, Lost, Plan
-from ..errors import CallTimeout, IsolateError, OutcomeUnknown
+from ..errors import CallTimeout, OutcomeUnknown
 from . import table
 from .generation import Generation, Residence
+from .pending import Pending, Unanswered, fulfil
 from .proxy import Proxy, overrides
+from .results import found_by_key, queued_result
 
 if TYPE_CHECKING:
     from .schedd import Schedd
 
 _LABEL = keys.label(keys.digest("transaction"))
-_AD_RESULTS = {"submit": 3, "submitMany": 3, "queue": 2}  # where that argument stands
 _DROPPED = (
     "the schedd dropped this transaction, so nothing in it was queued or changed. It does that "
     "when it restarts, or when a transaction is idle for 20 s; this one was idle for up to {:.0f} "
@@ -32,54 +30,6 @@ _DROPPED = (
     "CONDOR_ISOLATE_TRANSACTIONS=deferred, a block is sent when it ends, and may take any time."
 )
 _NOTHING_DONE = "so nothing in it was queued or changed"
-
-
-def queued_result(
-    generation: Generation,
-    caller: Caller,
-    submitter: Submitter,
-    name: str,
-    args: Any,
-    kwargs: dict[str, Any],
-    queued: list[Any],
-) -> Any:
-    """What the bindings return for a call that queued jobs. It fills the caller's list of ads."""
-    cluster, first, count, shared, ads = queued
-    position = _AD_RESULTS.get(name, len(args))
-    wanted = args[position] if position < len(args) else kwargs.get("ad_results")
-    if generation.v1 and isinstance(wanted, list):
-        if ads is None:
-            ads = _found(generation, caller, submitter).get(0, [[]])[-1]
-        wanted += ads
-    described = args[0] if args else kwargs.get("description")
-    if name != "queue_with_itemdata" and not hasattr(described, "_as_description"):
-        return cluster
-    result = object.__new__(generation.find("htcondor.SubmitResult"))
-    spooled = args[2] if len(args) > 2 else kwargs.get("spool")
-    fields = {
-        "_cluster": cluster,
-        "_first_proc": first,
-        "_num_procs": count,
-        "_clusterad": shared[0],
-        "_spooledProcAds": True if spooled and not generation.v1 else None,
-    }
-    vars(result).update(fields, _fields=tuple(fields))
-    return result
-
-
-def _found(generation: Generation, caller: Caller, submitter: Submitter) -> dict[int, list[Any]]:
-    """The jobs are queued by now, so an error that a daemon would submit again on will not do."""
-    plan = caller.plan(
-        READ, "dropin.submits:queued_under", submitter.target, submitter.key.attribute
-    )
-    try:
-        found: dict[int, list[Any]] = generation.wait(caller, plan)
-    except Exception as error:
-        raise OutcomeUnknown(
-            f"{caller.what} queued its jobs, but they could not be read back ({error})",
-            key=submitter.token(),
-        ) from error
-    return found
 
 
 @overrides
@@ -285,7 +235,7 @@ class _Deferred(_Block):
         promise: Any = Pending()
         if not call[-1]:
             promise = object.__new__(self.generation.find("htcondor.EditResult"))
-            promise._answers = _Unanswered()
+            promise._answers = Unanswered()
         elif name == "queue_with_itemdata" or hasattr(described, "_as_description"):
             promise = object.__new__(self.generation.find("htcondor.SubmitResult"))
             fields = ("_cluster", "_first_proc", "_num_procs", "_clusterad")
@@ -311,82 +261,9 @@ class _Deferred(_Block):
             edits = writing(caller, HARMLESS, "dropin.submits:edits", *arguments)
             results = generation.wait(caller, edits)
         if not isinstance(results, list):  # It was found by its key.
-            found = _found(generation, caller, submitter)
+            found = found_by_key(generation, caller, submitter)
             results = [found.get(number) for number in range(len(calls))]
         for (promise, queues, *call), result in zip(self._waiting, results):
             if result is not None and queues:
                 result = queued_result(generation, caller, submitter, *call, result)  # type: ignore[call-arg]
-            _keep(promise, result)
-
-
-def _keep(promise: Any, result: Any) -> None:
-    if type(promise) is Pending:
-        promise._outcome = [result]
-    elif result is not None:
-        for name, field in vars(promise).items():
-            if type(field) is Pending:
-                field._outcome = [getattr(result, name)]
-        vars(promise).update(vars(result))
-    else:
-        for field in vars(promise).values():
-            field._outcome = [None]
-
-
-class Pending:
-    """A number that a deferred transaction learns when its block ends, and then acts as."""
-
-    _outcome: list[Any] | None = None
-
-    def _value(self) -> Any:
-        if self._outcome is None:
-            raise IsolateError(
-                "this comes from a deferred transaction, so it is known only after the `with` "
-                'block has ended well; use it there, or configure(transactions="live")'
-            )
-        if self._outcome[0] is None:
-            raise IsolateError(
-                "the transaction took effect, but this result was lost with its worker"
-            )
-        return self._outcome[0]
-
-    def _wire(self) -> Any:
-        return self._value()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._outcome[0]) if self._outcome else Pending
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._value(), name)
-
-    def __repr__(self) -> str:
-        return repr(self._outcome[0]) if self._outcome else "<result of a deferred transaction>"
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return operator.getitem, ([self._value()], 0)
-
-
-class _Unanswered(Pending):
-    """The answers of an edit that is not made yet."""
-
-    def __bool__(self) -> bool:
-        return bool(self._value())
-
-
-def _forward(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Pending, *others: Any) -> Any:
-        return function(*others, self._value()) if reflected else function(self._value(), *others)
-
-    return method
-
-
-for _function in (int, float, str, bool, hash, format, len, iter, round, abs):
-    setattr(Pending, f"__{_function.__name__}__", _forward(_function))
-for _name in "index neg pos lt le eq ne ge gt getitem contains".split():
-    setattr(Pending, f"__{_name}__", _forward(getattr(operator, _name)))
-for _name in "add sub mul mod floordiv truediv and or xor lshift rshift pow".split():
-    _function = getattr(operator, f"__{_name}__")
-    setattr(Pending, f"__{_name}__", _forward(_function))
-    setattr(Pending, f"__r{_name}__", _forward(_function, reflected=True))
+            fulfil(promise, result)

@@ -192,3 +192,8 @@ def _default(description: Description, name: str) -> str:
 
 def _guarded(value: str) -> str:
     return value if value == value.strip() else f"{NOTHING}{value}{NOTHING}"
+
+
+def identity_of(job: Description, count: int | None, rows: list[dict[str, str]] | None) -> object:
+    """Says which jobs a submit is of, for its key. A stored format: it must never change."""
+    return [job.identity(), count or 1, [sorted(row.items()) for row in rows or ()]]

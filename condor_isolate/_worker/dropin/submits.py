@@ -123,7 +123,10 @@ def queued_under(target: Target, key: str) -> dict[int, list[Any]]:
     def look(found: Located) -> dict[int, list[Any]]:
         constraint = f"{KEY} =?= {bindings.classad.quote(key)}"
         options = bindings.enum("QueryOpt", "IncludeClusterAd")
-        ads = found.schedd.query(constraint, opts=options)
+        late = (
+            "ProcId >= 0 || JobMaterializeDigestFile =!= undefined"  # Its jobs may not exist yet.
+        )
+        ads = found.schedd.query(f"{constraint} && ({late})", opts=options)
         with suppress(Exception):  # The history may be off.
             ads += found.schedd.history(constraint, [])
         jobs = {(ad["ClusterId"], ad.get("ProcId", -1)): ad for ad in reversed(ads)}

@@ -1,0 +1,35 @@
+"""The same scripts give the same values, types, errors and warnings on the bindings and on us."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import TESTS, run_program
+from support.settling import BINDINGS
+
+FOLDER = TESTS / "differential"
+SCRIPTS = sorted(FOLDER.glob("*.txt"))
+
+
+@pytest.mark.parametrize("bindings", BINDINGS)
+def test_scripts_behave_alike(bindings, condor, tag):
+    """Every public name, generated ads, settings, submits and events compare equal, line by line."""
+
+    def outcomes(side):
+        folder = condor.work_dir / f"{tag}-{side}"
+        folder.mkdir()
+        folder.chmod(0o777)
+        run_program(FOLDER / "run.py", side, bindings, *SCRIPTS, cwd=folder, timeout=170)
+        return json.loads((folder / "outcomes.json").read_text())
+
+    with ThreadPoolExecutor() as threads:
+        real, ours = threads.map(outcomes, ["real", "dropin"])
+    assert set(real) == {script.stem for script in SCRIPTS}
+    for script, lines in real.items():
+        for line, expected in lines.items():
+            assert ours[script][line] == expected, f"{script}.txt, line {line}"
+            # Two sides that fail alike prove nothing. Only 24.0's v2 lacks `dags`.
+            assert "NameError" not in expected[0][0] or "dag" in line or "path" in line, line
+    assert [outcome[0][0] for outcome in real["generated_ads"].values()] == ["list"] * 3
+    assert len(real["names"]["2: surface(htcondor)"][0][1]) > 40
