@@ -117,11 +117,16 @@ def test_an_ad_that_the_schedd_rejects(private_condor, directly, isolated):
 
 @pytest.mark.v1
 def test_submit_many_with_plain_dicts(private_condor, directly, isolated):
-    """What corrupts the heap directly just works, and queues each job once."""
+    """What corrupts the heap directly just works, and queues the job once."""
     condor = private_condor()
-    crash = "crashes.submit_many_with_plain_dicts()"
+    crash = """
+        ad = {"Cmd": "/bin/true", "JobStatus": 5, **{f"Key{n}": str(n) for n in range(200)}}
+        before = repr(ad)
+        htcondor.Schedd().submitMany(ad, [({"Args": "1"}, 1)])
+        assert repr(ad) == before
+    """
     assert isolated("", crash) == "passed"
-    assert len(condor.jobs("true", ["Cmd"])) == 20
+    assert [job["Key199"] for job in condor.jobs("true", ["Key199"])] == ["199"]
     assert directly("", crash).returncode in FATAL
 
 
@@ -140,20 +145,24 @@ def test_pickling_a_closed_event_log(condor, directly, isolated, generation):
 
 @pytest.mark.parametrize("generation", [V1, V2])
 def test_closing_an_event_log_that_is_being_read(condor, directly, isolated, generation):
-    """The thread that waits for events comes to their end."""
+    """The reading thread comes to the end of its events. Directly it is a race, up to 24.12."""
     crash = """
-        from support import state, wait_for
-        pathlib.Path("log").touch()
-        log, events = htcondor.JobEventLog("log"), []
-        reader = threading.Thread(target=lambda: events.append(list(log.events(3))))
-        reader.start()
-        wait_for(lambda: state(reader.native_id) in ("S", None))
-        log.close()
-        reader.join()
-        assert events == [[]]
+        event = "000 (001.000.000) 2024-01-01 00:00:00 Job submitted from host: <127.0.0.1:1>"
+        pathlib.Path("log").write_text((event + "\\n...\\n") * 2000)
+        def read():
+            for _ in log.events(None):
+                reading.set()
+            ended.set()
+        for _ in range({}):
+            log, reading, ended = htcondor.JobEventLog("log"), threading.Event(), threading.Event()
+            threading.Thread(target=read).start()
+            reading.wait()
+            log.close()
+            assert ended.wait(60)
     """
-    assert isolated(generation, crash) == "passed"
-    print(directly(generation, crash))
+    assert isolated(generation, crash.format(3)) == "passed"
+    if RELEASE <= (24, 12):
+        assert directly(generation, crash.format(500)).returncode in FATAL
 
 
 @pytest.mark.v2
