@@ -25,8 +25,8 @@ from condor_isolate.testing import LocalCondor
 MIX = {"evaluate": 800, "locate": 100, "query": 70, "history": 10, "edit": 10, "submit": 5}
 MIX["remove"] = 1000 - sum(MIX.values())
 AT_ONCE = 50
-RECORDS = 50  # that each `history` asks for
-HEADROOM_MIB = 2  # The cap is a warm worker's size plus this, so that one run reaches it.
+RECORDS = 10  # that each `history` asks for
+HEADROOM_MIB = 1  # The cap is a warm worker's size plus this, so that one run reaches it.
 WARM_UP = 0.1  # of the run
 IDLE_SECONDS = 20
 MIB = 2**20

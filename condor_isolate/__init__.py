@@ -1,5 +1,7 @@
 """Call HTCondor from Python without letting its bindings crash or hang your process."""
 
+import atexit as _atexit
+
 from . import _ads
 
 __version__ = "0.1.0"
@@ -28,6 +30,14 @@ def _shared_client() -> object:
     from ._shared import shared_client
 
     return shared_client()
+
+
+@_atexit.register
+def _at_exit() -> None:
+    """The supervisor has a hook too, but one that is registered by another hook never runs."""
+    from ._supervisor.supervisor import at_exit
+
+    at_exit()
 
 
 _ads.homes.append(_shared_client)

@@ -69,6 +69,13 @@ def test_uwsgi(host, options):
     assert {Path(each["executable"]).name for each in host.notes("executable")} == {"uwsgi"}
 
 
+def test_the_drop_in_under_uwsgi(host):
+    """It is imported and used in the master, which must have no thread when it forks."""
+    command = [UWSGI, "--master", "--http-socket", "fd://{fd}", "--virtualenv", sys.prefix]
+    command += ["--need-app", "--module", "hosts.web_dropin"]
+    serve(host, command, 1, signal.SIGINT)
+
+
 def test_celery(host):
     """A task in a prefork worker can use a pool that was made before the fork."""
     host.start(

@@ -76,10 +76,25 @@ def test_calls_after_the_pool_has_wound_up(host):
     assert (labels(host), host.output()) == (["finaliser", "hook"], "")
 
 
-def test_exit_during_a_stall_tells_the_key(host, own_condor, monkeypatch):
-    """The program ends all the same, and another finishes the submit with the key it printed."""
-    host.start_function(endings.exits_during_a_stall, own_condor.pid())
+def test_first_use_in_an_atexit_hook(host):
+    """It is too late then to register a hook, and the submit is finished all the same."""
+    program = """if True:
+        import atexit, condor_isolate, hosts
+        atexit.register(lambda: condor_isolate.WorkerPool(workers=1).submit(hosts.job("late")))
+    """
+    host.start(sys.executable, "-c", program)
     host.await_end()
+    assert (labels(host), host.output()) == (["late"], "")
+
+
+@pytest.mark.parametrize(
+    ("program", "status"),
+    [(endings.exits_during_a_stall, 0), (endings.ends_with_ctrl_c_during_a_stall, -signal.SIGINT)],
+)
+def test_exit_during_a_stall_tells_the_key(host, own_condor, monkeypatch, program, status):
+    """The program ends all the same, and another finishes the submit with the key it printed."""
+    host.start_function(program, own_condor.pid())
+    host.await_end(status)
     os.kill(own_condor.pid(), signal.SIGCONT)
     [key] = re.findall(r"key='(.*?)'", host.output())
     monkeypatch.setenv("HOST_TAG", host.tag)
@@ -116,7 +131,7 @@ def test_a_forked_child_leaves_the_parents_requests_alone(host):
 
 
 def test_a_fork_while_a_worker_starts(host):
-    """Even then the child has only its standard streams, and the folder that it is listing."""
+    """Even then the child has none of the sockets and pipes that were being made."""
     host.start_function(endings.forks_while_a_worker_starts)
     host.await_end()
-    assert host.await_note("counts") == [4] * 8
+    assert host.await_note("counts") == [0] * 11

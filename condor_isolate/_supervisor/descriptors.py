@@ -11,6 +11,7 @@ import _socket  # gevent leaves this alone, and it is much lighter than `socket`
 import fcntl
 import os
 import resource
+import sys
 import threading
 from contextlib import suppress
 
@@ -18,7 +19,7 @@ _HIGH = 256
 _FIRST_FREE = 5  # A worker gets descriptors 0 to 4, and ours must not be among them.
 
 _open: dict[int, Descriptor] = {}
-# Held from making a descriptor until it is in `_open`, and during a fork. There is one for each
+# Held while `_open` and the real descriptors differ, and during a fork. There is one for each
 # process, as a fork from C runs no hook that could release it.
 _locks: dict[int, threading.RLock] = {}
 
@@ -51,13 +52,14 @@ class Descriptor:
                 self._socket.shutdown(_socket.SHUT_RDWR)
 
     def close(self) -> None:
-        number, self.number = self.number, -1
-        if self._socket:
-            self._socket.detach()
-        _open.pop(number, None)
-        with suppress(OSError):
-            if _file(number) == self._file:
-                os.close(number)
+        with guard():
+            number, self.number = self.number, -1
+            if self._socket:
+                self._socket.detach()
+            _open.pop(number, None)
+            with suppress(OSError):
+                if _file(number) == self._file:
+                    os.close(number)
 
 
 def pair(*, pipe: bool = False) -> tuple[Descriptor, Descriptor]:
@@ -79,6 +81,8 @@ def pair(*, pipe: bool = False) -> tuple[Descriptor, Descriptor]:
 
 def guard() -> threading.RLock:
     """While this is held, no other thread forks."""
+    if sys.is_finalizing():  # The other threads are gone, perhaps with the lock.
+        return threading.RLock()
     pid = os.getpid()
     return _locks.get(pid) or _locks.setdefault(pid, threading.RLock())
 

@@ -71,7 +71,8 @@ def spawn(argv: Sequence[str], env: Mapping[str, str]) -> Spawned:
 def early() -> None:
     """Guess how the first worker will be started, so that it boots while we are being imported."""
     # A worker dies with the thread that started it, and an embedding program is no interpreter.
-    if threading.get_native_id() == os.getpid() and "python" in os.path.basename(sys.executable):
+    program = os.path.basename(sys.executable or "")
+    if threading.get_native_id() == os.getpid() and "python" in program:
         with suppress(OSError):
             _early.append(Spawned(command(sys.executable), os.environ))
 

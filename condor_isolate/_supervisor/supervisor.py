@@ -195,12 +195,13 @@ def catch_up() -> None:
         supervisor.observer.flush(1.0)
 
 
-def _at_exit() -> None:
-    engines.exiting = True
-    for supervisor in _living():
-        supervisor.wind_up()
+def at_exit() -> None:
+    if not engines.exiting:
+        engines.exiting = True
+        for supervisor in _living():
+            supervisor.wind_up()
 
 
 os.register_at_fork(after_in_child=_after_fork)
-atexit.register(_at_exit)
-leaving.when_child_ends(_at_exit)
+atexit.register(at_exit)
+leaving.when_child_ends(at_exit)

@@ -1,7 +1,6 @@
 """Hosts that fork, exit, are interrupted or are killed at an awkward moment."""
 
 import contextlib
-import fcntl
 import multiprocessing
 import os
 import signal
@@ -83,6 +82,16 @@ def exits_during_a_stall(schedd):
     wait_for(lambda: pool.stats()["running"])
 
 
+def ends_with_ctrl_c_during_a_stall(schedd):
+    leaving.PATIENCE = 0.3
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with WorkerPool(**OPTIONS) as pool:
+        _stall(pool, schedd)
+        pool.submit(job("doubtful"))
+        wait_for(lambda: pool.stats()["running"])
+        signal.raise_signal(signal.SIGINT)
+
+
 def is_interrupted(schedd):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     pool = WorkerPool(workers=2)
@@ -143,23 +152,24 @@ def forks_with_a_submit_pending():
 
 def _fork_and_count_descriptors(counts):
     if not (child := os.fork()):
-        os._exit(len(os.listdir("/proc/self/fd")))
+        names = [os.path.realpath(f"/proc/self/fd/{n}") for n in os.listdir("/proc/self/fd")]
+        os._exit(sum("socket:" in name or "pipe:" in name for name in names))
     counts.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
 def forks_while_a_worker_starts():
     """A child that kept a worker's end of its socket would hide that worker's death."""
-    counts, forkers, copy = [], [], fcntl.fcntl
+    counts, forkers, fstat = [], [], os.fstat
 
-    def copy_and_let_others_fork(*arguments):
-        number = copy(*arguments)
-        if len(forkers) < 8:  # for the bell, and for all three pairs of the first worker
+    def let_others_fork(descriptor):
+        """The pool calls `fstat` in the middle of making a descriptor, and of closing one."""
+        if len(forkers) < 11:  # It makes four pairs, and closes the worker's three ends.
             forkers.append(threading.Thread(target=_fork_and_count_descriptors, args=[counts]))
             forkers[-1].start()
             forkers[-1].join(0.01)
-        return number
+        return fstat(descriptor)
 
-    fcntl.fcntl = copy_and_let_others_fork
+    os.fstat = let_others_fork
     used_pool()
-    wait_for(lambda: len(counts) == 8)
+    wait_for(lambda: len(counts) == 11)
     note(counts=counts)
