@@ -1,5 +1,6 @@
 """Faults, aimed from outside the host at seeded points of its progress."""
 
+import collections
 import contextlib
 import os
 import random
@@ -10,6 +11,10 @@ import time
 import psutil
 
 from support import alive, stopped
+
+# An injector that a busy machine has held up is owed many kills. Fired in one run, they would end
+# each new worker as it connects, and a host that does nothing wrong would look hung.
+LONGEST_RUN = 4  # Faults with no request answered between them.
 
 
 class Injector(threading.Thread):
@@ -49,9 +54,11 @@ class Injector(threading.Thread):
         )
         # Counting in requests, not seconds, gives a slow contender no more faults than a fast one.
         points = self._random.sample(range(1, int(scenario.requests * 0.9)), len(faults))
+        recent = collections.deque([0] * LONGEST_RUN, LONGEST_RUN)  # The progress at each fault.
         for point, fault in sorted(zip(points, faults)):
-            if not self._reach(point):
+            if not self._reach(max(point, recent[0] + 1)):
                 return
+            recent.append(self._answered)
             fault()
 
     def _reach(self, point):

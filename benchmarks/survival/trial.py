@@ -37,6 +37,8 @@ def run_trial(contender, scenario, seed, python=sys.executable):
         if not journal or (contender == OURS and fate != "survived"):
             output.seek(0)
             print(f"{contender} {fate}:\n{output.read()[-2000:]}", file=sys.stderr)
+            print(f"Its last reports: {journal[-5:]}", file=sys.stderr)
+            print(f"The times of the last faults: {injector.times[-5:]}", file=sys.stderr)
         if not journal:
             raise RuntimeError(f"{contender} did not start, so there is nothing to measure")
         condor.wait_ready()
