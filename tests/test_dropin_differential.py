@@ -9,12 +9,13 @@ from support import TESTS, run_program
 from support.settling import BINDINGS
 
 FOLDER = TESTS / "differential"
-SCRIPTS = sorted(FOLDER.glob("*.txt"))
+# The names come first, as v1's docstrings change once its iterators have been used.
+SCRIPTS = sorted(FOLDER.glob("*.txt"), key=lambda script: (script.stem != "names", script))
 
 
 @pytest.mark.parametrize("bindings", BINDINGS)
 def test_scripts_behave_alike(bindings, condor, tag):
-    """Every public name, generated ads, settings, submits and events compare equal, line by line."""
+    """Every public name, generated ads, settings, submits and events compare equal."""
 
     def outcomes(side):
         folder = condor.work_dir / f"{tag}-{side}"

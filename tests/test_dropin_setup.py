@@ -91,9 +91,10 @@ def test_stored_pickles_load(bindings, tmp_path):
         for path in sys.argv[1:]:
             with open(path, "rb") as file:
                 loaded = pickle.load(file)
-            assert type(loaded["ad"]) is classad.ClassAd and loaded["action"] == htcondor.JobAction.Hold
+            assert type(loaded["ad"]) is classad.ClassAd
+            assert loaded["action"] == htcondor.JobAction.Hold
             assert type(loaded["undefined"]) is classad.Value
-            assert isinstance(loaded.get("error", htcondor.HTCondorException()), htcondor.HTCondorException)
+            assert "error" not in loaded or type(loaded["error"]) is htcondor.HTCondorException
             events = [loaded["event"]] if "event" in loaded else []
             clusters = [event.cluster for event in [*events, *loaded["log"].events(0)]]
             print(json.dumps([loaded["ad"].eval("b"), clusters[-2:]]))

@@ -95,7 +95,7 @@ def test_objects_and_iterators_outlive_workers(dropin, tmp_path, tag):
 
 
 def test_event_log_waits_and_can_be_closed(dropin, tmp_path):
-    """`events(None)` gets an event that comes later, and ends when another thread closes the log."""
+    """`events(None)` gets an event that comes later, and ends when another thread closes it."""
     file = tmp_path / "log"
     file.write_text("")
     log, seen = dropin.htcondor.JobEventLog(str(file)), []

@@ -50,8 +50,8 @@ def test_key_survives_a_command_that_swallows_the_next(dropin, relay, condor, ta
     assert fault.fired and ids(condor, tag) == ids_of(result)
 
 
-def test_late_cluster_keeps_its_size(dropin, relay, tag):
-    """A cluster that is found before the schedd has built its jobs still knows how many they are."""
+def test_late_cluster_keeps_its_size(dropin, tag):
+    """A cluster that is found before the schedd has built its jobs still knows their number."""
     schedd = dropin.htcondor.Schedd()
     key, rows = tag, [{"x": x} for x in "abcde"]
     job = dropin.job(tag, max_materialize="1")

@@ -20,25 +20,25 @@ def extend(value: object) -> Tagged | None:
 
 
 def readers(home: Home | None, kind: type[Attributes] = ClassAd) -> Readers:
-    def one(data: Any) -> Attributes:
-        if type(data) is not dict:
-            raise TypeError("an ad is not a JSON object")
-        ad = new(kind)
-        ad._data, ad._folded, ad._home = data, None, home
-        return ad
+    def wrapped(objects: list[Any]) -> list[Attributes]:
+        ads = list(map(object.__new__, [kind] * len(objects)))
+        for ad, data in zip(ads, objects):
+            if type(data) is not dict:
+                raise TypeError("an ad is not a JSON object")
+            ad._data, ad._folded, ad._home = data, None, home
+        return ads
 
     def many(chunks: list[bytes]) -> list[Attributes]:
-        ads: list[Attributes] = []
+        ads = []
         chunks.reverse()
         while chunks:
-            ads += map(one, _loads(chunks.pop().decode()))
+            ads += wrapped(_loads(chunks.pop().decode()))
             if chunks:
                 breathe()
         return ads
 
-    new = object.__new__
     return {
-        "ad": lambda text: one(_loads(text.decode())),
+        "ad": lambda text: wrapped([_loads(text.decode())])[0],
         "ads": many,
-        "attribute": one({})._loaded,
+        "attribute": wrapped([{}])[0]._loaded,
     }

@@ -38,15 +38,17 @@ class ClassAd(Proxy, plain.Attributes):
         self._data, self._folded, self._home = {}, None, None
         given = args[0] if len(args) == 1 else {} if not args else None
         if kwargs or type(given) is not dict or not all(map(_is_simple, given, given.values())):
-            name = Tagged("name", self._path)
-            self._data = self._generation.call(name, self._path, "__call__", args, kwargs)._data
+            name = Tagged("name", self._proxy_path)
+            self._data = self._generation.call(
+                name, self._proxy_path, "__call__", args, kwargs
+            )._data
         else:
             for key, value in given.items():
                 self._store(key, value)
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):
-            return self._remote("__getitem__", key)
+            return self._call_real("__getitem__", key)
         try:
             stored = self._data[key]
         except KeyError:
@@ -60,12 +62,12 @@ class ClassAd(Proxy, plain.Attributes):
 
     def get(self, key: Any, default: Any = None) -> Any:
         if not isinstance(key, str):
-            return self._remote("get", key, *([] if default is None else [default]))
+            return self._call_real("get", key, *([] if default is None else [default]))
         return self[key] if key in self._data or self._spelling(key) in self._data else default
 
     def __contains__(self, key: Any) -> bool:
         if not isinstance(key, str):
-            return bool(self._remote("__contains__", key))
+            return bool(self._call_real("__contains__", key))
         return key in self._data or self._spelling(key) in self._data
 
     def __len__(self) -> int:
@@ -79,13 +81,13 @@ class ClassAd(Proxy, plain.Attributes):
     def eval(self, attr: Any) -> Any:
         value = self[attr] if isinstance(attr, str) else _MISSING
         unknown = value is _MISSING or isinstance(value, plain.ExprTree)
-        return self._remote("eval", attr) if unknown else value
+        return self._call_real("eval", attr) if unknown else value
 
     def lookup(self, attr: Any) -> Any:
         value = self[attr] if isinstance(attr, str) else None
         if isinstance(value, plain.ExprTree):
             return value
-        return self._scoped(self._remote("lookup", attr))
+        return self._scoped(self._call_real("lookup", attr))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if _is_simple(key, value):
@@ -98,7 +100,7 @@ class ClassAd(Proxy, plain.Attributes):
             del self._data[self._spelling(key)]
             self._folded = None
         else:
-            self._remote("__delitem__", key)
+            self._call_real("__delitem__", key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = vars(self).copy()
@@ -112,7 +114,7 @@ class ClassAd(Proxy, plain.Attributes):
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
 
-    def _remote(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """v1 has methods of its own where v2 inherits those of a mapping."""
         if name in ("keys", "values", "items") and not (args or kwargs):
             pairs = ((key, self[key]) for key in self)
@@ -123,7 +125,7 @@ class ClassAd(Proxy, plain.Attributes):
             return self[args[0]]
         if name == "setdefault":
             return self._merge(name, *args, **kwargs)
-        return Proxy._remote(self, name, *args, **kwargs)
+        return Proxy._call_real(self, name, *args, **kwargs)
 
     def _merge(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Have the bindings make a change to an empty ad, and take over its attributes."""
@@ -152,7 +154,7 @@ class ClassAd(Proxy, plain.Attributes):
     def _nested(self, data: dict[str, Any]) -> Any:
         if self._generation.v1:
             return {key: self._loaded(value) for key, value in data.items()}
-        return restore(1, self._generation.find(self._path), data.copy())
+        return restore(1, self._generation.find(self._proxy_path), data.copy())
 
 
 @overrides
@@ -164,8 +166,8 @@ class ExprTree(Proxy):
     _scope: Any = None
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        name = Tagged("name", self._path)
-        made = self._generation.call(name, self._path, "__call__", args, kwargs)
+        name = Tagged("name", self._proxy_path)
+        made = self._generation.call(name, self._proxy_path, "__call__", args, kwargs)
         given = args[0] if args else None
         exact = given._text if isinstance(given, plain.ExprTree) else made._text
         # Printing rounds reals, so where there may be one the caller's own text is better.
@@ -185,7 +187,7 @@ class ExprTree(Proxy):
     def __str__(self) -> str:
         spread = "{" in self._printed or "[" in self._printed  # over several lines
         return (
-            str(self._of(self._printed, self._printed)._remote("__str__"))
+            str(self._of(self._printed, self._printed)._call_real("__str__"))
             if spread
             else self._printed
         )
@@ -199,11 +201,11 @@ class ExprTree(Proxy):
     def _wire(self) -> Tagged:
         return Tagged("expression", [self._text, None])
 
-    def _remote(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         generation = self._generation
         if not (generation.v1 and name in _OPERATORS and len(args) == 1):
             receiver = Tagged("expression", [self._text, self._scope])
-            return generation.call(receiver, self._path, name, args, kwargs)
+            return generation.call(receiver, self._proxy_path, name, args, kwargs)
 
         def form(text: Any) -> list[bytes]:
             left, right = (
@@ -226,10 +228,10 @@ class Value(Proxy):
     real: int
 
     def __bool__(self) -> bool:
-        return self.real != 2 and bool(self._remote("__bool__"))
+        return self.real != 2 and bool(self._call_real("__bool__"))
 
     def __eq__(self, other: Any) -> Any:
-        return True if other is self and self.real == 2 else self._remote("__eq__", other)
+        return True if other is self and self.real == 2 else self._call_real("__eq__", other)
 
 
 @overrides

@@ -22,10 +22,10 @@ class _Signature:
     """As a function's `__wrapped__`, lets `inspect.signature` ask a worker when it is called."""
 
     def __init__(self, generation: Generation, path: str) -> None:
-        self._generation, self._path = generation, path
+        self._generation, self._proxy_path = generation, path
 
     def __call__(self) -> None:
-        raise TypeError(f"the function that {self._path} wraps is in another process")
+        raise TypeError(f"the function that {self._proxy_path} wraps is in another process")
 
     @property
     def __signature__(self) -> Any:
@@ -40,7 +40,7 @@ class _Signature:
                     annotation=annotation or Parameter.empty,
                 )
                 for name, kind, annotation, *default in self._generation.ask(
-                    "dropin.surface:signature", self._path
+                    "dropin.surface:signature", self._proxy_path
                 )
             ]
         )
@@ -72,7 +72,7 @@ def function(generation: Generation, path: str, name: str, doc: str | None) -> A
 
 def _method(name: str) -> Callable[..., Any]:
     def body(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
-        return self._remote(name, *args, **kwargs)
+        return self._call_real(name, *args, **kwargs)
 
     return body
 
@@ -83,9 +83,9 @@ def _constructor(self: Proxy, /, *args: Any, **kwargs: Any) -> None:
 
 def _property(name: str, doc: str | None) -> property:
     return property(
-        lambda self: self._remote("__getattribute__", name),
-        lambda self, value: self._remote("__setattr__", name, value),
-        lambda self: self._remote("__delattr__", name),
+        lambda self: self._call_real("__getattribute__", name),
+        lambda self, value: self._call_real("__setattr__", name, value),
+        lambda self: self._call_real("__delattr__", name),
         doc or "",
     )
 
@@ -109,7 +109,7 @@ def build(generation: Generation, path: str, described: dict[str, Any]) -> type:
         "__qualname__": qualname,
         "__doc__": described["doc"],
         "_generation": generation,
-        "_path": path,
+        "_proxy_path": path,
     }
     for key, value in by_hand.items():
         private = key.startswith("_") and not key.endswith("__")
@@ -164,7 +164,7 @@ def _python_enum(generation: Generation, path: str, described: dict[str, Any]) -
         module=generation.module_name(package),
         qualname=qualname,
     )
-    kind.__doc__, kind._path = described["doc"], path
+    kind.__doc__, kind._proxy_path = described["doc"], path
     kind._wire = lambda self: Tagged("member", [path, int(self)])
     for key, (form, doc, *_) in described["members"].items():
         if form == "static":
@@ -178,7 +178,7 @@ class _BoostEnum(Proxy, int):
     _label: str
 
     def _wire(self) -> Tagged:
-        return Tagged("member", [self._path, self.real])
+        return Tagged("member", [self._proxy_path, self.real])
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ from ..errors import EventLogError, IsolateError
 from .proxy import Proxy, overrides, versioned
 
 _MIN_PAUSE, _MAX_PAUSE = 0.01, 0.25
-_LIVE = ("_stream", "_client")  # attributes that a pickle leaves out
+_LIVE = ("_stream", "_stream_client")  # attributes that a pickle leaves out
 
 
 @overrides
@@ -29,7 +29,7 @@ class JobEventLog(Proxy):
 
     def events(self, stop_after: Any = None) -> Any:
         if not isinstance(stop_after, (int, type(None))):
-            self._remote("events", stop_after)  # for its error
+            self._call_real("events", stop_after)  # for its error
         self._deadline = 0 if stop_after is None else int(time.time() + stop_after)
         return self
 
@@ -72,13 +72,15 @@ class JobEventLog(Proxy):
         if isinstance(state[0], int):
             attributes, cursor = versioned((state[0], state[1]))
             vars(self).update(attributes, _closed=False)
-            return self._open(self._file, cursor)
+            return self._open(self._followed_file, cursor)
         # The real bindings wrote it: attributes, v1's deadline, and an offset.
         vars(self).update(state[0])
         JobEventLog.__init__(self, self._filename)
         self._deadline = state[1] if len(state) > 2 else self._deadline
         start = cursors.parse(self._stream.cursor)
-        self._open(self._file, str(start._replace(mark=start.mark._replace(offset=state[-1]))))
+        self._open(
+            self._followed_file, str(start._replace(mark=start.mark._replace(offset=state[-1])))
+        )
 
     def __copy__(self) -> Any:
         other = object.__new__(type(self))
@@ -86,22 +88,22 @@ class JobEventLog(Proxy):
         return other
 
     def _open(self, file: str, cursor: str | None) -> None:
-        self._file, self._client = file, self._generation.client
+        self._followed_file, self._stream_client = file, self._generation.client
         try:
-            self._stream = EventStream(None, self._client, file, cursor, False, None)
+            self._stream = EventStream(None, self._stream_client, file, cursor, False, None)
         except IsolateError as error:
             raise self._generation.catchable(error) from None
 
     def _read(self) -> Any:
-        if self._client is not self._generation.client:  # `configure` was called.
-            self._open(self._file, self._stream.cursor)
+        if self._stream_client is not self._generation.client:  # `configure` was called.
+            self._open(self._followed_file, self._stream.cursor)
         try:
             return next(self._stream, None)
         except FileNotFoundError:  # The bindings would still have it open, and see nothing new.
             return None
         except IsolateError as error:
             if isinstance(error, EventLogError) and error.cursor:  # They go on after bad text.
-                self._open(self._file, error.cursor)
+                self._open(self._followed_file, error.cursor)
             raise self._generation.catchable(error) from error.__cause__
 
 
@@ -129,7 +131,9 @@ class JobEvent(Proxy):
 
     @property
     def timestamp(self) -> Any:
-        return self._remote("__getattribute__", "timestamp") if self._time is None else self._time
+        return (
+            self._call_real("__getattribute__", "timestamp") if self._time is None else self._time
+        )
 
     def __getitem__(self, key: Any) -> Any:
         return self._data[key]
@@ -157,11 +161,11 @@ class JobEvent(Proxy):
 
     def _wire(self) -> Tagged:
         fields = {"_data": self._data, "_event_text": self._event_text}
-        return Tagged("object", [self._path, b"", b"", fields, []])
+        return Tagged("object", [self._proxy_path, b"", b"", fields, []])
 
-    def _remote(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """v1 has methods of its own where v2 inherits those of a mapping."""
         if name in ("get", "keys", "values", "items", "iterkeys", "itervalues", "iteritems"):
             result = getattr(self._data, name.removeprefix("iter"))(*args, **kwargs)
             return result if name.startswith(("get", "iter")) else list(result)
-        return Proxy._remote(self, name, *args, **kwargs)
+        return Proxy._call_real(self, name, *args, **kwargs)

@@ -172,9 +172,10 @@ class Generation:
     def construct(self, path: str, args: Any, kwargs: Any) -> dict[str, Any]:
         """The state of a new proxy."""
         owner = path.rpartition(".")[2]
-        residence = Residence(self.client) if f"{owner}.__call__" in table.RESIDENT else None
+        label = _label(owner, "__call__")
+        residence = Residence(self.client) if label in table.RESIDENT else None
         step = self.pack(["__call__", args, kwargs])
-        caller = self.caller(f"{owner}()", residence, lane=_lane(path))
+        caller = self.caller(label, residence, lane=_lane(path))
         safety = table.treatment(owner, "__call__")
         plan = caller.plan(safety, "dropin.calls:construct", path, step, bool(residence))
         state: dict[str, Any] = self.result(self.wait(caller, plan))
@@ -190,7 +191,7 @@ class Generation:
         if treatment == table.SETTING:
             return settings.change(self, receiver, name, args, kwargs)
         files: list[values.Borrowed] = []
-        step, label = self.pack([name, args, kwargs], files), f"{owner}.{name}"
+        step, label = self.pack([name, args, kwargs], files), _label(owner, name)
         safety = {table.CHANGE: READ, table.SUBMIT: ONCE}.get(treatment, treatment)
         residence = getattr(receiver, "_residence", None)
         if residence and residence.lost:
@@ -200,7 +201,7 @@ class Generation:
         if residence:
             safety = ONCE
         if owner == "Schedd" and isinstance(receiver, Proxy):
-            where = receiver._where()  # type: ignore[attr-defined]
+            where = receiver._schedd_location()  # type: ignore[attr-defined]
             caller = self.caller(label, residence, schedd=where, lane="schedd")
             arguments = "dropin.calls:on_schedd", step, bool(residence)
             if safety == READ or residence:
@@ -219,7 +220,7 @@ class Generation:
         result = self.result(reply, files)
         if isinstance(receiver, Proxy):
             receiver._called(name, step, treatment)
-        if residence and isinstance(getattr(result, "_origin", None), int):
+        if residence and isinstance(getattr(result, "_proxy_origin", None), int):
             result._residence = residence
         return result
 
@@ -243,6 +244,10 @@ class Generation:
             known = isinstance(kind, type) and issubclass(kind, Warning)
             warnings.warn(message, kind if known else UserWarning, stacklevel=1)
         return reply["result"]
+
+
+def _label(owner: str, name: str) -> str:
+    return f"{owner}()" if name == "__call__" else f"{owner}.{name}"
 
 
 def _lane(path: str, name: str = "") -> str | None:

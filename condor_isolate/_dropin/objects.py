@@ -28,7 +28,7 @@ class Iterator(Proxy):
 
     def __next__(self, *mode: Any, **keywords: Any) -> Any:
         if self._items is None:
-            return self._remote("__next__")
+            return self._call_real("__next__")
         try:
             return self._items.pop()
         except IndexError:
@@ -67,12 +67,12 @@ def _always_ready() -> int:
 class _Param(Proxy):
     def update(self, source: Any) -> None:
         for key, value in source.items() if hasattr(source, "items") else source:
-            self._remote("__setitem__", key, value)
+            self._call_real("__setitem__", key, value)
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
         if key in self:  # type: ignore[operator]
-            return self._remote("__getitem__", key)
-        self._remote("__setitem__", key, default)
+            return self._call_real("__getitem__", key)
+        self._call_real("__setitem__", key, default)
         return default
 
 
@@ -87,11 +87,13 @@ class SecMan(Proxy):
     def __exit__(self, kind: Any, *details: Any) -> bool:
         context = self._generation.context
         context.managers = tuple(each for each in context.managers if each is not self)
-        self._steps = ()
+        self._proxy_steps = ()
         return kind is None
 
     def _grant(self) -> Grant:
-        return Grant(repr(self._steps), {}, [("dropin.settings:enter_security", [self._steps])])
+        return Grant(
+            repr(self._proxy_steps), {}, [("dropin.settings:enter_security", [self._proxy_steps])]
+        )
 
 
 @overrides

@@ -25,46 +25,58 @@ def overrides(kind: Any) -> Any:
 class Proxy:
     """Stands for an object of the bindings.
 
-    The real one is built from `_origin`, the encoded call of its constructor, or else from the
-    attributes named in `_fields`. Then it takes `_steps`, the calls that have changed it since.
-    A result that cannot be built again has `_answers` to its methods instead.
+    The real one is built from its origin, the encoded call of its constructor, or else from the
+    attributes named in its fields. Then it takes its steps, the calls that have changed it since.
+    A result that cannot be built again has `_answers` to its methods instead. The names are long
+    so that a user's subclass does not take one for its own.
     """
 
     __slots__ = ()
     _generation: ClassVar[Generation]
-    _path: ClassVar[str]
+    _proxy_path: ClassVar[str]
     if TYPE_CHECKING:
 
         def __setattr__(self, name: str, value: Any) -> None: ...
 
-    _origin: bytes | int = b""  #: A number is that of an object in the worker of `_residence`.
-    _fields: tuple[str, ...] = ()
-    _steps: tuple[bytes, ...] = ()
+    _proxy_origin: bytes | int = (
+        b""  #: A number is that of an object in the worker of `_residence`.
+    )
+    _proxy_fields: tuple[str, ...] = ()
+    _proxy_steps: tuple[bytes, ...] = ()
     _answers: ClassVar[dict[str, Any]] = {}
     _residence: Residence | None = None
-    _token = b""
+    _proxy_token = b""
 
     def _wire(self) -> Tagged:
-        fields = {name: getattr(self, name) for name in self._fields if hasattr(self, name)}
-        return Tagged("object", [self._path, self._token, self._origin, fields, list(self._steps)])
+        fields = {name: getattr(self, name) for name in self._proxy_fields if hasattr(self, name)}
+        return Tagged(
+            "object",
+            [
+                self._proxy_path,
+                self._proxy_token,
+                self._proxy_origin,
+                fields,
+                list(self._proxy_steps),
+            ],
+        )
 
     def _construct(self, /, *args: Any, **kwargs: Any) -> None:
-        vars(self).update(self._generation.construct(self._path, args, kwargs))
-        self._token = os.urandom(8)
+        vars(self).update(self._generation.construct(self._proxy_path, args, kwargs))
+        self._proxy_token = os.urandom(8)
 
-    def _remote(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if self._answers:
             asked = args[0] if name == "__getattribute__" else name
             if asked in self._answers:
                 return self._answers[asked]
-        return self._generation.call(self, self._path, name, args, kwargs)
+        return self._generation.call(self, self._proxy_path, name, args, kwargs)
 
     def _called(self, name: str, step: bytes, treatment: str) -> None:
         """Take note of a call that succeeded."""
         if treatment == table.CHANGE:
-            self._steps += (step,)
-        elif treatment != READ and self._token:
-            self._token = os.urandom(8)  # What workers have cached may be out of date.
+            self._proxy_steps += (step,)
+        elif treatment != READ and self._proxy_token:
+            self._proxy_token = os.urandom(8)  # What workers have cached may be out of date.
 
 
 class Copyable:
@@ -76,7 +88,7 @@ class Copyable:
 
     def __setstate__(self: Any, state: Any) -> None:
         if isinstance(state, dict):  # The real bindings wrote it.
-            state = 1, {**state, "_fields": tuple(state)}
+            state = 1, {**state, "_proxy_fields": tuple(state)}
         vars(self).update(versioned(state))
 
     def __copy__(self: Any) -> Any:

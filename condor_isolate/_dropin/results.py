@@ -42,7 +42,7 @@ def queued_result(
         "_clusterad": shared[0],
         "_spooledProcAds": True if spooled and not generation.v1 else None,
     }
-    vars(result).update(fields, _fields=tuple(fields))
+    vars(result).update(fields, _proxy_fields=tuple(fields))
     return result
 
 

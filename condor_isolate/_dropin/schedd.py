@@ -26,7 +26,7 @@ _SPARE_STEPS = 16
 
 @overrides
 class Schedd(Proxy):
-    _location: dict[str, str] | None = None
+    _proxy_location: dict[str, str] | None = None
     _addr: str
     _version: str
 
@@ -35,14 +35,14 @@ class Schedd(Proxy):
         transaction._prepare(self, args, kwargs)
         return transaction
 
-    def _where(self) -> dict[str, str]:
+    def _schedd_location(self) -> dict[str, str]:
         """A pickle from the real bindings has only the address, and programs assign to that."""
         address = vars(self).get("_addr")
-        if self._location and address in (None, self._location["MyAddress"]):
-            return self._location
+        if self._proxy_location and address in (None, self._proxy_location["MyAddress"]):
+            return self._proxy_location
         return {"MyAddress": self._addr, "CondorVersion": self._version}
 
-    def _remote(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         transaction = self._generation.context.transaction
         if name in _JOINING and transaction and transaction._is_with(self):
             return transaction._take(None, name, args, kwargs)
@@ -51,9 +51,9 @@ class Schedd(Proxy):
         if name == "spool":
             return _spool(self, args, kwargs)
         if name not in _CALLBACK:
-            return Proxy._remote(self, name, *args, **kwargs)
+            return Proxy._call_real(self, name, *args, **kwargs)
         callback = kwargs.pop("callback", None) if len(args) < 3 else args[2]
-        ads = Proxy._remote(self, name, *args[:2], *[None][: len(args[2:])], *args[3:], **kwargs)
+        ads = Proxy._call_real(self, name, *args[:2], *[None][: len(args[2:])], *args[3:], **kwargs)
         if callback is None:
             return ads
         pairs = ((ad, callback(ad)) for ad in ads)
@@ -62,7 +62,7 @@ class Schedd(Proxy):
 
 def _submit(schedd: Schedd, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     generation = schedd._generation
-    caller = generation.caller(name, schedd=schedd._where(), lane="schedd")
+    caller = generation.caller(name, schedd=schedd._schedd_location(), lane="schedd")
     submitter = submitter_for(caller, kwargs.pop("key", None))
     names = ["description", "count", "spool", *["ad_results"] * generation.v1, "itemdata"]
     given = {**dict(zip(names, args)), **kwargs} if name == "submit" else {}
@@ -99,8 +99,8 @@ def _without_tokens(generation: Generation, call: Any) -> str:
     """A call as text that is the same in any process."""
     packed = generation.pack(call)
     for each in (*call[1], *call[2].values()):
-        if isinstance(each, Proxy) and each._token:
-            packed = packed.replace(each._token, b"")
+        if isinstance(each, Proxy) and each._proxy_token:
+            packed = packed.replace(each._proxy_token, b"")
     return packed.decode("latin-1")
 
 
@@ -110,7 +110,7 @@ def _spool(schedd: Schedd, args: Any, kwargs: dict[str, Any]) -> Any:
     if getattr(given, "_spooledProcAds", None) is True:
         clusters = {given._cluster}  # type: ignore[union-attr]
     else:
-        caller = generation.caller("spool", schedd=schedd._where(), lane="schedd")
+        caller = generation.caller("spool", schedd=schedd._schedd_location(), lane="schedd")
         step = generation.pack(["spool", args, kwargs])
         try:
             plan = writing(caller, ONCE, "dropin.calls:on_schedd", step)
@@ -120,14 +120,14 @@ def _spool(schedd: Schedd, args: Any, kwargs: dict[str, Any]) -> Any:
                 raise
             clusters = {ad["ClusterId"] for ad in given}
     for cluster in sorted(clusters):
-        caller = generation.caller("spool", schedd=schedd._where(), lane="schedd")
+        caller = generation.caller("spool", schedd=schedd._schedd_location(), lane="schedd")
         generation.wait(caller, writing(caller, HARMLESS, "spool:transfer", cluster))
     return None
 
 
 @overrides
 class Submit(Proxy):
-    _names: tuple[str, ...] = ()  # of its steps
+    _step_names: tuple[str, ...] = ()  # of its steps
     _compact = 0
 
     @staticmethod
@@ -140,28 +140,28 @@ class Submit(Proxy):
     def _as_description(self) -> Any:
         return self._generation.ask("dropin.calls:description", self._generation.pack(self))
 
-    def _remote(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         transaction = args[0] if args else kwargs.get("txn")
         if table.treatment("Submit", name) == table.SUBMIT and hasattr(transaction, "_take"):
             args, kwargs = ((None, *args[1:]), kwargs) if args else ((), {**kwargs, "txn": None})
             return transaction._take(self, name, args, kwargs)  # type: ignore[union-attr]
-        return Proxy._remote(self, name, *args, **kwargs)
+        return Proxy._call_real(self, name, *args, **kwargs)
 
     def _called(self, name: str, step: bytes, treatment: str) -> None:
         """A Submit that is changed in a loop must not drag all its past along."""
         if treatment != table.CHANGE:
             return
-        self._steps += (step,)
-        self._names += (name,)
-        if len(self._steps) > 2 * self._compact + _SPARE_STEPS:
+        self._proxy_steps += (step,)
+        self._step_names += (name,)
+        if len(self._proxy_steps) > 2 * self._compact + _SPARE_STEPS:
             generation = self._generation
             commands = generation.ask("dropin.calls:commands", generation.pack(self))
-            last = dict(zip(self._names, self._steps))
+            last = dict(zip(self._step_names, self._proxy_steps))
             kept: dict[str, bytes] = {
                 name: last[name] for name in ("setQArgs", "setSubmitMethod") if name in last
             }
             kept["update"] = generation.pack(["update", [dict(commands)], {}])
-            self._names, self._steps = tuple(kept), tuple(kept.values())
+            self._step_names, self._proxy_steps = tuple(kept), tuple(kept.values())
             self._compact = len(commands) // 4
 
 
@@ -189,6 +189,6 @@ class SubmitResult(Proxy):
 
     def __str__(self) -> str:
         if not self._generation.v1:
-            return str(self._remote("__str__"))
+            return str(self._call_real("__str__"))
         ids = f"{self._num_procs} jobs into cluster {self._cluster},{self._first_proc}"
         return f"Submitted {ids} :\n{self._clusterad.printOld()}"

@@ -68,7 +68,7 @@ _TABLE = {
 
 #: Calls whose result holds a connection, a lock or a claim. It gets a worker to itself.
 RESIDENT = {
-    *("Claim.__call__", "TokenRequest.__call__", "LogReader.__call__"),
+    *("Claim()", "TokenRequest()", "LogReader()"),
     *("Schedd.negotiate", "htcondor.lock", "htcondor.read_events"),
 }
 #: Their methods that wait for the outside world, however long that takes.

@@ -51,7 +51,7 @@ class Transaction(Proxy):
             context = self._generation.context
             opening = self._generation.pack(["transaction", *self._call])
             kind = _Deferred if defers_transactions() else _Live
-            self._block = kind(self._generation, self._schedd._where(), opening)
+            self._block = kind(self._generation, self._schedd._schedd_location(), opening)
             self._outer, context.transaction = context.transaction, self
         return self
 
@@ -65,13 +65,17 @@ class Transaction(Proxy):
 
     def _is_with(self, schedd: Schedd) -> bool:
         block = self._block
-        return bool(block and block.pid == os.getpid() and block.where == schedd._where())
+        return bool(block and block.pid == os.getpid() and block.where == schedd._schedd_location())
 
     def _take(self, submit: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if not self._block or self._block.pid != os.getpid():
             error = self._generation.exception("HTCondorValueError")
             raise error("Job queue attempt without active transaction")
-        recipe = None if submit is None else [submit._token, submit._origin, list(submit._steps)]
+        recipe = (
+            None
+            if submit is None
+            else [submit._proxy_token, submit._proxy_origin, list(submit._proxy_steps)]
+        )
         queues = submit is not None or table.treatment("Schedd", name) == table.SUBMIT
         call = [recipe, self._generation.pack([name, args, kwargs]), queues]
         return self._block.take(call, name, args, kwargs)
@@ -90,7 +94,7 @@ class _Block:
         # A worker serves one identity, whatever happens to the SecMan during the block.
         self._credentials = managers[-1].__class__.__new__(type(managers[-1])) if managers else None
         if self._credentials:
-            self._credentials._steps = managers[-1]._steps
+            self._credentials._proxy_steps = managers[-1]._proxy_steps
 
     def caller(self, residence: Residence | None = None) -> Caller:
         options = {"schedd": self.where, "lane": "schedd", "credentials": self._credentials}

@@ -97,7 +97,7 @@ def _file(file: Any, files: list[Borrowed]) -> Tagged:
 def readers(generation: Generation) -> Readers:
     def proxy(path: str, state: dict[str, Any]) -> Any:
         made = object.__new__(generation.find(path))
-        vars(made).update(state, _token=os.urandom(8))
+        vars(made).update(state, _proxy_token=os.urandom(8))
         return made
 
     def member(content: list[Any]) -> Any:

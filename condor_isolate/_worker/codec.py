@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from .._wire import ads as marks
@@ -14,7 +15,9 @@ from . import bindings
 
 _CHUNK_CHARACTERS = 65536
 # printJson rounds reals, and prints times and infinities as expressions. This finds all three.
-_INEXACT = re.compile(r"\.\d+(?<! 0\.0),?\n|E[-+]\d+,?\n|\\u0000(?:absTime|relTime|real)\(")
+_TRAPS = (r"\.\d+(?<! 0\.0),?\n", r"E[-+]\d+,?\n", r"\\u0000(?:absTime|relTime|real)\(")
+_INEXACT = re.compile("|".join(_TRAPS))
+_EACH_TRAP = [re.compile(trap).search for trap in _TRAPS]  # three times as fast over a long text
 _KEY = re.compile(r'\n  ("(?:[^"\\]|\\.)*"): ')
 _loads = json.JSONDecoder(strict=False).decode
 
@@ -22,10 +25,18 @@ _loads = json.JSONDecoder(strict=False).decode
 def ad_json(ad: Any) -> str:
     """printJson is five times as fast as walking the ad, so use it and mend what it gets wrong."""
     try:
-        # Only the escaped slash tells an expression from a string that looks like one.
-        text: str = ad.printJson().replace('"\\/Expr(', '"\\u0000')
+        return _mended(ad, ad.printJson())
     except UnicodeDecodeError:
         return json.dumps({key: _walked(ad, key) for key in ad.keys()})
+
+
+def _marked(printed: str) -> str:
+    """Only the escaped slash tells an expression from a string that looks like one."""
+    return printed.replace('"\\/Expr(', '"\\u0000')
+
+
+def _mended(ad: Any, printed_ad: str) -> str:
+    text = _marked(printed_ad)
     if marks.MARK in text or not text.endswith(("\n}", "{}")):  # v2 stops printing there.
         raise ValueError("a ClassAd string cannot hold a NUL")
     mends, at = "", 0
@@ -64,14 +75,24 @@ def _walked(ad: Any, key: str) -> Any:
 
 def ads(many: Iterable[Any]) -> Tagged:
     """Many ads, in chunks that the parent can decode without holding the GIL for long."""
-    chunks, texts, size = [], [], 0
-    for ad in many:
-        texts.append(ad_json(ad))
-        size += len(texts[-1])
-        if size > _CHUNK_CHARACTERS:
-            chunks.append(f"[{','.join(texts)}]".encode())
-            texts, size = [], 0
-    return Tagged("ads", [*chunks, f"[{','.join(texts)}]".encode()])
+    chunks, rest, count = [], iter(many), 8
+    while batch := list(islice(rest, count)):
+        chunks.append(f"[{_joined(batch)}]".encode())
+        count = max(1, min(4 * count, count * _CHUNK_CHARACTERS // len(chunks[-1])))
+    return Tagged("ads", chunks)
+
+
+def _joined(batch: list[Any]) -> str:
+    """Most ads need no mending, and finding that out is cheapest for many at once."""
+    try:
+        texts = [ad.printJson() for ad in batch]
+        text = _marked(",".join(texts))
+        whole = marks.MARK not in text and f"{text},".count("\n},") == len(batch)
+        if whole and not any(search(text) for search in _EACH_TRAP):
+            return text
+        return ",".join(map(_mended, batch, texts))
+    except UnicodeDecodeError:
+        return ",".join(map(ad_json, batch))
 
 
 def extend(value: Any) -> Tagged | None:

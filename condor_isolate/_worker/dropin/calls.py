@@ -70,12 +70,12 @@ def construct(path: str, step: bytes, resident: bool) -> dict[str, Any]:
     def build() -> Any:
         built = take(values.resolve(path), step)
         if resident:
-            return {"_origin": values.keep(built)}
-        state: dict[str, Any] = {"_origin": step}
+            return {"_proxy_origin": values.keep(built)}
+        state: dict[str, Any] = {"_proxy_origin": step}
         if (fields := values.fields_of(built)) is not None:
-            state = {**fields, "_fields": tuple(fields)}
+            state = {**fields, "_proxy_fields": tuple(fields)}
         if path == "htcondor.Schedd":
-            state["_location"] = _schedd_location(built, *unpack(step)[1:])
+            state["_proxy_location"] = _schedd_location(built, *unpack(step)[1:])
         return state
 
     return reporting(build)

@@ -164,7 +164,7 @@ def portable(value: Any, resident: bool = False) -> Any:
     if hasattr(value, "__getinitargs__"):
         return _recipe(value, value.__getinitargs__())
     if resident and is_theirs(value):
-        return Tagged("proxy", [path_of(type(value)), {"_origin": keep(value)}])
+        return Tagged("proxy", [path_of(type(value)), {"_proxy_origin": keep(value)}])
     if isinstance(value, Iterator):
         return _drained(value)
     if not is_theirs(value):
@@ -173,7 +173,11 @@ def portable(value: Any, resident: bool = False) -> Any:
         return _recipe(value, [str(value)])
     fields = fields_of(value)
     if name in _QUESTIONS or fields is not None:
-        state = {"_answers": _answers(value), **(fields or {}), "_fields": tuple(fields or ())}
+        state = {
+            "_answers": _answers(value),
+            **(fields or {}),
+            "_proxy_fields": tuple(fields or ()),
+        }
         return Tagged("proxy", [path_of(type(value)), state])
     return value
 
@@ -195,7 +199,7 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 def _recipe(value: Any, args: Any) -> Tagged:
     origin = encode(["__call__", list(args), {}], codec.extend)
-    return Tagged("proxy", [path_of(type(value)), {"_origin": origin}])
+    return Tagged("proxy", [path_of(type(value)), {"_proxy_origin": origin}])
 
 
 def _answers(value: Any) -> dict[str, Any]:
