@@ -69,8 +69,9 @@ def test_submits_that_use_up_none(condor, directly, isolated, tag):
     loop = """
         schedd = htcondor.Schedd()
         for number in range(150):
-            job = {{"executable": "/bin/true", "hold": "true", "MY.{}": str(number)}}
-            schedd.submit(htcondor.Submit(job))
+            job = htcondor.Submit(f"executable = /bin/true\\nhold = true\\nMY.{} = {{number}}")
+            job.setQArgs("01")  # 24.0 fails on anything shorter.
+            schedd.submit(job)
             if not number:
                 {}
     """

@@ -9,9 +9,9 @@ import signal
 import sys
 
 try:
-    import htcondor2 as htcondor
-except ImportError:
     import htcondor
+except ImportError:
+    import htcondor2 as htcondor
 
 NEXT_STEP = {
     htcondor.JobEventType.SUBMIT: htcondor.JobAction.Hold,

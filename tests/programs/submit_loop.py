@@ -3,9 +3,9 @@
 import sys
 
 try:
-    import htcondor2 as htcondor
-except ImportError:
     import htcondor
+except ImportError:
+    import htcondor2 as htcondor
 
 schedd = htcondor.Schedd()
 for line in sys.stdin:
