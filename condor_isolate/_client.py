@@ -120,6 +120,7 @@ class Caller:
             mutex=mutex,
             deadline=self.deadline,
             key=key,
+            lease=self.lease,
         )
 
     def future(

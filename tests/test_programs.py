@@ -62,6 +62,29 @@ def test_web_service_keeps_answering():
 
 
 @pytest.mark.v1
+def test_a_transaction_passes_the_calls_that_wait_for_it(private_condor):
+    """Another thread's query, held up by an open transaction, does not hold that up in turn."""
+    condor = private_condor()
+    program = """
+        import threading, condor_isolate, support
+        condor_isolate.configure(workers=1)
+        from condor_isolate import _shared, htcondor
+
+        schedd, job = htcondor.Schedd(), htcondor.Submit({"executable": "/bin/true"})
+        stats = _shared.shared_client().supervisor.stats
+        poller = threading.Thread(target=lambda: print(len(schedd.query())))
+        with schedd.transaction() as transaction:
+            job.queue(transaction)
+            poller.start()
+            support.wait_for(lambda: stats()["running"])
+            job.queue(transaction)
+        poller.join()
+    """
+    assert run_program(program).stdout == "2\n"
+    assert len(condor.jobs()) == 2
+
+
+@pytest.mark.v1
 def test_web_service_dies_on_the_real_bindings():
     """The same requests abort the same program when it is not isolated."""
     seen = ordeals.web_service(None, rounds=0)

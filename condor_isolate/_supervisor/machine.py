@@ -228,6 +228,8 @@ class Machine:
             call = request.call
             if call and call.lease and call.lease.lost:
                 self._resume(request, now, None, Lost(call.lease.lost))
+            elif call is None and isinstance(lane, Lease):
+                self._start(request, now)
             elif isinstance(lane, Lease) and all(w.lease is not lane for w in self.workers):
                 self._resume(request, now, None, Lost(Crash("released")))  # as after a fork
             elif not isinstance(lane, Lease) and not self._has_room(lane):
@@ -430,7 +432,7 @@ class Machine:
 
     def _enqueue(self, request: Request) -> None:
         request.queued = True
-        lease = request.call and request.call.lease
+        lease = request.call.lease if request.call else request.lease
         queue = self._lanes.setdefault(lease if lease and lease.held else request.lane, [])
         if not queue or queue[0] is not request:  # Entries are removed only when they are met.
             heapq.heappush(queue, request)

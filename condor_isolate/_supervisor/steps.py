@@ -141,7 +141,7 @@ class Request:
 
     `lane` names the remote party that it waits for, if any. Requests with the same `mutex` run one
     after the other. One with a `key` is waited for when the program exits, and `key()` is what the
-    user needs to finish it later.
+    user needs to finish it later. One whose `lease` is held starts without waiting for its lane.
     """
 
     def __init__(
@@ -154,6 +154,7 @@ class Request:
         mutex: str | None = None,
         deadline: float | None = None,
         key: Callable[[], str] | None = None,
+        lease: Lease | None = None,
     ) -> None:
         self.plan = plan
         self.sink = sink
@@ -162,6 +163,7 @@ class Request:
         self.mutex = mutex
         self.deadline = deadline
         self.key = key
+        self.lease = lease
         # The rest belongs to the machine.
         self.number = 0
         self.accepted = 0.0
