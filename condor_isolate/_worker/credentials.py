@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from . import bindings, context, operations
+from .scratch import nameless_file
 
 # The bindings have no setting for "nothing", but nothing can be below this.
 _NOWHERE = "/dev/null/none"
@@ -69,7 +70,7 @@ def _manager() -> Any:
 
 @cache
 def _in_memory(tokens: str) -> int:
-    descriptor = os.memfd_create("token")
+    descriptor = nameless_file("token")
     os.fchmod(descriptor, 0o600)
     os.write(descriptor, tokens.encode())
     return descriptor

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from . import bindings
+from .scratch import nameless_file
 
 _FRAGILE = re.compile(r": (23\.|24\.(\d|1[01])\.)")  # releases before 24.12, which is sound
 
@@ -17,7 +18,7 @@ def parse(texts: list[bytes]) -> list[Any]:
     """The fields of each event up to the first that does not parse, and what is wrong with that."""
     parsed: list[Any] = []
     # Each event gets the file to itself: after a JSON event, 23.0 misses the next.
-    with open(os.memfd_create("event"), "wb", buffering=0) as file:
+    with open(nameless_file("event"), "wb", buffering=0) as file:
         for text in texts:
             file.truncate(0)
             # One byte that is not UTF-8, as in a hold reason, would cost the whole event.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import Any
 from . import bindings, codec, operations, spool
 from .daemons import Located, Target, looks_like_network, text_of, with_schedd
 from .lookup import COUNT, USER, user_stamp
+from .scratch import nameless_file
 
 # An undefined macro expands to nothing, but keeps the parser away from what is next to it.
 _NOTHING = "$(condor_isolate_empty)"
@@ -133,7 +133,7 @@ def _items(submit: Any, table: list[Any] | None) -> Iterator[Any]:
         yield (dict(zip(columns, row.split("\x1f"))) for row in text.split("\n"))
         return
     # Handed to v2 directly, items take time that grows with the square of their number.
-    with open(os.memfd_create("items"), "w", encoding="utf-8") as file:
+    with open(nameless_file("items"), "w", encoding="utf-8") as file:
         file.write(text + "\n")
         file.flush()
         submit.setQArgs(f"{','.join(columns)} from /proc/self/fd/{file.fileno()}")

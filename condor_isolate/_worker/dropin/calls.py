@@ -11,6 +11,7 @@ from typing import Any
 from ..._wire.values import Tagged, encode
 from .. import bindings, codec
 from ..daemons import Target, with_collector, with_schedd
+from ..scratch import nameless_file
 from . import values
 from .values import portable, take, unpack
 
@@ -120,7 +121,7 @@ def printing(receiver: bytes, step: bytes) -> bytes:
     import ctypes
 
     saved = os.dup(1)
-    with open(os.memfd_create("output"), "rb") as output:
+    with open(nameless_file("output"), "rb") as output:
         os.dup2(output.fileno(), 1)
         try:
             take(unpack(receiver), step)

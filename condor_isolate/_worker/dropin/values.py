@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import itertools
-import os
 from collections.abc import Iterator, ValuesView
 from contextlib import suppress
 from functools import reduce
@@ -14,6 +13,7 @@ from ..._wire import exceptions
 from ..._wire.frames import Garbage
 from ..._wire.values import Decoder, Readers, Tagged, encode
 from .. import bindings, codec
+from ..scratch import nameless_file
 
 #: Results that cannot be built again, and the questions that they are asked at once instead.
 _QUESTIONS = {
@@ -117,7 +117,7 @@ def _file(content: list[Any]) -> Any:
     if path == "":  # It has no descriptor, which the bindings may object to.
         file = io.StringIO(text) if encoding else io.BytesIO(text)
     else:
-        file = open(path or os.memfd_create("input"), mode, encoding=encoding)
+        file = open(path or nameless_file("input"), mode, encoding=encoding)
         if path is None:
             file.write(text)
         file.seek(position)
