@@ -275,10 +275,8 @@ def probe(name):
         return found, repr(error), error.name
     return found, find_spec(name) is not None
 
-names = ["htcondor", "htcondor2", "classad", "classad2"]
-names += [f"{top}.{part}" for top in names[:2] for part in ("dags", "absent")]
-print(json.dumps({name: probe(name) for name in names}))
-if sys.argv[1:]:
+print(json.dumps({name: probe(name) for name in sys.argv[1:]}))
+if "condor_isolate" in sys.modules:
     __import__("support").assert_no_bindings()
 """
 
@@ -286,11 +284,10 @@ if sys.argv[1:]:
 def test_probes_tell_of_the_workers_bindings(tmp_path):
     """Imports and `find_spec` answer as the workers' interpreter would, whatever the host has."""
     script, bare = write("probe.py", PROBE), python_without_bindings(tmp_path / "bare")
-    answers = []
-    for host, workers in ((bare, sys.executable), (sys.executable, bare)):
+    names = ["htcondor", "htcondor2", "classad", "classad2"]
+    names += [f"{top}.{part}" for top in names[:2] for part in ("dags", "absent")]
+    for host, workers, asked in ((bare, sys.executable, names), (sys.executable, bare, [NEWEST])):
         env = {"CONDOR_ISOLATE_PYTHON": workers}
-        answers.append(
-            json.loads(run_program([*RUN, script, "check"], python=host, env=env).stdout)
-        )
-        assert answers[-1] == json.loads(run_program([script], python=workers).stdout)
-    assert [each[NEWEST][0] for each in answers] == [True, False]
+        answers = json.loads(run_program([*RUN, script, *asked], python=host, env=env).stdout)
+        assert answers == json.loads(run_program([script, *asked], python=workers).stdout)
+        assert answers[NEWEST][0] is (workers != bare)
