@@ -119,6 +119,7 @@ class Schedule:
             mutex, call.attribute = submitter.key.id, submitter.key.attribute
         elif kind == "query":
             plan = replaying(call.call("query", None), self.policy, "", READ)
+            lane = clock.pick("schedd", "collector")
         else:
             plan, lane = replaying(call.call("write"), self.policy, "", ONCE), None
         deadline = clock.now + 0.05 + clock.soon() if clock.random() < 0.15 else None
