@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
-from condor_isolate import WorkerPool
+from condor_isolate import CallTimeout, WorkerPool
 from support import stopped
 from support.schedds import two_schedds
 
@@ -40,14 +40,15 @@ def measure_while_stopped(pool, healthy, sick, seconds, timeout):
     waiting = []
 
     def keep_calling():
-        waiting[:] = [future for future in waiting if not future.done()]
+        for future in [future for future in waiting if future.done()]:
+            waiting.remove(future)
+            if not isinstance(future.exception(), CallTimeout):
+                sys.exit(f"a call to the stopped schedd did not stall: {future}")
         while len(waiting) < WAITING:
             waiting.append(pool.history(match=1, schedd=sick.schedd_name, timeout=timeout))
 
     with stopped(sick.pid()):
         times = measure(pool, healthy, seconds, keep_calling)
-        if sum(future.running() for future in waiting) < 2:
-            sys.exit("the calls to the stopped schedd did not stall")
     for future in waiting:
         future.cancel() or future.exception()
     pool.query("false", schedd=sick.schedd_name).result()  # It is used again.

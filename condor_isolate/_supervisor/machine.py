@@ -52,6 +52,7 @@ class Worker:
         self.calls = 0
         self.booted = False
         self.stalled = False
+        self.lane: str | None = None  # of its last call
         self.tainted = False
         self.kill_reason: str | None = None
 
@@ -236,7 +237,7 @@ class Machine:
                 passed.add(lane)
             elif call is None and self._proven:  # Until then it stays cancellable.
                 self._start(request, now)
-            elif call and (worker := self._idle_worker(call)):
+            elif call and (worker := self._idle_worker(call, self._spared(lane))):
                 self._send(worker, request, call, now)
             else:
                 passed.add(lane)
@@ -264,12 +265,19 @@ class Machine:
                     counted += 1
         return counted < self.limits.workers
 
-    def _idle_worker(self, call: Call) -> Worker | None:
+    def _spared(self, lane: str | Lease | None) -> Worker | None:
+        """The worker that a stalled lane leaves to the others, as long as it can get a new one."""
+        if lane not in self._slow or self._strikes or len(self.workers) > MAX_EXTRA:
+            return None
+        useful = (w for w in self.workers if w.lane and w.lane not in self._slow and not w.lease)
+        return max((w for w in useful if w.state != DYING), key=lambda w: w.since, default=None)
+
+    def _idle_worker(self, call: Call, spared: Worker | None) -> Worker | None:
         """Of those that may serve `call`, the one used last: its caches and sessions are warm."""
         lease = call.lease if call.lease and call.lease.held else None
         best = None
         for worker in self.workers:
-            if worker.state != IDLE or worker.lease is not lease:
+            if worker.state != IDLE or worker.lease is not lease or worker is spared:
                 continue
             if lease or worker.identity == call.identity:
                 if best is None or best.identity is None or worker.since > best.since:
@@ -284,7 +292,7 @@ class Machine:
             call.lease.held = True
         worker.state, worker.since, worker.request = BUSY, now, request
         worker.identity, worker.lease = call.identity, call.lease
-        worker.stalled = request.lane in self._slow
+        worker.stalled, worker.lane = request.lane in self._slow, request.lane
         worker.hang_at = None if call.hang_timeout is None else now + call.hang_timeout
         self._effects.send(worker, call)
 
