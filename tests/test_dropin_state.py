@@ -2,6 +2,7 @@
 
 import os
 import select
+import shutil
 import socket
 import threading
 
@@ -65,7 +66,8 @@ def test_settings_outlive_workers(dropin, monkeypatch):
 
 def test_debug_output_goes_where_the_bindings_send_it(dropin, tmp_path, capfd):
     """`enable_debug` writes to our stderr and `enable_log` to its file, in later workers too."""
-    htcondor, file = dropin.htcondor, tmp_path / "tool.log"
+    htcondor, file = dropin.htcondor, tmp_path / "logs" / "tool.log"
+    file.parent.mkdir()
     htcondor.enable_debug()
     dropin.kill_workers()
     htcondor.log(htcondor.LogLevel.Always, "to the terminal")
@@ -76,6 +78,9 @@ def test_debug_output_goes_where_the_bindings_send_it(dropin, tmp_path, capfd):
     dropin.kill_workers()
     htcondor.log(htcondor.LogLevel.Always, "to the file")
     assert file.read_text().count("to the file") == 1
+    shutil.rmtree(file.parent)
+    dropin.kill_workers()
+    assert htcondor.Schedd().query("false") == []
 
 
 def test_objects_and_iterators_outlive_workers(dropin, tmp_path, tag):

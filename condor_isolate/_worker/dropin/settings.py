@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from .. import bindings, context, operations
@@ -23,12 +24,17 @@ def attempt(receiver: bytes, step: bytes, variables: dict[str, str], retire: boo
         return [result, {}]
     param = bindings.htcondor.param
     names = ("ALL_DEBUG", "TOOL_DEBUG", "TOOL_LOG", f"{_subsystem}_DEBUG", f"{_subsystem}_LOG")
-    return [result, {name: str(param[name]) for name in names if name in param}]
+    seen = {name: str(param[name]) for name in names if name in param}
+    # Later workers may be in another directory. A name can also be a word, such as SYSLOG.
+    files = {name: os.path.abspath(text) for name, text in seen.items() if os.path.isfile(text)}
+    return [result, {**seen, **files}]
 
 
 def apply(receiver: bytes, step: bytes, variables: dict[str, str], seen: dict[str, str]) -> Any:
     """`variables` and `seen` are the environment and the settings that the call depends on."""
     global _subsystem
+    if not all(os.path.isdir(os.path.dirname(text)) for text in seen.values() if text[:1] == "/"):
+        return None  # The log's folder is gone, and the bindings would end every new worker.
     param = bindings.htcondor.param
     before = {name: str(param.get(name, "")) for name in seen}
     changed = [name for name in seen if before[name] != seen[name]]
