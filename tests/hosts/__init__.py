@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -42,8 +43,12 @@ def work(pool):
     clusters, settled = {}, pool.stats()["settled"]
     while pool.stats()["settled"] == settled:
         futures = start_round(pool)
-        next(iter(futures.values())).result()
-        time.sleep(0.001)  # for the next to reach its worker
+        first, second, *_ = futures.values()
+        first.result()
+        started = time.monotonic()
+        second.result()
+        # Into the third, however busy the machine: at its start the worker has yet to read it.
+        time.sleep((time.monotonic() - started) * random.uniform(0.3, 0.9))
         kill_workers(pool)
         clusters.update((name, future.result().cluster()) for name, future in futures.items())
     assert_no_bindings()

@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from pathlib import Path
 
 from condor_isolate import WorkerPool
@@ -31,8 +32,11 @@ def event_loop():
         pool, clusters = WorkerPool(**OPTIONS), {}
         while not pool.stats()["settled"]:
             futures = start_round(pool)
-            await next(iter(futures.values()))
-            await asyncio.sleep(0.001)
+            first, second, *_ = futures.values()
+            await first
+            started = time.monotonic()
+            await second
+            await asyncio.sleep((time.monotonic() - started) / 2)
             kill_workers(pool)
             results = await asyncio.gather(*futures.values())
             clusters.update(zip(futures, (result.cluster() for result in results)))
