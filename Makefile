@@ -3,6 +3,8 @@
 PYTHON ?= python3
 JOBS ?= 4
 export PYTHON
+# Without cached bytecode each of thousands of workers would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # An environment is named PURPOSE-PYTHON-BINDINGS; see tools/make-venv.
 DEMO := .venvs/demo-default-25.14.1
