@@ -19,7 +19,7 @@ FUZZ := .venvs/fuzz-3.11-25.14.1
 
 PYTEST = -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
-.PHONY: demo test lint matrix dist-check bench speed simulate fuzz clean
+.PHONY: demo test lint matrix dist-check bench speed soak sick-schedd simulate fuzz clean
 .PRECIOUS: .venvs/%/ready
 
 demo: $(DEMO)/ready
@@ -62,6 +62,12 @@ bench: $(BENCH)/ready $(BENCH_V1)/ready $(BENCH_OLD)/ready
 
 speed: $(BENCH)/ready
 	$(BENCH)/bin/python benchmarks/speed.py $(ARGS)
+
+soak: $(BENCH)/ready
+	$(BENCH)/bin/python benchmarks/soak.py $(ARGS)
+
+sick-schedd: $(BENCH)/ready
+	$(BENCH)/bin/python benchmarks/sick_schedd.py $(ARGS)
 
 # ARGS is a seed to replay, or a range of seeds.
 simulate: $(MAIN)/ready

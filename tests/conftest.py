@@ -98,6 +98,18 @@ def worker_python(pytestconfig):
     return os.path.abspath(pytestconfig.getoption("worker_python") or sys.executable)
 
 
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("htcondor2", marks=pytest.mark.v2),
+        pytest.param("htcondor", marks=pytest.mark.v1),
+    ],
+)
+def bindings(request):
+    """The name of each generation that this environment has, in turn."""
+    return request.param
+
+
 @pytest.fixture
 def pool(condor, worker_python):
     """A fresh pool with default options, for the shared HTCondor."""

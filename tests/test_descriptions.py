@@ -14,15 +14,9 @@ FILE = (
 HELD = {"executable": "/bin/echo", "hold": "true"}
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        pytest.param("htcondor2", marks=pytest.mark.v2),
-        pytest.param("htcondor", marks=pytest.mark.v1),
-    ],
-)
-def pool(request, condor, worker_python):
-    with WorkerPool(bindings=request.param, python=worker_python, workers=1) as pool:
+@pytest.fixture(scope="module")
+def pool(bindings, condor, worker_python):
+    with WorkerPool(bindings=bindings, python=worker_python, workers=1) as pool:
         yield pool
 
 

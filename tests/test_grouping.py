@@ -9,10 +9,6 @@ from condor_isolate import WorkerPool
 from support import GENERATIONS, wait_for
 
 ROUNDS = int(os.environ.get("GROUPING_ROUNDS", 1))
-BINDINGS = [
-    pytest.param("htcondor2", marks=pytest.mark.v2),
-    pytest.param("htcondor", marks=pytest.mark.v1),
-]
 IDS_AND_TIMES = {
     "clusterid",
     "procid",
@@ -121,7 +117,6 @@ def folder(condor, tag, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize("max_idle", [None, 100_000])
-@pytest.mark.parametrize("bindings", BINDINGS)
 def test_grouped_jobs_equal_lone_ones(condor, folder, bindings, max_idle, seed):
     """Generated jobs have the same ads in the schedd, or the same error, grouped and alone."""
     jobs = list(campaign(random.Random(f"{seed}{max_idle}{bindings}{sorted(GENERATIONS)}")))

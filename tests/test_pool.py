@@ -26,15 +26,9 @@ from support.crashes import target
 HELD = {"executable": "/bin/echo", "hold": "true"}
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        pytest.param("htcondor2", marks=pytest.mark.v2),
-        pytest.param("htcondor", marks=pytest.mark.v1),
-    ],
-)
-def pool(request, condor, worker_python):
-    with WorkerPool(bindings=request.param, python=worker_python, retry_for=0.2) as pool:
+@pytest.fixture(scope="module")
+def pool(bindings, condor, worker_python):
+    with WorkerPool(bindings=bindings, python=worker_python, retry_for=0.2) as pool:
         yield pool
 
 
@@ -94,7 +88,7 @@ def test_schedds_by_name_and_by_location(pool, condor):
 
 
 def test_ads_keep_their_types(pool):
-    """Reals are exact, and expressions, look-alikes, nested ads and Undefined stay what they are."""
+    """Reals are exact, and expressions, look-alikes, nested ads and Undefined stay themselves."""
     text = r"""[ I = -3; B = true; U = undefined; E = error; R = 0.30000000000000004; Tiny = 1e-300;
         S = "/Expr(I)/"; Q = "a\"\\\n\/ü"; X = I + 1; L = { 1, 0.1, "s", I, { undefined } };
         N = [ a = 2.5000000000000004; b = [ c = I ] ] ]"""
