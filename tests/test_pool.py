@@ -127,10 +127,10 @@ def test_values_cross_unchanged(pool):
     assert pool.call(target(targets.echo), args, kwargs).result() == (args, kwargs)
 
 
-def test_errors_keep_their_name_bases_and_text(pool):
+def test_errors_keep_their_name_bases_and_text(pool, tmp_path):
     """Built-in errors and those of modules that we have are themselves."""
-    error = pool.call("os:stat", ("/nonexistent",)).exception()
-    assert isinstance(error, FileNotFoundError) and error.filename == "/nonexistent"
+    error = pool.call("os:stat", (str(tmp_path / "a"),)).exception()
+    assert isinstance(error, FileNotFoundError) and error.filename == str(tmp_path / "a")
     with pytest.raises(targets.Refused, match="someone refused: no reason"):
         pool.call(target(targets.refuse)).result()
     error = pool.edit("false", "A", 1).exception()

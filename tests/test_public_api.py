@@ -1,4 +1,4 @@
-"""Programs written against a release keep working, so the public surface changes only on purpose."""
+"""Programs written against a release keep working, so the public surface never shrinks."""
 
 import enum
 import inspect
