@@ -313,6 +313,8 @@ class Machine:
                     idle.append(worker)
         on_demand = self.limits.linger is not None
         usual = 0 if on_demand else self.limits.workers + 1
+        if have == usual and not (unserved or stalled):
+            return times
         most = self.limits.workers + 1 + MAX_EXTRA
         wanted = min(usual + (stalled if usual else 0), most)
 

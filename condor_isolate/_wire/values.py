@@ -178,42 +178,47 @@ class Decoder:
 
     def __init__(self, readers: Readers) -> None:
         self._readers = readers
-        self._without_blobs = _Reader(readers, {})
+        self._spare: list[_Reader] = []  # Making one costs more than decoding a small message.
 
     def decode(self, payload: bytes | bytearray) -> Any:
         """Raises `Garbage`, and nothing else."""
         try:
-            if int.from_bytes(payload[:4], "big") == len(payload) - 4:
-                return self._without_blobs.loads(payload[4:].decode())
-            view, at = memoryview(payload), 0
-            blobs: dict[int, memoryview] = {}
-            while at < len(view):
-                end = at + 4 + int.from_bytes(view[at : at + 4], "big")
-                if end > len(view):
-                    raise ValueError("a part is cut short")
-                blobs[len(blobs)] = view[at + 4 : end]
-                at = end
-            reader = _Reader(self._readers, blobs)
-            try:
-                return reader.loads(reader.text(len(blobs) - 1))
-            finally:
-                blobs.clear()  # The reader is in a cycle, and must not keep the payload.
+            reader = self._spare.pop()
+        except IndexError:
+            reader = _Reader(self._readers)
+        try:
+            return reader.read(memoryview(payload))
         except Exception as error:
             raise Garbage(f"a message cannot be decoded: {error!r:.200}") from None
+        finally:
+            self._spare.append(reader)
 
 
 class _Reader:
-    def __init__(self, readers: Readers, blobs: dict[int, memoryview]) -> None:
+    def __init__(self, readers: Readers) -> None:
         self.loads = json.JSONDecoder(object_hook=self._tagged).decode
-        self._blobs = blobs
+        self._blobs: dict[int, memoryview] = {}
         # A blob is used up when it is read, so a small message cannot unfold into a huge value.
         self._readers: Readers = {
             **_READERS,
             **readers,
-            "bytes": lambda number: bytes(blobs.pop(number)),
+            "bytes": lambda number: bytes(self._blobs.pop(number)),
             "text": self.text,
             "chunks": self._chunks,
         }
+
+    def read(self, payload: memoryview) -> Any:
+        at, blobs = 0, self._blobs
+        try:
+            while at < len(payload):
+                end = at + 4 + int.from_bytes(payload[at : at + 4], "big")
+                if end > len(payload):
+                    raise ValueError("a part is cut short")
+                blobs[len(blobs)] = payload[at + 4 : end]
+                at = end
+            return self.loads(self.text(len(blobs) - 1))
+        finally:
+            blobs.clear()
 
     def text(self, number: int) -> str:
         return str(self._blobs.pop(number), "utf-8", "surrogatepass")

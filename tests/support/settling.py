@@ -3,8 +3,8 @@
 import contextlib
 import os
 import signal
-from pathlib import Path
 
+import psutil
 import pytest
 
 from support import alive, wait_for
@@ -53,12 +53,9 @@ def kill_busy(pool):
 
 
 def _connected(pid):
-    sockets = 0
-    with contextlib.suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with contextlib.suppress(OSError):
-                sockets += os.readlink(link).startswith("socket:")
-    return sockets > 2  # those that lead to the parent
+    with contextlib.suppress(psutil.Error):
+        return any(each.raddr for each in psutil.Process(pid).net_connections("tcp"))
+    return False
 
 
 def kill(pid):
