@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ._ads import codec
@@ -146,13 +146,13 @@ class Caller:
         return waiter.wait(self.client.supervisor, request)
 
 
-def _where(schedd: object) -> Any:
+def _where(schedd: Any) -> Any:
     """A name, or a location as its name, address and version."""
     if isinstance(schedd, str) and schedd:
         return schedd
-    if not isinstance(schedd, Mapping):
+    if not hasattr(schedd, "keys"):  # v1's ads are no Mapping.
         raise TypeError(f"schedd must be a name or a location ad, not {schedd!r}")
-    fields = {str(key).lower(): key for key in schedd}
+    fields = {str(key).lower(): key for key in schedd.keys()}
     name, address, version = (
         str(schedd[fields[key]]) if key in fields else ""
         for key in ("name", "myaddress", "condorversion")

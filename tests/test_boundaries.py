@@ -147,7 +147,7 @@ def test_no_modules_import_each_other():
 
 def test_supervisor_knows_nothing_of_htcondor():
     """Apart from the docstring that says so, its source has none of HTCondor's words."""
-    words = re.compile(r"htcondor|condor_config|schedd|classad|\bcluster", re.IGNORECASE)
+    words = re.compile(r"htcondor|condor_config|schedd|classad|\bcluster|\bjob", re.IGNORECASE)
     found = {
         module: words.findall(source)
         for module, source in SOURCES.items()

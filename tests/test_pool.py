@@ -82,6 +82,8 @@ def test_schedds_by_name_and_by_location(pool, condor):
     location = pool.locate("Schedd", condor.schedd_name).result()
     [ad] = pool.collector_query("schedd", projection=["Name"]).result()
     assert location["Name"] == ad["Name"] == pool.locate().result()["Name"] == condor.schedd_name
+    like_v1 = type("Ad", (), {"keys": location.keys, "__getitem__": location.__getitem__})()
+    assert pool.query("false", schedd=like_v1).result() == []
     cluster = pool.submit(HELD, schedd=location).result().cluster()
     assert pool.act("remove", cluster, schedd=condor.schedd_name).result()["TotalSuccess"] == 1
     assert "'nowhere'" in str(pool.query(schedd="nowhere").exception())

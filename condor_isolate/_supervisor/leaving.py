@@ -1,4 +1,4 @@
-"""What a program that ends owes its accepted submits: time to finish, or a report."""
+"""What a program that ends owes its requests that have a key: time to finish, or a report."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from .steps import Request
 PATIENCE = 5.0  # seconds without progress after which we stop waiting
 
 
-def await_submits(pending: set[Request]) -> list[Request]:
-    """Wait while the submits among `pending` make progress, or until Ctrl-C. Returns the rest."""
+def await_keyed(pending: set[Request]) -> list[Request]:
+    """Wait while those of `pending` with a key make progress, or until Ctrl-C. Returns the rest."""
     seen, deadline = None, 0.0
     with suppress(KeyboardInterrupt):
-        while left := _submits(pending):
+        while left := _keyed(pending):
             progress = len(left), sum(request.progress for request in left)
             if progress != seen:
                 seen, deadline = progress, time.monotonic() + PATIENCE
             elif time.monotonic() > deadline:
                 break
             time.sleep(0.005 + len(left) * 1e-5)  # Counting many must not slow them down.
-    return _submits(pending)
+    return _keyed(pending)
 
 
 def report(unfinished: list[Request], failed: Mapping[Request, Exception]) -> None:
@@ -33,9 +33,9 @@ def report(unfinished: list[Request], failed: Mapping[Request, Exception]) -> No
         _say(f"a {request.label} failed while the program was ending: {error!r}")
     for request in sorted(unfinished):
         _say(
-            f"the program ended before its {request.label} did, so the jobs may or may not be "
-            f"queued. Submit again with key={request.key and request.key()!r} to finish it "
-            "without duplicates."
+            f"the program ended before its {request.label} did, so it may or may not have taken "
+            f"effect. Repeat it with key={request.key and request.key()!r} to finish it without "
+            "duplicates."
         )
 
 
@@ -61,7 +61,7 @@ def when_child_ends(function: Callable[[], None]) -> None:
         threading._register_atexit(hook)  # type: ignore[attr-defined]
 
 
-def _submits(pending: set[Request]) -> list[Request]:
+def _keyed(pending: set[Request]) -> list[Request]:
     return [request for request in pending.copy() if request.key]
 
 

@@ -48,7 +48,7 @@ class Supervisor:
             self._engines.close()
         self._pending: set[Request] = set()
         self._finishing: Request | None = None
-        self._failed: dict[Request, Exception] | None = None  # submits, while winding up
+        self._failed: dict[Request, Exception] | None = None  # keyed ones, while winding up
         self._user = os.geteuid()
         self._pid = os.getpid()  # Last: other threads go ahead once they see this.
 
@@ -130,11 +130,11 @@ class Supervisor:
             self._flush(leaving.PATIENCE)
 
     def wind_up(self) -> None:
-        """Give submits their chance, end all requests, and report the submits that failed."""
+        """Give keyed requests their chance, end the rest, and report the keyed that failed."""
         self._notice_fork()
         failed: dict[Request, Exception] = {}
         self._failed = failed
-        left = leaving.await_submits(self._pending)
+        left = leaving.await_keyed(self._pending)
         self._failed = None
         for request in self._pending.copy():
             self.abort(request)
@@ -188,10 +188,10 @@ def _after_fork() -> None:
 
 
 def catch_up() -> None:
-    """Wait for submits that make progress, and for the logs, but leave the pools open."""
+    """Wait for keyed requests that make progress, and for the logs, but leave the pools open."""
     for supervisor in _living():
         supervisor._notice_fork()
-        leaving.await_submits(supervisor._pending)
+        leaving.await_keyed(supervisor._pending)
         supervisor.observer.flush(1.0)
 
 
