@@ -11,7 +11,7 @@ from typing import Any
 
 from .._wire import ads as marks
 from .._wire.values import Decoder, Tagged
-from . import bindings
+from . import bindings, operations
 
 _CHUNK_CHARACTERS = 65536
 # printJson rounds reals, and prints times and infinities as expressions. This finds all three.
@@ -75,6 +75,7 @@ def _walked(ad: Any, key: str) -> Any:
 
 def ads(many: Iterable[Any]) -> Tagged:
     """Many ads, in chunks that the parent can decode without holding the GIL for long."""
+    operations.litter.append(many)
     chunks, rest, count = [], iter(many), 8
     while batch := list(islice(rest, count)):
         chunks.append(f"[{_joined(batch)}]".encode())

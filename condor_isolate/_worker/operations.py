@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import Any
 
 tainted = False
+#: What takes long to free, and so is kept until the reply has been sent.
+litter: list[object] = []
 
 
 class Judged(Exception):

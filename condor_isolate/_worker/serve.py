@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -36,6 +37,7 @@ def main(parent: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
+    gc.set_threshold(50_000)  # A query makes many objects, and no cycles.
     memory = _Memory()
     reader, status = FrameReader(), 0
     try:
@@ -44,6 +46,7 @@ def main(parent: int) -> NoReturn:
                 reply = memoryview(_answer(payload, memory))
                 while reply:
                     reply = reply[os.write(CHANNEL, reply) :]
+                operations.litter.clear()
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
         if not isinstance(stop.code, (int, type(None))):
