@@ -129,9 +129,7 @@ def scaling():
                 shared = None if row.writes else filled(stack, size)
                 for each in filter(None, (name, peer)):
                     print(f"{row.work}: {size}, {each}", file=sys.stderr)
-                    runs = [trial(each, size, shared or filled(stack, 0))]
-                    runs += [trial(each, size, shared) for _ in range(4 if shared else 0)]
-                    costs[each, size] = min(runs, key=lambda run: run["seconds"])
+                    costs[each, size] = trial(each, size, shared or filled(stack, 0))
 
         def growth(each, field, costs=costs, size=row.size):
             return costs[each, size * 10][field] / costs[each, size][field] if each else 1

@@ -1,7 +1,7 @@
 """One measurement of speed.py: `speed_trials.py NAME SIZE` prints it as JSON.
 
 A trial is a generator. What comes before its `yield` is set-up, and the rest is timed, unless it
-yields the seconds itself. Imports are local, so that each side's memory is its own.
+then yields the seconds itself. Imports are local, so that each side's memory is its own.
 """
 
 import json
@@ -129,11 +129,17 @@ def reading(htcondor, size):
     schedd.query("false")
     time.sleep(0.5)  # Further workers are still starting.
     yield
-    ads = schedd.query("true", ATTRIBUTES)
-    for ad in ads:
-        last = ad["ProcId"], ad["JobStatus"], ad["Args"]
-    assert len(ads) == size and last
-    KEEP.append(ads)
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        ads = schedd.query("true", ATTRIBUTES)
+        for ad in ads:
+            last = ad["ProcId"], ad["JobStatus"], ad["Args"]
+        times.append(time.perf_counter() - start)
+        assert len(ads) == size and last
+        del ads
+        time.sleep(times[-1] / 4)  # Freeing is timed on neither side, and a worker does it now.
+    yield sorted(times)[2]
 
 
 def query(size):
@@ -171,6 +177,7 @@ def recovery(size):
             os.kill(victim, 9)
             future.result()
             total += time.perf_counter() - start
+    yield
     yield total
 
 
@@ -183,6 +190,7 @@ def cold_start(size):
         with WorkerPool(workers=1) as pool:
             pool.call("os:getpid").result()
             total += time.perf_counter() - start
+    yield
     yield total
 
 
@@ -209,10 +217,9 @@ def peak_mib():
 if __name__ == "__main__":
     size = int(sys.argv[2])
     steps = globals()[sys.argv[1]](size)
-    seconds = next(steps)
+    next(steps)
     before, start = peak_mib(), time.perf_counter()
-    next(steps, None)
-    seconds = seconds or time.perf_counter() - start
+    seconds = next(steps, None) or time.perf_counter() - start
     peak = peak_mib()
     print(json.dumps({"seconds": seconds / size, "MiB": peak, "each": (peak - before) / size}))
     if "htcondor2" in sys.modules:

@@ -114,6 +114,19 @@ def test_text_that_is_not_utf8_does_not_spoil_a_query(pool, condor):
     assert ad["Cmd"] == "/bin/echo" and "caf" in str(ad["Odd"])
 
 
+def test_a_large_query(pool, condor, tag):
+    """Its ads come in pieces, each once, and the worker's next reply has none of them."""
+    mine = f'Tag == "{tag}"'
+    rows = [{"+Third": repr(n / 3)} for n in range(300)]
+    pool.submit({**HELD, "+Tag": f'"{tag}"'}, itemdata=rows).result()
+    expected = {ad["ProcId"]: ad["Third"] for ad in condor.jobs(mine, ["Third"])}
+    for _ in range(2):
+        ads = pool.query(mine).result()
+        assert len(ads) == 300
+        assert {ad["ProcId"]: ad["Third"] for ad in ads} == pytest.approx(expected)
+    assert pool.act("Remove", mine).result()["TotalSuccess"] == 300
+
+
 def test_ads_outlive_their_pool(condor):
     """Printing and evaluating still work after shutdown."""
     with WorkerPool() as pool:

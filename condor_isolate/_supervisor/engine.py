@@ -12,12 +12,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, Optional
 
 from .._wire import exceptions
-from .._wire.frames import Garbage
-from .._wire.values import Decoder
+from .._wire.frames import Garbage, check_size
+from .._wire.values import Decoder, is_piece
 from . import descriptors
 from .diagnosis import diagnose
 from .machine import BUSY, STARTING, Limits, Machine, Worker
@@ -27,6 +28,7 @@ from .runner import new_thread
 from .steps import Call, Crash, Failed, Request
 
 Action = Callable[[Machine, float], object]
+Reply = tuple[Any, Optional[Failed], int, bool]
 
 _STACK_DUMP = 0.1  # seconds that a hung worker gets to print its stack
 # A process in an uninterruptible wait outlives SIGKILL, but it runs no more code of its own.
@@ -45,6 +47,8 @@ class _Seat:
         self.process = process
         self.setup = b""
         self.decoder: Decoder | None = _PLAIN  # None while no reply is due
+        self.ahead: list[Any] = []  # what came ahead of that reply
+        self.ahead_bytes = 0
         self.line = b""  # output since the last newline
         self.cause: str | None = None  # of its death, where we know better than the evidence
         self.kill_at: float | None = None
@@ -206,17 +210,21 @@ class Engine:
         if payloads is None:
             return self._hang_up(seat)
         for payload in payloads:
-            decoder, seat.decoder = seat.decoder, None
+            if seat.decoder and is_piece(payload) and _add_piece(seat, seat.decoder, payload):
+                continue
+            decoder, ahead = seat.decoder, seat.ahead
+            seat.decoder, seat.ahead, seat.ahead_bytes = None, [], 0
             if decoder is None:
                 return self._hang_up(seat, "garbage")
             if may_have_printed:
                 self._read_output(seat)  # while it is still known which request printed it
-            if len(payload) < _LARGE_REPLY or not self._decode_aside(seat, decoder, payload):
-                self._answered(seat, _reply(decoder, payload))
+            read = partial(_reply, decoder, payload, ahead)
+            if len(payload) < _LARGE_REPLY or not self._decode_aside(seat, read):
+                self._answered(seat, read())
 
-    def _decode_aside(self, seat: _Seat, decoder: Decoder, payload: bytearray) -> bool:
+    def _decode_aside(self, seat: _Seat, read: Callable[[], Reply | None]) -> bool:
         def decode() -> None:
-            reply = _reply(decoder, payload)
+            reply = read()
             self._later(lambda: self._answered(seat, reply))
 
         if not self.threaded:
@@ -228,7 +236,7 @@ class Engine:
         seat.decoding, seat.worker.hang_at = True, None
         return True
 
-    def _answered(self, seat: _Seat, reply: tuple[Any, Failed | None, int, bool] | None) -> None:
+    def _answered(self, seat: _Seat, reply: Reply | None) -> None:
         seat.decoding, worker = False, seat.worker
         if worker not in self.seats:
             return
@@ -297,10 +305,21 @@ class Engine:
             del self.seats[seat.worker]
 
 
-def _reply(decoder: Decoder, payload: bytearray) -> tuple[Any, Failed | None, int, bool] | None:
+def _add_piece(seat: _Seat, decoder: Decoder, payload: bytearray) -> bool:
+    """False for garbage, which then fails as a reply too."""
+    seat.ahead_bytes += len(payload)
+    try:
+        check_size(seat.ahead_bytes)
+        seat.ahead += decoder.decode(payload)[0]
+    except Exception:
+        return False
+    return True
+
+
+def _reply(decoder: Decoder, payload: bytearray, ahead: list[Any]) -> Reply | None:
     """A reply's value, failure, resident bytes and whether the worker is spent; None if garbage."""
     try:
-        verdict, value, rss, tainted = decoder.decode(payload)
+        verdict, value, rss, tainted = decoder.decode(payload, ahead)
         if verdict is None:
             return value, None, int(rss), bool(tainted)
         return None, Failed(exceptions.rebuild(value), str(verdict)), int(rss), bool(tainted)

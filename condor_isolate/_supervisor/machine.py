@@ -302,7 +302,8 @@ class Machine:
             for worker in self.workers:
                 self._kill(worker, "closed")
             return []
-        times, idle = [], []
+        times: list[float] = []
+        idle = []
         have = starting = stalled = 0
         for worker in self.workers:
             if worker.state != DYING and worker.lease is None:

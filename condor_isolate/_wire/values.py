@@ -5,6 +5,9 @@ and scalars stand for themselves and an object is always `{tag: content}`. Earli
 which the JSON names by number. Long lists are cut into blobs, because one call of the JSON decoder
 holds the GIL from start to end.
 
+One list of a reply may be sent *ahead* of it, in pieces that are messages of their own. The parent
+then decodes one piece while the worker encodes the next.
+
 Types beyond Python's own are added by the caller: `extend` turns them into a `Tagged`, and
 `readers` turn each tag's content back into a value.
 """
@@ -40,6 +43,9 @@ class Tagged:
         self.content = content
 
 
+AHEAD = Tagged("ahead", None)  #: stands for the list that was sent ahead
+_PIECE_END = b',"ahead"]'
+
 Extend = Callable[[Any], "Tagged | None"]
 
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -50,6 +56,14 @@ def encode(value: object, extend: Extend) -> bytes:
     writer = _Writer(extend)
     writer.blob(_dumps(writer.plain(value, 0)).encode())
     return b"".join(writer.parts)
+
+
+def encode_piece(items: object, extend: Extend) -> bytes:
+    return encode([items, "ahead"], extend)
+
+
+def is_piece(payload: bytes | bytearray) -> bool:
+    return payload.endswith(_PIECE_END)
 
 
 class _Writer:
@@ -180,14 +194,14 @@ class Decoder:
         self._readers = readers
         self._spare: list[_Reader] = []  # Making one costs more than decoding a small message.
 
-    def decode(self, payload: bytes | bytearray) -> Any:
+    def decode(self, payload: bytes | bytearray, ahead: list[Any] | None = None) -> Any:
         """Raises `Garbage`, and nothing else."""
         try:
             reader = self._spare.pop()
         except IndexError:
             reader = _Reader(self._readers)
         try:
-            return reader.read(memoryview(payload))
+            return reader.read(memoryview(payload), ahead)
         except Exception as error:
             raise Garbage(f"a message cannot be decoded: {error!r:.200}") from None
         finally:
@@ -198,6 +212,7 @@ class _Reader:
     def __init__(self, readers: Readers) -> None:
         self.loads = json.JSONDecoder(object_hook=self._tagged).decode
         self._blobs: dict[int, memoryview] = {}
+        self._ahead: list[list[Any]] = []
         # A blob is used up when it is read, so a small message cannot unfold into a huge value.
         self._readers: Readers = {
             **_READERS,
@@ -205,10 +220,12 @@ class _Reader:
             "bytes": lambda number: bytes(self._blobs.pop(number)),
             "text": self.text,
             "chunks": self._chunks,
+            "ahead": lambda _: self._ahead.pop(),
         }
 
-    def read(self, payload: memoryview) -> Any:
+    def read(self, payload: memoryview, ahead: list[Any] | None) -> Any:
         at, blobs = 0, self._blobs
+        self._ahead = [ahead] if ahead else []
         try:
             while at < len(payload):
                 end = at + 4 + int.from_bytes(payload[at : at + 4], "big")
@@ -219,6 +236,7 @@ class _Reader:
             return self.loads(self.text(len(blobs) - 1))
         finally:
             blobs.clear()
+            self._ahead.clear()
 
     def text(self, number: int) -> str:
         return str(self._blobs.pop(number), "utf-8", "surrogatepass")

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from .._wire import ads as marks
-from .._wire.values import Decoder, Tagged
+from .._wire.frames import check_size
+from .._wire.values import AHEAD, Decoder, Tagged
 from . import bindings, operations
 
 _CHUNK_CHARACTERS = 65536
+_WORTH_SENDING_AHEAD = 100  # ads
 # printJson rounds reals, and prints times and infinities as expressions. This finds all three.
 _TRAPS = (r"\.\d+(?<! 0\.0),?\n", r"E[-+]\d+,?\n", r"\\u0000(?:absTime|relTime|real)\(")
 _INEXACT = re.compile("|".join(_TRAPS))
@@ -76,11 +78,21 @@ def _walked(ad: Any, key: str) -> Any:
 def ads(many: Iterable[Any]) -> Tagged:
     """Many ads, in chunks that the parent can decode without holding the GIL for long."""
     operations.litter.append(many)
-    chunks, rest, count = [], iter(many), 8
+    if not (operations.send_ahead and isinstance(many, list) and len(many) > _WORTH_SENDING_AHEAD):
+        return Tagged("ads", list(_chunks(many)))
+    send = operations.send_ahead.pop()
+    size = 0
+    for chunk in _chunks(many):
+        check_size(size := size + len(chunk) + 64)  # with its wrapping
+        send(Tagged("ads", [chunk]))
+    return AHEAD
+
+
+def _chunks(many: Iterable[Any]) -> Iterator[bytes]:
+    rest, count = iter(many), 8
     while batch := list(islice(rest, count)):
-        chunks.append(f"[{_joined(batch)}]".encode())
-        count = max(1, min(4 * count, count * _CHUNK_CHARACTERS // len(chunks[-1])))
-    return Tagged("ads", chunks)
+        yield (chunk := f"[{_joined(batch)}]".encode())
+        count = max(1, min(4 * count, count * _CHUNK_CHARACTERS // len(chunk)))
 
 
 def _joined(batch: list[Any]) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 tainted = False
 #: What takes long to free, and so is kept until the reply has been sent.
 litter: list[object] = []
+#: Sends a piece of a list ahead of the reply. Whoever uses it pops it, as only one list can.
+send_ahead: list[Callable[[object], None]] = []
 
 
 class Judged(Exception):

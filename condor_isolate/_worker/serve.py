@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from .._wire import exceptions
 from .._wire.frames import FrameReader, frame
-from .._wire.values import encode
+from .._wire.values import encode, encode_piece
 from . import codec, context, generations, operations
 from .confine import CHANNEL, confine
 
@@ -43,9 +43,8 @@ def main(parent: int) -> NoReturn:
     try:
         while data := os.read(CHANNEL, 65536):
             for payload in reader.feed(data):
-                reply = memoryview(_answer(payload, memory))
-                while reply:
-                    reply = reply[os.write(CHANNEL, reply) :]
+                operations.send_ahead[:] = [_send_piece]
+                _send(_answer(payload, memory))
                 operations.litter.clear()
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
@@ -55,6 +54,16 @@ def main(parent: int) -> NoReturn:
         sys.excepthook(*sys.exc_info())
         status = 1
     os._exit(status)  # The bindings can abort or hang in an orderly exit.
+
+
+def _send(data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(CHANNEL, rest) :]
+
+
+def _send_piece(items: object) -> None:
+    _send(frame(encode_piece(items, codec.extend)))
 
 
 def _answer(payload: bytearray, memory: _Memory) -> bytes:
