@@ -50,8 +50,8 @@ leg-%: .venvs/test-%/ready
 
 # Parent and workers on different Pythons, each way round.
 leg-mixed: .venvs/test-3.9-25.14.1/ready .venvs/test-3.14-25.14.1/ready
-	.venvs/test-3.14-25.14.1/bin/python $(PYTEST) --worker-python .venvs/test-3.9-25.14.1/bin/python
-	.venvs/test-3.9-25.14.1/bin/python $(PYTEST) --worker-python .venvs/test-3.14-25.14.1/bin/python
+	.venvs/test-3.14-25.14.1/bin/python $(PYTEST) --worker-python=.venvs/test-3.9-25.14.1/bin/python
+	.venvs/test-3.9-25.14.1/bin/python $(PYTEST) --worker-python=.venvs/test-3.14-25.14.1/bin/python
 
 dist-check: $(LINT)/ready
 	tools/dist-check $(LINT)/bin/python

@@ -56,6 +56,8 @@ def test_files_as_people_save_them(pool, condor, tmp_path, data):
         ("n = 2\nqueue $(n)", None, [""] * 2),
         ("queue 2 x in (a, b)", None, ["a", "a", "b", "b"]),
         ("queue y, x from (\n 1 a b\n queue c\n)", None, ["a b", "c"]),
+        ("queue x from (\n one two\n # no\n\n three\n)", None, ["one two", "three"]),
+        ("queue 2 x in (\n one,\n two\n)", None, ["one", "one", "two", "two"]),
         ("x = a\\", None, ["a"]),
     ],
 )
@@ -80,6 +82,14 @@ def test_no_item_is_dropped_or_garbled(pool, condor, late):
     future = pool.submit({**HELD, **late, "description": "<$(Item)>"}, itemdata=iter(items))
     wait_for(lambda: condor.jobs(f"ClusterId == {future.result().cluster()} && ProcId == 9"))
     assert values(condor, future, "JobDescription") == [f"<{item}>" for item in items]
+
+
+@pytest.mark.parametrize("items, total", [(None, 3), (["a", "b"], 6)])
+def test_a_count_of_jobs_that_are_built_late(pool, condor, items, total):
+    """The schedd builds as many as the result says."""
+    result = pool.submit({**HELD, "max_idle": 100}, count=3, itemdata=items).result()
+    assert result.num_procs() == total
+    wait_for(lambda: len(condor.jobs(f"ClusterId == {result.cluster()}", ["ProcId"])) == total, 20)
 
 
 def test_items_with_different_keys(pool, condor):

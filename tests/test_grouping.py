@@ -125,7 +125,7 @@ def test_grouped_jobs_equal_lone_ones(condor, folder, bindings, max_idle, seed):
         alone = [pool.submit(job) for job in jobs]
     ids = [tuple(future.result()) for future in together if not future.exception()]
     mine = f'Iwd == "{folder}"'
-    wait_for(lambda: len(condor.jobs(mine, ["Iwd"])) == 2 * len(ids), 20, interval=0.2)
+    wait_for(lambda: len(condor.jobs(mine, ["Iwd"])) == 2 * len(ids), interval=0.5)
     ads = {(ad["ClusterId"], ad["ProcId"]): comparable(ad) for ad in condor.jobs(mine)}
     condor.run("condor_rm", "-constraint", mine)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import os
 import sys
@@ -37,7 +36,6 @@ def main(parent: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
-    gc.set_threshold(50_000)  # A query makes many objects, and no cycles.
     memory = _Memory()
     reader, status = FrameReader(), 0
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from . import bindings, codec, operations, spool
@@ -15,6 +15,7 @@ from .scratch import nameless_file
 # An undefined macro expands to nothing, but keeps the parser away from what is next to it.
 _NOTHING = "$(condor_isolate_empty)"
 _REFUSAL = re.compile(r"SCHEDD:\d+:|Unable to commit transaction: \S")
+_INLINE = re.compile(r"(?ims)^[ \t]*queue\b[^\n]*\([ \t]*\n(.*?)^[ \t]*\)")
 _LATE = ("max_idle", "materialize_max_idle", "max_materialize")
 
 
@@ -75,7 +76,10 @@ def described(
         submit[f"MY.{name}"] = f'"{value}"'
     lowered = text.lower()
     late = any(command in lowered and submit.get(command, "") for command in _LATE)
-    with _items(submit, table) as items:
+    with ExitStack() as files:
+        items = _attach(submit, table, files) if table else None
+        if not table:
+            _detach_inline_items(submit, text, files)
         statement = submit.getQArgs()
         if count is None and statement and table is None:
             count = _count_in(submit, statement)
@@ -84,7 +88,10 @@ def described(
             total = count * (table[2] if table else len(list(_own_items(submit) or [0])))
             submit[f"MY.{COUNT}"] = str(total)
         if bindings.v1:
-            result = schedd.submit(submit, count, spooled, None, items or _own_items(submit))
+            items = items or _own_items(submit)
+            if late and items is None:
+                items = iter([{"condor_isolate_first": "x"}])  # Without, 23.0 ignores the count.
+            result = schedd.submit(submit, count, spooled, None, items)
         else:
             if len(submit.getQArgs()) < 2:
                 submit.setQArgs("01")  # 24.0 fails on anything shorter, and `count` overrides it.
@@ -121,20 +128,31 @@ def _count_in(submit: Any, statement: str) -> int:
     return count
 
 
-@contextmanager
-def _items(submit: Any, table: list[Any] | None) -> Iterator[Any]:
-    """Attach the rows. Each has a dummy first and last, so no row looks blank or like a comment."""
-    if table is None:
-        yield None
-        return
+def _attach(submit: Any, table: list[Any], files: ExitStack) -> Any:
+    """Give v2 the rows, or return them for v1. With dummy ends, none looks blank or a comment."""
     names, text, _ = table
     columns = ["condor_isolate_first", *names, "condor_isolate_last"]
     if bindings.v1:
-        yield (dict(zip(columns, row.split("\x1f"))) for row in text.split("\n"))
-        return
+        return (dict(zip(columns, row.split("\x1f"))) for row in text.split("\n"))
     # Handed to v2 directly, items take time that grows with the square of their number.
-    with open(nameless_file("items"), "w", encoding="utf-8") as file:
-        file.write(text + "\n")
-        file.flush()
-        submit.setQArgs(f"{','.join(columns)} from /proc/self/fd/{file.fileno()}")
-        yield None
+    submit.setQArgs(f"{','.join(columns)} from {_file_of(text, files)}")
+    return None
+
+
+def _detach_inline_items(submit: Any, text: str, files: ExitStack) -> None:
+    """Of items below the queue statement, v1 makes jobs of blanks, and 24.0 keeps one letter."""
+    statement = submit.getQArgs().rstrip()
+    block = statement.endswith("(") and _INLINE.search(text)
+    if block:
+        rows = [row for row in map(str.strip, block[1].split("\n")) if row and row[0] != "#"]
+        if re.search(r"(?i)\bfrom\b", statement):
+            submit.setQArgs(f"{statement[:-1]} " + _file_of("\n".join(rows), files))
+        else:
+            submit.setQArgs(f"{statement}{' '.join(rows)})")
+
+
+def _file_of(text: str, files: ExitStack) -> str:
+    file = files.enter_context(open(nameless_file("items"), "w", encoding="utf-8"))
+    file.write(text + "\n")
+    file.flush()
+    return f"/proc/self/fd/{file.fileno()}"
