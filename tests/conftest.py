@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sys
 import uuid
 
@@ -34,6 +35,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background jobs ignore Ctrl-C, and programs that we interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for marker in config.getoption("require"):
         if marker not in GENERATIONS:
             raise pytest.UsageError(f"{sys.executable} does not have the {marker} bindings")

@@ -110,7 +110,7 @@ def test_killed_after_the_commit(rig, tag):
 def test_commit_that_outlives_its_worker(rig, tag):
     """A commit still on its way when the lookup starts is seen by that lookup."""
     asked = threading.Event()
-    rig.at(commit, rig.kill, lambda: rig.at(start_of("query"), asked.set), asked.wait)
+    rig.at(commit, lambda: rig.at(start_of("query"), asked.set), rig.kill, asked.wait)
     assert ids_of(rig.submit(job(tag))) == ids(rig.condor, tag)
     assert rig.counts("settled", "replays") == [1, 0]
 
