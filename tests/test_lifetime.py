@@ -10,7 +10,7 @@ from hosts import Host, endings, job
 
 from condor_isolate import WorkerPool
 from condor_isolate.testing import LocalCondor
-from support import wait_for
+from support import alive, wait_for
 
 pytestmark = pytest.mark.once
 
@@ -32,14 +32,26 @@ def labels(host):
     return [label for label, _ in host.jobs()]
 
 
-@pytest.mark.parametrize("forks", [False, True])
-def test_sigkill_leaves_no_worker(host, forks):
+@pytest.mark.parametrize("fork", ["none", "python", "c"])
+def test_sigkill_leaves_no_worker(host, fork):
     """A worker stuck in C dies with its parent, and its own programs too, though a fork lives."""
-    host.start_function(endings.waits_for_a_worker_stuck_in_c, forks)
+    host.start_function(endings.waits_for_a_worker_stuck_in_c, fork)
     child = host.await_note("child")
-    assert len(host.processes()) >= 3 + forks
+    survivors = [child] if child else []
+    assert len(host.processes()) >= 3 + len(survivors)
     host.process.kill()
-    wait_for(lambda: host.processes() == [child] * forks, what="the workers to die")
+    wait_for(lambda: host.processes() == survivors, what="the workers to die")
+
+
+def test_sigkill_leaves_no_starting_worker(host):
+    """It is too late for the death signal, a fork holds the lifeline, and the host is a zombie."""
+    host.start_function(endings.dies_while_its_worker_starts)
+    child = host.await_note("child")
+    os.kill(host.process.pid, signal.SIGKILL)
+    wait_for(lambda: not alive(host.process.pid))
+    assert len(host.processes()) >= 2
+    (host.folder / "go").touch()
+    wait_for(lambda: host.processes() == [child], what="the worker to die")
 
 
 def test_exit_finishes_submits_and_waits_for_nothing_else(host):

@@ -7,6 +7,7 @@ import fcntl
 import os
 import resource
 import signal
+from contextlib import suppress
 
 CHANNEL, _LIFELINE = 3, 4
 _PR_SET_PDEATHSIG = 1
@@ -17,10 +18,11 @@ def confine(parent: int) -> None:
         os.setsid()
     os.closerange(_LIFELINE + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     _reset_signals()
+    ours = [CHANNEL, *_take_programs_along()]
     _die_with(parent)
     for descriptor in (CHANNEL, _LIFELINE):
         os.set_inheritable(descriptor, False)
-    os.register_at_fork(after_in_child=_leave_channel)
+    os.register_at_fork(after_in_child=lambda: _let_go(ours))
     dumps = os.environ.get("CONDOR_ISOLATE_CORE_DUMPS", "").lower() not in ("", "0", "false", "no")
     most = resource.getrlimit(resource.RLIMIT_CORE)[1]
     resource.setrlimit(resource.RLIMIT_CORE, (most if dumps else 0, most))
@@ -37,31 +39,48 @@ def _reset_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
+def _kill_group_on_hang_up(descriptor: int) -> None:
+    fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(descriptor, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _take_programs_along() -> tuple[int, int]:
+    """However we die, the kernel closes one end of this pipe first, and the other then fires."""
+    ends = os.pipe()
+    for end in ends:
+        _kill_group_on_hang_up(end)
+    return ends
+
+
 def _die_with(parent: int) -> None:
     """Have the kernel kill us, as no thread of ours can run while the bindings hold the GIL.
 
-    The lifeline takes our whole process group along, but a fork of the host can keep it open. The
-    death signal cannot be held up, but it reaches only this process.
+    A fork of the host can keep the lifeline open. The death signal cannot be held up, but it needs
+    ctypes, and it misses us if a wrapper script stands in between.
     """
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
-    try:
+    _kill_group_on_hang_up(_LIFELINE)
+    with suppress(ImportError):
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-    except ImportError:
-        pass
-    try:
-        os.kill(parent, 0)  # Not getppid: `python` may be a wrapper script.
-    except ProcessLookupError:
+    if os.getppid() != parent and _has_died(parent):  # Else a wrapper script is in between.
         os._exit(1)
-    except PermissionError:
-        pass
 
 
-def _leave_channel() -> None:
-    """A child that kept the channel open would hide our death from the parent."""
+def _has_died(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b") ")[2][:1] in (b"Z", b"X")  # Nobody has reaped it yet.
+    try:
+        os.kill(pid, 0)  # /proc may hide other users' processes.
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def _let_go(descriptors: list[int]) -> None:
+    """A child that kept these open would hide our death. Their numbers stay taken."""
     null = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(null, CHANNEL, inheritable=False)
+    while descriptors:  # In the child's own children they may be anything.
+        os.dup2(null, descriptors.pop(), inheritable=False)
     os.close(null)

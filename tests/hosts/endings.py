@@ -1,6 +1,7 @@
 """Hosts that fork, exit, are interrupted or are killed at an awkward moment."""
 
 import contextlib
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -37,14 +38,28 @@ def spin_in_c(marker):
     sum(range(10**18))
 
 
-def waits_for_a_worker_stuck_in_c(forks):
+def waits_for_a_worker_stuck_in_c(fork):
+    """A fork from C runs no hooks, so that child keeps the worker's sockets open."""
     pool = WorkerPool(**OPTIONS)
     stuck = pool.call("hosts.endings:spin_in_c", ["spinning"])
     wait_for(lambda: os.path.exists("spinning"))
-    child = os.fork() if forks else None
+    child = {"none": lambda: None, "python": os.fork, "c": ctypes.PyDLL(None).fork}[fork]()
     if child != 0:
         note(child=child)
         stuck.result()
+    time.sleep(600)
+
+
+def dies_while_its_worker_starts():
+    """The worker waits in a wrapper script until the test has seen this process die."""
+    with open("python", "w") as file:
+        file.write("#!/bin/sh\nuntil [ -e go ]; do sleep 0.01; done\n")
+        file.write(f'exec {sys.executable} "$@"\n')
+    os.chmod("python", 0o755)
+    pool = WorkerPool(workers=1, python=os.path.abspath("python"))
+    wait_for(pool.worker_pids)
+    if child := ctypes.PyDLL(None).fork():
+        note(child=child)
     time.sleep(600)
 
 
