@@ -4,17 +4,13 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import pytest
-
 from support import TESTS, run_program, wait_for
-from support.settling import BINDINGS
 
 FOLDER = TESTS / "differential"
 # The names come first, as v1's docstrings change once its iterators have been used.
 SCRIPTS = sorted(FOLDER.glob("*.txt"), key=lambda script: (script.stem != "names", script))
 
 
-@pytest.mark.parametrize("bindings", BINDINGS)
 def test_scripts_behave_alike(bindings, condor, tag):
     """Every public name, generated ads, settings, submits and events compare equal."""
 

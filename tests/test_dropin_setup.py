@@ -10,7 +10,6 @@ import condor_isolate
 from condor_isolate import _shared
 from support import GENERATIONS, ROOT, TESTS, run_program
 from support.dropin import dropin, shared_pool  # noqa: F401
-from support.settling import BINDINGS
 
 # ruff: noqa: F811
 
@@ -78,7 +77,6 @@ def test_only_installed_generations_import():
     assert run_program(program).stdout.split() == expected
 
 
-@pytest.mark.parametrize("bindings", BINDINGS)
 def test_stored_pickles_load(bindings, tmp_path):
     """Pickles that we or the real bindings wrote earlier load, and bring in no bindings."""
     (tmp_path / "events.log").write_bytes((SAMPLES / "events.log").read_bytes())
@@ -105,7 +103,6 @@ def test_stored_pickles_load(bindings, tmp_path):
     assert len(files) == 2 and list(map(json.loads, lines)) == [[2, [2, 3]]] * 2
 
 
-@pytest.mark.parametrize("bindings", BINDINGS)
 def test_real_bindings_can_still_be_imported(bindings):
     """Without `install()`, only unpickling is redirected."""
     program = f"""

@@ -14,7 +14,6 @@ from condor_isolate._dropin import table
 from support import run_program, wait_for
 from support.dropin import dropin, dropin_v1, shared_pool  # noqa: F401
 from support.relay import Relay
-from support.settling import BINDINGS
 
 # ruff: noqa: F811
 
@@ -223,7 +222,6 @@ def test_both_apis_take_each_others_values(dropin, tag):
     assert dropin.v1 or classad.Value is condor_isolate.Value
 
 
-@pytest.mark.parametrize("bindings", BINDINGS)
 def test_works_in_forks_and_finalisers(bindings, condor):
     """Objects made before a fork serve the child, and calls work while the interpreter ends."""
     program = f"""

@@ -11,7 +11,6 @@ from condor_isolate.testing import LocalCondor
 from support import run_program, stopped, wait_for
 from support.relay import Relay, commit, commit_reply, cut, start_of
 from support.settling import (
-    BINDINGS,
     add_history,
     await_end,
     finish,
@@ -63,8 +62,8 @@ class Rig:
         return [self.pool.stats()[name] for name in names]
 
 
-@pytest.fixture(params=BINDINGS)
-def rig_for(request, worker_python):
+@pytest.fixture
+def rig_for(bindings, worker_python):
     """Makes rigs, and in the end checks that each of their faults fired."""
     rigs = []
     with contextlib.ExitStack() as stack:
@@ -72,7 +71,7 @@ def rig_for(request, worker_python):
         def make(condor, **options):
             options = {"workers": 1, "env": condor.env, "timeout": 120, **options}
             relay = stack.enter_context(Relay(condor))
-            pool = WorkerPool(bindings=request.param, python=worker_python, **options)
+            pool = WorkerPool(bindings=bindings, python=worker_python, **options)
             rigs.append(Rig(condor, relay, stack.enter_context(pool)))
             return rigs[-1]
 

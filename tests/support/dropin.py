@@ -8,7 +8,7 @@ import pytest
 
 from condor_isolate import _shared
 from support import assert_no_bindings
-from support.settling import BINDINGS, kill, kill_busy
+from support.settling import kill, kill_busy
 
 
 def _reset():
@@ -68,11 +68,11 @@ def _serve(name):
         _reset()
 
 
-@pytest.fixture(params=BINDINGS)
-def dropin(request, condor, shared_pool):
-    yield from _serve(request.param)
+@pytest.fixture
+def dropin(bindings, condor, shared_pool):
+    yield from _serve(bindings)
 
 
-@pytest.fixture(params=BINDINGS[:1])
+@pytest.fixture(params=[pytest.param("htcondor", marks=pytest.mark.v1)])
 def dropin_v1(request, condor, shared_pool):
     yield from _serve(request.param)

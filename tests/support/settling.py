@@ -5,14 +5,8 @@ import os
 import signal
 
 import psutil
-import pytest
 
 from support import alive, wait_for
-
-BINDINGS = [
-    pytest.param("htcondor", marks=pytest.mark.v1),
-    pytest.param("htcondor2", marks=pytest.mark.v2),
-]
 
 
 def job(tag, **more):
