@@ -86,6 +86,9 @@ class Context:
                 self._settings = after
                 return
 
+    def take_settings(self, other: Context) -> None:
+        self._settings = other._settings
+
     def without(self, erases: Callable[[str], bool]) -> Context:
         """A copy that lacks some of the settings."""
         other = copy.copy(self)

@@ -30,7 +30,7 @@ def configure(**options: Any) -> None:
     _given.update(options)
     old = _current.get("")
     if old:
-        new[0].context._settings = old[0].context._settings
+        new[0].context.take_settings(old[0].context)
         new[0].supervisor.observer.echo = old[0].supervisor.observer.echo
     _current[""] = new
     if old:
@@ -43,6 +43,16 @@ def shared_client() -> Client:
 
 def defers_transactions() -> bool:
     return _shared()[1] == "deferred"
+
+
+def configured() -> dict[str, Any]:
+    """The options that `configure` has been given so far."""
+    return dict(_given)
+
+
+def options_from_environment() -> Options:
+    """Raises `ValueError` for a variable that is wrong."""
+    return _checked(_from_environment())[0]
 
 
 def _shared() -> tuple[Client, str]:

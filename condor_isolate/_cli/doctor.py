@@ -80,7 +80,7 @@ class Doctor:
     def __init__(self, chosen: dict[str, Any], schedd: str | None, timeout: float) -> None:
         self._bad_config: Finding | None = None
         try:
-            options = _shared._checked(_shared._from_environment())[0]
+            options = _shared.options_from_environment()
         except ValueError as error:
             options = Options()
             self._bad_config = Finding(FAILED, str(error), "Correct that variable, or unset it.")
@@ -126,7 +126,7 @@ class Doctor:
 
     def bindings(self) -> Finding:
         try:
-            return Finding(OK, "{} {}".format(*self._ask("checkup:installation")))
+            return Finding(OK, "{} {}".format(*self._ask("bindings:release")))
         except WorkerStartError as error:
             if "cannot import the bindings" not in error.stderr and "Config" in error.stderr:
                 advice = "Correct that line of the configuration."

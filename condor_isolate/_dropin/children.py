@@ -59,7 +59,7 @@ class _Legacy:
         self._install = install
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = dict(_shared._given)
+        options = _shared.configured()
         for name in ("config", "env"):
             if options.get(name) is not None:
                 options[name] = dict(options[name])
@@ -75,7 +75,7 @@ class _Legacy:
 
 def _inherit(install: Callable[[], None], options: dict[str, Any]) -> None:
     install()
-    if options != _shared._given:
+    if options != _shared.configured():
         _shared.configure(**options)
 
 

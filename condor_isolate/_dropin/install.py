@@ -32,7 +32,8 @@ def install() -> None:
                 "unloaded. Call install() before the first import of the bindings, or start the "
                 "program with `condor-isolate run`."
             )
-    _shared._from_environment()  # Report a mistake now: a guarded import could swallow it later.
+    # Report a mistake now: a guarded import could swallow it later.
+    _shared.options_from_environment()
 
     import importlib.util
 

@@ -38,9 +38,8 @@ class Proxy:
 
         def __setattr__(self, name: str, value: Any) -> None: ...
 
-    _proxy_origin: bytes | int = (
-        b""  #: A number is that of an object in the worker of `_residence`.
-    )
+    #: A number is that of an object in the worker of `_residence`.
+    _proxy_origin: bytes | int = b""
     _proxy_fields: tuple[str, ...] = ()
     _proxy_steps: tuple[bytes, ...] = ()
     _answers: ClassVar[dict[str, Any]] = {}
@@ -49,16 +48,8 @@ class Proxy:
 
     def _wire(self) -> Tagged:
         fields = {name: getattr(self, name) for name in self._proxy_fields if hasattr(self, name)}
-        return Tagged(
-            "object",
-            [
-                self._proxy_path,
-                self._proxy_token,
-                self._proxy_origin,
-                fields,
-                list(self._proxy_steps),
-            ],
-        )
+        recipe = self._proxy_origin, fields, list(self._proxy_steps)
+        return Tagged("object", [self._proxy_path, self._proxy_token, *recipe])
 
     def _construct(self, /, *args: Any, **kwargs: Any) -> None:
         vars(self).update(self._generation.construct(self._proxy_path, args, kwargs))

@@ -7,10 +7,9 @@ from typing import Any
 from .._client import Caller
 from .._submit.settling import Submitter
 from .._supervisor.replay import READ
+from .._wire.jobs import AD_RESULTS
 from ..errors import OutcomeUnknown
 from .generation import Generation
-
-_AD_RESULTS = {"submit": 3, "submitMany": 3, "queue": 2}  # where that argument stands
 
 
 def queued_result(
@@ -24,7 +23,7 @@ def queued_result(
 ) -> Any:
     """What the bindings return for a call that queued jobs. It fills the caller's list of ads."""
     cluster, first, count, shared, ads = queued
-    position = _AD_RESULTS.get(name, len(args))
+    position = AD_RESULTS.get(name, len(args))
     wanted = args[position] if position < len(args) else kwargs.get("ad_results")
     if generation.v1 and isinstance(wanted, list):
         if ads is None:

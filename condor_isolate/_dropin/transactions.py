@@ -83,12 +83,8 @@ class Transaction(Proxy):
 
 class _Block:
     def __init__(self, generation: Generation, where: dict[str, str], opening: bytes) -> None:
-        self.generation, self.where, self.opening, self.pid = (
-            generation,
-            where,
-            opening,
-            os.getpid(),
-        )
+        self.generation, self.where, self.opening = generation, where, opening
+        self.pid = os.getpid()
         self.queues = False
         managers = generation.context.managers
         # A worker serves one identity, whatever happens to the SecMan during the block.
@@ -128,8 +124,8 @@ class _Live(_Block):
         submitter, tries = self._submitter, Tries(caller.client.policy, caller.what)
         try:
             yield from submitter.prepare()
-            stamp = {keys.KEY: submitter.key.attribute, keys.JOBS: _LABEL}
-            call = caller.call("dropin.submits:begin", submitter.target, stamp, self.opening)
+            stamp = submitter.stamp(_LABEL)
+            call = caller.call("dropin.transactions:begin", submitter.target, stamp, self.opening)
             while True:
                 call.lease = self._residence.lease
                 try:
@@ -144,7 +140,7 @@ class _Live(_Block):
 
     def take(self, call: list[Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         caller = self._resume()
-        plan = self._step(caller, caller.call("dropin.submits:within", *call))
+        plan = self._step(caller, caller.call("dropin.transactions:within", *call))
         try:
             result = self.generation.result(self.generation.wait(caller, plan))
         finally:
@@ -185,7 +181,7 @@ class _Live(_Block):
 
     def commit(self) -> None:
         caller = self._resume()
-        call = caller.call("dropin.submits:commit")
+        call = caller.call("dropin.transactions:commit")
         plan, submitter = self._committing(caller, call), self._submitter
         self.generation.wait(caller, plan, submitter.key.id, submitter.token)
 
@@ -259,10 +255,12 @@ class _Deferred(_Block):
         ]
         arguments = [self.opening, calls]
         if self.queues:
-            plan = submitting(caller, submitter, "dropin.submits:whole", arguments, "transaction")
+            plan = submitting(
+                caller, submitter, "dropin.transactions:whole", arguments, "transaction"
+            )
             results = generation.wait(caller, plan, submitter.key.id, submitter.token)._ad
         else:
-            edits = writing(caller, HARMLESS, "dropin.submits:edits", *arguments)
+            edits = writing(caller, HARMLESS, "dropin.transactions:edits", *arguments)
             results = generation.wait(caller, edits)
         if not isinstance(results, list):  # It was found by its key.
             found = found_by_key(generation, caller, submitter)

@@ -53,10 +53,8 @@ class Campaign:
         self._token = submitter.token
 
     def add(self, given: object) -> None:
-        position, future = (
-            len(self.futures),
-            new_future(self._caller.client.supervisor, self._token),
-        )
+        position = len(self.futures)
+        future = new_future(self._caller.client.supervisor, self._token)
         self.futures.append(future)
         try:
             job = description.read(given)

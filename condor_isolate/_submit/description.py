@@ -10,14 +10,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd, ExprTree
+from .._wire.jobs import NOTHING, SEPARATOR, table
 
-# An undefined macro expands to nothing, but keeps the parser away from what is next to it.
-NOTHING = "$(condor_isolate_empty)"
 NAME = re.compile(r"\+?[A-Za-z_][A-Za-z0-9_.-]*")
-_COLUMN = re.compile(
-    r"(?i)(?!(in|from|matching)$)[a-z]+(_[a-z]+)*[0-9]*"
-)  # safe in a queue statement
-_FORBIDDEN = re.compile("[\n\r\0\x1f\ud800-\udfff]")
+# Names that are safe in a queue statement.
+_COLUMN = re.compile(r"(?i)(?!(in|from|matching)$)[a-z]+(_[a-z]+)*[0-9]*")
+_FORBIDDEN = re.compile(f"[\n\r\0{SEPARATOR}\ud800-\udfff]")
 QUEUE = re.compile(r"(?im)^[ \t]*queue(?![^ \t\n])(?![ \t]*=)(.*\([ \t]*\n(?:.*\n)*?[ \t]*\))?")
 
 
@@ -177,11 +175,6 @@ def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[st
 
 def column(number: int) -> str:
     return f"condor_isolate_column{number}"
-
-
-def table(columns: list[str], rows: Iterable[Iterable[str]]) -> list[Any]:
-    lines = ["\x1f".join(["x", *row, "x"]) for row in rows]
-    return [columns, "\n".join(lines), len(lines)]
 
 
 def _default(description: Description, name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .._client import Caller
 from .._supervisor.replay import READ
 from .._supervisor.steps import Plan, Sleep
+from .._wire.jobs import COUNT
 
 _DONE = 2  # the value of JobMaterializePaused when no items are left
 
@@ -37,7 +38,7 @@ def _suspect(state: dict[str, Any]) -> tuple[StalledCluster, bool] | None:
         return state[name] if type(state.get(name)) is int else default
 
     built, paused = count("JobMaterializeNextProcId"), count("JobMaterializePaused")
-    total = count("CondorIsolateCount", count("TotalSubmitProcs", None))
+    total = count(COUNT, count("TotalSubmitProcs", None))
     if paused == _DONE or (total is not None and built >= total):
         return None
     full = count("JobsIdle") + count("JobsHeld") >= count("JobMaterializeMaxIdle", 2**63)

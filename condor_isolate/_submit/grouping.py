@@ -13,7 +13,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from .description import NAME, QUEUE, Description, column, table, written
+from .._wire.jobs import table
+from .description import NAME, QUEUE, Description, column, written
 
 _MAX_RUNS = 200  # Each job's ad lists its cluster's positions, so that list must stay short.
 
@@ -60,17 +61,7 @@ _ATTRIBUTES = {
 # These make one job of a whole cluster, or would apply to the cluster as a whole.
 _LONERS = re.compile(r"machine_count|node_count|.*max_idle|max_materialize|my\.jobmaterialize.*")
 _PLAIN_UNIVERSES = {"vanilla", "local", "scheduler", "docker", "container", "java"}
-_ID_MACROS = {
-    "cluster",
-    "clusterid",
-    "process",
-    "procid",
-    "node",
-    "item",
-    "itemindex",
-    "row",
-    "step",
-}
+_ID_MACROS = set("cluster clusterid process procid node item itemindex row step".split())
 _IDS = re.compile(r"(?i)\b(ProcId|ClusterId|TotalSubmitProcs)\b")
 _NAMES = re.compile(r'[" ](\w+)=')
 _MACRO = re.compile(r"\$(\w*)\(([^)]*)")

@@ -1,11 +1,13 @@
 """The stored formats: what a submit leaves in its jobs' ads, and the key in `OutcomeUnknown`.
 
-    CondorIsolateKey  = "1:<id>"                    32 hex digits: random, or a caller's key hashed
-    CondorIsolateJobs = "1:<digest>:<positions>"    which jobs these are; see `digest`, `pack`
-    CondorIsolateUser = "1:<hash>"                  with a caller's key: who the schedd took us for
-    OutcomeUnknown.key  "condor-isolate:1:<base64url of JSON [id, own, schedd, anchor]>:<CRC-32>"
+    CondorIsolateKey   = "1:<id>"                   32 hex digits: random, or a caller's key hashed
+    CondorIsolateJobs  = "1:<digest>:<positions>"   which jobs these are; see `digest`, `pack`
+    CondorIsolateUser  = "1:<hash>"                 with a caller's key: who the schedd took us for
+    CondorIsolateStep  = "1:<n>"                    which call of a deferred transaction queued it
+    CondorIsolateCount = <n>                        how many jobs a cluster built late will have
+    OutcomeUnknown.key   "condor-isolate:1:<base64url of JSON [id, own, schedd, anchor]>:<CRC-32>"
 
-The first number of each is its version. Later releases must read all of these as they are.
+The first number of each text is its version. Later releases must read all of these as they are.
 """
 
 from __future__ import annotations
@@ -18,7 +20,6 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-KEY, JOBS = "CondorIsolateKey", "CondorIsolateJobs"
 _TOKEN = "condor-isolate:"
 _TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 

@@ -18,8 +18,9 @@ from typing import Any, NamedTuple
 
 from .._supervisor.replay import Policy, Tries, replaying
 from .._supervisor.steps import Call, Expired, Failed, Limit, Lost, Note, Now, Plan
+from .._wire.jobs import JOBS, KEY
 from ..errors import OutcomeUnknown
-from .keys import JOBS, KEY, Key
+from .keys import Key
 
 EMPTY = ""  # the anchor of a history with no records; None is that of no history at all
 _ANCHOR_LIFE = 10.0  # Any earlier record will do, but a recent one needs a short scan.
@@ -80,6 +81,10 @@ class Submitter:
     def token(self) -> str:
         return self.key.token()
 
+    def stamp(self, label: str) -> dict[str, str]:
+        """The attributes by which an attempt's jobs are found."""
+        return {KEY: self.key.attribute, JOBS: label}
+
     def earlier(self, *, every: bool) -> Plan[list[Found]]:
         """The first cluster that an earlier call left under this key, or `every` one."""
         if not self.key.used:
@@ -112,7 +117,7 @@ class Submitter:
     def submit(self, operation: str, payload: bytes, label: str) -> Plan[list[Any] | Found]:
         """The reply of the attempt that succeeded, or the cluster of one that was in doubt."""
         tries = Tries(self._policy, self._what)
-        stamp = {KEY: self.key.attribute, JOBS: label}
+        stamp = self.stamp(label)
         yield from self.name_schedd()
         call = self._ask("submit:run", self.target, operation, payload, stamp, self.key.own)
         try:

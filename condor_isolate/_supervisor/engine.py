@@ -17,12 +17,12 @@ from time import monotonic
 from typing import Any, Optional
 
 from .._wire import exceptions
-from .._wire.frames import Garbage, check_size
+from .._wire.frames import RECORD_MARK, Garbage, check_size
 from .._wire.values import Decoder, is_piece
 from . import descriptors
 from .diagnosis import diagnose
 from .machine import BUSY, STARTING, Limits, Machine, Worker
-from .observer import RECORD_MARK, Observer
+from .observer import Observer
 from .process import Launch, Process
 from .runner import new_thread
 from .steps import Call, Crash, Failed, Request

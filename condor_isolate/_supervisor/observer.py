@@ -11,10 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from .._wire.frames import RECORD_MARK
 from .runner import Runner
 from .steps import Crash
 
-RECORD_MARK = b"\x1e"  # starts a line of a worker's output that is a logging record, as JSON
 _COUNTERS = {
     "crash": "crashes",
     "hang": "hangs",

@@ -6,6 +6,8 @@ import struct
 from zlib import crc32
 
 MAX_BYTES = 2**31 - 1
+#: A worker's output is not framed. In it, this starts a line that is a logging record, as JSON.
+RECORD_MARK = b"\x1e"
 
 _MAGIC = b"CIs1"
 # The header has a checksum of its own: a damaged length would otherwise have us wait for bytes

@@ -51,5 +51,6 @@ def enum(kind: str, member: str) -> Any:
     raise ValueError(f"{member!r} is no {kind}; try one of {', '.join(names)}")
 
 
-def set_param(name: str, value: str) -> None:
-    htcondor.param[name] = value
+def release() -> list[str]:
+    """The bindings' module and version."""
+    return [htcondor.__name__, str(htcondor.version()).split()[1]]

@@ -33,6 +33,12 @@ class Located(NamedTuple):
     name: str
     ad: Any
 
+    def ping(self) -> None:
+        self.schedd.query("false", ["ClusterId"], limit=1)
+
+    def settings(self) -> Any:
+        return bindings.htcondor.RemoteParam(self.ad)
+
 
 _located: dict[str, Located] = {}
 context.on_change.append(_located.clear)
@@ -59,7 +65,7 @@ def with_schedd(target: Target, action: Callable[[Located], T]) -> T:
             raise Judged(error, "unreachable") from None
         try:
             new = _locate(target[0], target[1], old)
-            new.schedd.query("false", ["ClusterId"], limit=1)
+            new.ping()
         except Exception as second:
             denied = _DENIED.search(text_of(second))
             if denied:  # v1 says why only when it queries.

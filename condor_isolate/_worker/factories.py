@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._wire.jobs import COUNT
 from . import bindings
 from .daemons import Located, Target, with_schedd
-from .lookup import COUNT
 
 _FIELDS = [
     COUNT,
@@ -27,7 +27,7 @@ def rules(target: Target) -> str:
     """The text of the schedd's submit requirements and job transforms."""
 
     def ask(found: Located) -> str:
-        settings = bindings.htcondor.RemoteParam(found.ad)
+        settings = found.settings()
         kinds = ("SUBMIT_REQUIREMENT_", "JOB_TRANSFORM_")
         names = [name for name in settings.keys() if name.upper().startswith(kinds)]
         return "\n".join(settings.get(name) or "" for name in names)

@@ -6,12 +6,11 @@ import re
 from hashlib import sha256
 from typing import Any
 
+from .._wire.jobs import COUNT, JOBS, KEY, USER
 from . import bindings, context
 from .daemons import Located, Target, with_schedd
 from .operations import Judged
 
-KEY, JOBS, COUNT = "CondorIsolateKey", "CondorIsolateJobs", "CondorIsolateCount"
-USER = "CondorIsolateUser"
 BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
 _CENSUS_RECORDS = 5000
 _DEFAULT_HISTORY_BYTES = 20 * 1024 * 1024
@@ -42,19 +41,22 @@ def anchor(target: Target) -> str:
 
 
 def ping(target: Target) -> None:
-    with_schedd(target, lambda found: found.schedd.query("false", ["ClusterId"], limit=1))
+    with_schedd(target, Located.ping)
 
 
 def in_queue(target: Target, search: list[Any]) -> list[Any]:
     def look(found: Located) -> list[Any]:
         constraint, projection, limit = _terms(found, *search)
-        options = bindings.enum("QueryOpt", "IncludeClusterAd")
-        # Any other cluster has jobs, which know more than it does.
-        constraint += " && (ProcId >= 0 || JobMaterializeDigestFile =!= undefined)"
-        ads = found.schedd.query(constraint, projection, limit=limit, opts=options)
-        return _clusters(ads, whole=not projection)
+        return _clusters(queued(found, constraint, projection, limit), whole=not projection)
 
     return with_schedd(target, look)
+
+
+def queued(found: Located, constraint: str, projection: list[str], limit: int) -> list[Any]:
+    """The jobs that match, and the clusters that are built late, whose jobs may not exist yet."""
+    options = bindings.enum("QueryOpt", "IncludeClusterAd")
+    constraint += " && (ProcId >= 0 || JobMaterializeDigestFile =!= undefined)"
+    return list(found.schedd.query(constraint, projection, limit=limit, opts=options))
 
 
 def in_history(target: Target, search: list[Any], anchor: str | None) -> list[Any]:
@@ -83,7 +85,7 @@ def census(target: Target) -> list[Any]:
         sizes = [len(_old_form(ad)) for ad in _history(found, "true", [], _CENSUS_RECORDS)]
         if not sizes:
             return [0, 0, 1, 1, False]
-        setting = _settings(found)
+        setting = found.settings().get
         cap = int(setting("HISTORY_HELPER_MAX_HISTORY") or 0)
         cap = cap if 0 < cap < _CENSUS_RECORDS else _CENSUS_RECORDS
         size = int(setting("MAX_HISTORY_LOG") or _DEFAULT_HISTORY_BYTES)
@@ -98,7 +100,7 @@ def limits(target: Target) -> list[Any]:
     """The most jobs that the schedd takes in one submit, and whether it builds jobs late."""
 
     def ask(found: Located) -> list[Any]:
-        setting = _settings(found)
+        setting = found.settings().get
         late = str(setting("SCHEDD_ALLOW_LATE_MATERIALIZE")).lower() != "false"
         return [int(setting("MAX_JOBS_PER_SUBMISSION") or 2**31), late]
 
@@ -163,10 +165,6 @@ def _clusters(ads: list[Any], *, whole: bool) -> list[Any]:
             count = ad.get(COUNT) or ad.get("TotalSubmitProcs") or 1
             clusters[cluster] = [cluster, ad.get(JOBS), count, ad if whole else None]
     return list(clusters.values())
-
-
-def _settings(found: Located) -> Any:
-    return bindings.htcondor.RemoteParam(found.ad).get
 
 
 def _old_form(ad: Any) -> str:

@@ -7,6 +7,8 @@ import logging
 import os
 from typing import Any
 
+from .._wire.frames import RECORD_MARK
+
 _MAX_CHARACTERS = 10_000
 
 
@@ -14,7 +16,7 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             fields = [record.name, record.levelno, self.format(record)[:_MAX_CHARACTERS]]
-            os.write(2, b"\x1e" + json.dumps(fields).encode() + b"\n")
+            os.write(2, RECORD_MARK + json.dumps(fields).encode() + b"\n")
         except Exception:
             self.handleError(record)
 

@@ -11,6 +11,7 @@ import time
 from importlib import import_module
 from typing import Any
 
+from .._wire.jobs import KEY
 from . import bindings
 from .daemons import Located, Target, with_schedd
 from .lookup import BROKEN_TRANSFER
@@ -51,11 +52,15 @@ def transfer(target: Target, cluster: int) -> None:
     with_schedd(target, attempt)
 
 
+def restore_paths(ad: Any) -> None:
+    """At the commit the schedd points a job's paths at its spool, and keeps the originals."""
+    for name in [name for name in ad.keys() if name.upper().startswith("SUBMIT_")]:
+        ad[name[len("SUBMIT_") :]] = ad.lookup(name)
+
+
 def _send(schedd: Any, cluster: int, ads: list[Any], result: Any) -> None:
     for ad in ads:
-        # At the commit the schedd points the paths at its spool, and keeps the originals.
-        for name in [name for name in ad.keys() if name.upper().startswith("SUBMIT_")]:
-            ad[name[len("SUBMIT_") :]] = ad[name]
+        restore_paths(ad)
     if bindings.v1:
         schedd.spool(ads)
     elif _made(result, ads):
@@ -66,10 +71,9 @@ def _send(schedd: Any, cluster: int, ads: list[Any], result: Any) -> None:
 
 def _made(result: Any, ads: list[Any]) -> bool:
     """Whether `result` is that of these very jobs, and not of a namesake on another schedd."""
-    key = "CondorIsolateKey"
     if result is None or result.cluster() != ads[0]["ClusterId"] or result.num_procs() != len(ads):
         return False
-    return bool(result.clusterad().get(key) == ads[0].get(key))
+    return bool(result.clusterad().get(KEY) == ads[0].get(KEY))
 
 
 def _waiting(schedd: Any, cluster: int, patience: float) -> bool:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from ..._wire.jobs import SEPARATOR
 from ..._wire.values import Tagged, encode
 from .. import bindings, codec
 from ..daemons import Target, with_collector, with_schedd
@@ -169,6 +170,6 @@ def description(receiver: bytes) -> Any:
     text = "".join(f"{name} = {value}\n" for name, value in pairs.items()) + f"queue {statement}\n"
     if statement.rstrip().endswith("("):
         for item in submit.itemdata() or ():
-            text += (item if isinstance(item, str) else "\x1f".join(item.values())) + "\n"
+            text += (item if isinstance(item, str) else SEPARATOR.join(item.values())) + "\n"
         text += ")\n"
     return text
