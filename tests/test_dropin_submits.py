@@ -50,6 +50,23 @@ def test_key_survives_a_command_that_swallows_the_next(dropin, relay, condor, ta
     assert fault.fired and ids(condor, tag) == ids_of(result)
 
 
+@pytest.mark.parametrize("statement", ["", "queue 2", "queue x in (\n a\n b\n)"])
+def test_a_submit_given_to_a_pool_keeps_its_text(dropin, condor, tag, statement):
+    """Whatever its queue statement, a backslash swallows nothing and a newline adds nothing."""
+    job = dropin.htcondor.Submit(
+        f'executable = /bin/true\nhold = true\n+Tag = "{tag}"\n{statement}'
+    )
+    job["description"], job["priority"] = "a\\", "7"
+    with condor_isolate.WorkerPool(workers=1) as pool:
+        pool.submit(job).result()
+        job["description"] = "a\npriority = 8"
+        with pytest.raises(ValueError, match="line break"):
+            pool.submit(job)
+    ads = condor.jobs(f'Tag == "{tag}"', ["JobDescription", "JobPrio"])
+    found = [(ad["JobDescription"], ad["JobPrio"]) for ad in ads]
+    assert found == [("a\\", 7)] * (2 if statement else 1)
+
+
 def test_late_cluster_keeps_its_size(dropin, tag):
     """A cluster that is found before the schedd has built its jobs still knows their number."""
     schedd = dropin.htcondor.Schedd()

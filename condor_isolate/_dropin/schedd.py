@@ -137,8 +137,9 @@ class Submit(Proxy):
             os.fsdecode(generation.ask("dropin.calls:printing", *map(generation.pack, call)))
         )
 
-    def _as_description(self) -> Any:
-        return self._generation.ask("dropin.calls:description", self._generation.pack(self))
+    def _as_description(self, with_statement: bool = True) -> Any:
+        packed = self._generation.pack(self)
+        return self._generation.ask("dropin.calls:description", packed, with_statement)
 
     def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         transaction = args[0] if args else kwargs.get("txn")
@@ -154,13 +155,12 @@ class Submit(Proxy):
         self._proxy_steps += (step,)
         self._step_names += (name,)
         if len(self._proxy_steps) > 2 * self._compact + _SPARE_STEPS:
-            generation = self._generation
-            commands = generation.ask("dropin.calls:commands", generation.pack(self))
+            commands, _ = self._as_description(with_statement=False)
             last = dict(zip(self._step_names, self._proxy_steps))
             kept: dict[str, bytes] = {
                 name: last[name] for name in ("setQArgs", "setSubmitMethod") if name in last
             }
-            kept["update"] = generation.pack(["update", [dict(commands)], {}])
+            kept["update"] = self._generation.pack(["update", [commands], {}])
             self._step_names, self._proxy_steps = tuple(kept), tuple(kept.values())
             self._compact = len(commands) // 4
 

@@ -39,7 +39,7 @@ def read(given: object) -> Description:
     if type(given) is dict:
         return _from_mapping(given)
     if hasattr(given, "_as_description"):  # the drop-in's Submit
-        given = given._as_description()
+        return _from_submit(*given._as_description())
     if isinstance(given, os.PathLike):
         return _from_text(_file_text(given))
     if isinstance(given, str):
@@ -53,10 +53,13 @@ def read(given: object) -> Description:
             "a description is a mapping, submit-language text, a Path or a Submit, not "
             + type(given).__name__
         )
-    description = _from_mapping({key: given[key] for key in given})
-    if statement := hasattr(given, "getQArgs") and given.getQArgs():
-        return _from_text(f"{description.text}queue {statement}")
-    return description
+    statement = given.getQArgs() if hasattr(given, "getQArgs") else ""
+    return _from_submit({key: given[key] for key in given}, statement)
+
+
+def _from_submit(commands: dict[Any, Any], statement: str) -> Description:
+    description = _from_mapping(commands)
+    return _from_text(f"{description.text}queue {statement}") if statement else description
 
 
 def _from_mapping(mapping: dict[Any, Any]) -> Description:

@@ -156,20 +156,12 @@ def register(name: str, wants_state: bool) -> None:
     bindings.classad.register(with_state if wants_state else plain, name)
 
 
-def commands(receiver: bytes) -> list[list[str]]:
-    return [[name, value] for name, value in unpack(receiver).items()]
-
-
-def description(receiver: bytes) -> Any:
-    """A Submit as the futures API takes it: a mapping, or text if it has a queue statement."""
+def description(receiver: bytes, with_statement: bool) -> list[Any]:
+    """A Submit's commands, and what follows `queue`, with any items that stand below that."""
     submit = unpack(receiver)
-    pairs = {name: value for name, value in submit.items()}  # noqa: C416 (24.0's len() recurses)
-    statement = submit.getQArgs()
-    if not statement:
-        return pairs
-    text = "".join(f"{name} = {value}\n" for name, value in pairs.items()) + f"queue {statement}\n"
+    statement = submit.getQArgs() if with_statement else ""
     if statement.rstrip().endswith("("):
-        for item in submit.itemdata() or ():
-            text += (item if isinstance(item, str) else SEPARATOR.join(item.values())) + "\n"
-        text += ")\n"
-    return text
+        items = submit.itemdata() or ()
+        rows = [item if isinstance(item, str) else SEPARATOR.join(item.values()) for item in items]
+        statement = "\n".join([statement, *rows, ")"])
+    return [dict(iter(submit.items())), statement]  # 24.0's len() recurses
