@@ -67,6 +67,12 @@ def test_queue_statements(pool, condor, statement, count, expected):
     assert values(condor, pool.submit(text, count=count), "X") == expected
 
 
+def test_items_replace_the_whole_queue_statement(pool, condor):
+    """Its number goes with its items, as it does in the bindings."""
+    text = 'executable = /bin/echo\nhold = true\n+X = "$(x)"\nqueue 2 x in (p, q, r)'
+    assert values(condor, pool.submit(text, itemdata=[{"x": "a"}, {"x": "b"}]), "X") == ["a", "b"]
+
+
 def test_a_trailing_backslash_stays_text(pool, condor):
     """It swallows neither the next command nor the key."""
     for job in ({"description": "a\\", **HELD}, {**HELD, "description": "a\\"}):
