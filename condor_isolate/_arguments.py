@@ -29,6 +29,11 @@ def projection(given: Iterable[str] | None) -> list[str]:
     return names
 
 
+def check_limit(name: str, given: object) -> None:
+    if isinstance(given, bool) or not isinstance(given, int):
+        raise TypeError(f"{name} must be a whole number, or -1 for no limit, not {given!r}")
+
+
 def member(kind: str, given: object) -> str:
     """The name of an enum's member, given as such or as text."""
     name = getattr(given, "name", given)
@@ -43,7 +48,9 @@ def jobs(given: JobSpec, *, as_constraint: bool = False) -> str | list[str]:
         if not str(given).strip():
             raise ValueError("job_spec is empty; to mean every job, pass 'true'")
         return str(given)
-    several = isinstance(given, Iterable) and not isinstance(given, (str, JobId))
+    if type(given) is tuple and [type(each) for each in given] == [int, int]:
+        raise ValueError(f"{given} could be one job or two clusters; pass a JobId or a list")
+    several = isinstance(given, Iterable) and not isinstance(given, (str, bytes, JobId))
     ids = []
     for job in given if several else [given]:  # type: ignore[union-attr]
         found = _ID.fullmatch(str(_cluster_of(job)).strip())

@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._options import Options, variables
@@ -103,7 +104,8 @@ class Context:
             snapshots = {}
             self._cache = (cwd, dict(environ), _import_path().copy(), settings), snapshots
         grant = credentials._grant() if credentials is not None else None
-        key = generation, grant and grant.identity
+        umask = _umask() if generation else None  # Too slow to learn for the pool's calls.
+        key = generation, umask, grant and grant.identity
         if key not in snapshots:
             env = {**self._environment(), **(grant.env if grant else {})}
             identity = "\0".join(
@@ -115,6 +117,7 @@ class Context:
             ]
             setup = {
                 "cwd": cwd,
+                "umask": umask,
                 "env": env,
                 "path": self._path(cwd),
                 "foreign": self._foreign,
@@ -147,6 +150,17 @@ class Context:
 
 def _import_path(last: list[str] = sys.path) -> list[str]:
     return last if sys.path is None else sys.path  # None for the finalisers that run last
+
+
+def _umask() -> int | None:
+    """`os.umask` tells it only by changing it, for the other threads too."""
+    with suppress(OSError, IndexError):
+        status = os.open("/proc/self/status", os.O_RDONLY)  # The last finalisers have no `open`.
+        try:
+            return int(os.read(status, 256).split(b"\nUmask:")[1].split()[0], 8)
+        finally:
+            os.closerange(status, status + 1)  # gevent puts `os.close` off until later
+    return None
 
 
 def _cwd() -> str:

@@ -18,6 +18,7 @@ from ._options import Options, number
 from ._submit import description as descriptions
 from ._submit.campaign import start_campaign
 from ._submit.factories import StalledCluster, stalled
+from ._submit.itemdata import rows_of, with_items
 from ._submit.results import JobId, SubmitResult
 from ._submit.single import submitter_for, submitting, writing
 from ._supervisor.observer import PoolEvent
@@ -93,8 +94,8 @@ class WorkerPool:
         if count is not None:
             number("count", count, whole=True)
         job = descriptions.read(description)
-        rows = None if itemdata is None else descriptions.rows_of(itemdata)
-        text, table = descriptions.with_items(job, rows) if rows else (job.text, None)
+        rows = None if itemdata is None else rows_of(itemdata)
+        text, table = with_items(job, rows) if rows else (job.text, None)
         submitter = submitter_for(caller, key)
         identity = descriptions.identity_of(job, count, rows)
         arguments = [text, count, table, bool(spool)]
@@ -153,6 +154,7 @@ class WorkerPool:
     ) -> Future[list[ClassAd]]:
         """The queued jobs that match, with the attributes in `projection`, or with all."""
         caller = self._caller("query", schedd, timeout, hang_timeout, credentials)
+        _arguments.check_limit("limit", limit)
         arguments = _arguments.constraint(constraint), _arguments.projection(projection), limit
         return caller.future(caller.plan(READ, "calls:query", [caller.where, None], *arguments))
 
@@ -170,6 +172,7 @@ class WorkerPool:
     ) -> Future[list[ClassAd]]:
         """Up to `match` jobs that have left the queue, newest first."""
         caller = self._caller("history", schedd, timeout, hang_timeout, credentials)
+        _arguments.check_limit("match", match)
         arguments = _arguments.constraint(constraint), _arguments.projection(projection), match
         target = [caller.where, None]
         return caller.future(caller.plan(READ, "calls:history", target, *arguments, since))
@@ -203,12 +206,14 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[int]:
-        """Set an attribute, and count the jobs edited. Text is an expression: quote a string."""
+        """Set an attribute. Text is an expression: quote a string. The count is the bindings'."""
         caller = self._caller("edit", schedd, timeout, hang_timeout, credentials)
         if not isinstance(value, (str, int, float, ExprTree)):
             raise TypeError(f"value must be an expression or a number, not {type(value).__name__}")
-        jobs = _arguments.jobs(job_spec)
-        return caller.future(writing(caller, HARMLESS, "calls:edit", jobs, attr, str(value)))
+        if not isinstance(attr, str):
+            raise TypeError(f"attr must be the name of an attribute, not {attr!r}")
+        jobs, text = _arguments.jobs(job_spec), descriptions.expression_of(value)
+        return caller.future(writing(caller, HARMLESS, "calls:edit", jobs, attr, text))
 
     def spool(
         self,

@@ -59,6 +59,11 @@ def test_files_as_people_save_them(pool, condor, tmp_path, data):
         ("queue x from (\n one two\n # no\n\n three\n)", None, ["one two", "three"]),
         ("queue 2 x in (\n one,\n two\n)", None, ["one", "one", "two", "two"]),
         ("x = a\\", None, ["a"]),
+        ("n = 5\nqueue $(n) > 3 ? 3 : $(n)", None, [""] * 3),
+        ("queue min({2, 3})", None, [""] * 2),
+        ("queue 7 % 5 x,y from (\n a b\n)", None, ["a", "a"]),
+        ("queue $(unset)", None, [""]),
+        ("queue in (p, q)", None, [""] * 2),
     ],
 )
 def test_queue_statements(pool, condor, statement, count, expected):
@@ -124,6 +129,11 @@ def test_items_with_different_keys(pool, condor):
         (HELD, {"itemdata": []}, ValueError, "itemdata is empty"),
         (HELD, {"itemdata": "abc"}, TypeError, "itemdata"),
         (HELD, {"itemdata": ["a\nb"]}, ValueError, "line break"),
+        (HELD, {"itemdata": [{"output": "a"}, {"x": "b"}]}, ValueError, "item 1 .* 'output'"),
+        ({**HELD, "arguments": "$(item)"}, {"itemdata": ["a", ""]}, ValueError, "first job's"),
+        (HELD, {"itemdata": [{"a": "$(A) more"}]}, ValueError, "defined by itself"),
+        ("a = 1\na = $(a) 2", {"itemdata": [{"a": "1"}, {}]}, ValueError, "defined by itself"),
+        ("a = 1\nif false\na = 2\nendif", {"itemdata": [{"a": "1"}, {}]}, ValueError, "`if`"),
         (HELD, {"key": 7}, TypeError, "key"),
         (HELD, {"schedd": 7}, TypeError, "schedd"),
     ],
@@ -132,6 +142,41 @@ def test_bad_input_fails_in_the_caller(pool, description, options, error, words)
     """The error is raised at once, and names the cause."""
     with pytest.raises(error, match=words):
         pool.submit(description, **options)
+
+
+@pytest.mark.parametrize(
+    "ending, options, words",
+    [
+        ("queue foo", {}, "not a number of jobs"),
+        ("queue x from (\n# none\n)", {}, "no items"),
+        ("queue x matching no-such-file*", {}, "no items|invalid Queue"),
+        ("foo bar", {}, "not valid submit language"),
+        ("max_idle = 2", {"count": 4, "spool": True}, "cannot be spooled"),
+    ],
+)
+def test_what_only_a_worker_can_judge_queues_nothing(pool, condor, tag, ending, options, words):
+    """The bindings would queue the wrong jobs, or give no reason."""
+    future = pool.submit(
+        f'executable = /bin/echo\nhold = true\n+Tag = "{tag}"\n{ending}', **options
+    )
+    with pytest.raises(Exception, match=words):
+        future.result()
+    assert condor.jobs(f'Tag == "{tag}"') == []
+
+
+def test_a_gap_gets_no_value_from_below_the_queue_statement(pool, condor):
+    """HTCondor reads nothing there."""
+    text = "executable = /bin/echo\nhold = true\ndescription = own\nqueue\ndescription = later"
+    future = pool.submit(text, itemdata=[{"description": "given"}, {}])
+    assert values(condor, future, "JobDescription") == ["given", "own"]
+
+
+def test_a_key_tells_the_statements_number_from_a_count_of_one(pool, tag):
+    """They are different jobs."""
+    text = "executable = /bin/echo\nhold = true\nqueue 3"
+    assert pool.submit(text, key=tag).result().num_procs() == 3
+    with pytest.raises(ValueError, match="different jobs"):
+        pool.submit(text, count=1, key=tag).result()
 
 
 def test_a_rejected_description_is_not_replayed(pool):

@@ -5,6 +5,7 @@ import select
 import shutil
 import socket
 import threading
+import warnings
 
 import pytest
 
@@ -121,6 +122,16 @@ def test_damaged_event_is_an_htcondor_error(dropin, tmp_path):
     with pytest.raises(dropin.htcondor.HTCondorException, match="rubbish"):
         next(log)
     assert [event.cluster for event in log] == [2]
+
+
+def test_warnings_can_be_filtered_by_module(dropin_v1):
+    """They come from where the bindings' own come from."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        dropin_v1.htcondor.Schedd().xquery("false")
+        warnings.filterwarnings("ignore", module="htcondor")
+        dropin_v1.htcondor.Schedd().xquery("false")
+    assert [each.category for each in caught] == [FutureWarning]
 
 
 def test_queries_can_be_selected(dropin_v1):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 
 import pytest
 
@@ -65,6 +66,17 @@ def test_a_submit_given_to_a_pool_keeps_its_text(dropin, condor, tag, statement)
     ads = condor.jobs(f'Tag == "{tag}"', ["JobDescription", "JobPrio"])
     found = [(ad["JobDescription"], ad["JobPrio"]) for ad in ads]
     assert found == [("a\\", 7)] * (2 if statement else 1)
+
+
+def test_a_submits_warning_arrives_but_never_as_an_error(dropin_v1, condor, tag, caplog):
+    """By the time that it could be raised the job is queued, so then it is logged."""
+    schedd, job = dropin_v1.htcondor.Schedd(), dropin_v1.job(tag, no_such_command="2")
+    with pytest.warns(UserWarning, match="no_such_command"):
+        schedd.submit(job)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        schedd.submit(job)
+    assert len(ids(condor, tag)) == 2 and "no_such_command" in caplog.text
 
 
 def test_late_cluster_keeps_its_size(dropin, tag):

@@ -264,7 +264,37 @@ def test_wrong_arguments_fail_in_the_caller(pool):
         (ValueError, "empty", lambda: pool.act("Remove", [])),
         (ValueError, "empty", lambda: pool.act("Remove", "")),
         (ValueError, "not a job's id", lambda: pool.act("Remove", None)),
+        (ValueError, "one job or two clusters", lambda: pool.act("Remove", (6, 1))),
+        (ValueError, "not a job's id", lambda: pool.act("Remove", b"1")),
+        (TypeError, "limit", lambda: pool.query(limit=None)),
+        (TypeError, "match", lambda: pool.history(match=None)),
+        (TypeError, "attr", lambda: pool.edit(1, None, 1)),
         (TypeError, "value", lambda: pool.edit(1, "A", None)),
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+def test_an_action_records_its_reason(pool, condor):
+    """v2 drops a reason unless it comes with a code."""
+    result = pool.submit({"executable": "/bin/echo", "requirements": "false"}).result()
+    pool.act("Hold", result, reason="why not").result()
+    [ad] = condor.jobs(f"ClusterId == {result.cluster()}", ["HoldReason"])
+    assert ad["HoldReason"].startswith("why not")
+
+
+def test_what_is_no_expression_changes_nothing(pool, condor):
+    """The schedd would take it as an edit, and leave the attribute undefined."""
+    result = pool.submit({**HELD, "+Note": "5"}).result()
+    futures = [pool.edit(result, "Note", text) for text in ("2 GB", "hello world", "", "a (")]
+    for future in [*futures, pool.history(since="a b (")]:
+        with pytest.raises(ValueError, match="not a ClassAd expression"):
+            future.result()
+    assert condor.jobs(f"ClusterId == {result.cluster()}", ["Note"])[0]["Note"] == 5
+
+
+def test_undefined_and_error_are_not_written_as_numbers(pool, condor):
+    """Their Python values are 2 and 1."""
+    result = pool.submit({**HELD, "+A": Value.Undefined, "+B": "5"}).result()
+    pool.edit(result, "B", Value.Error).result()
+    assert condor.jobs(f"ClusterId == {result.cluster()} && isUndefined(A) && isError(B)")

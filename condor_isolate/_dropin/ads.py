@@ -153,7 +153,8 @@ class ClassAd(Proxy, plain.Attributes):
 
     def _nested(self, data: dict[str, Any]) -> Any:
         if self._generation.v1:
-            return {key: self._loaded(value) for key, value in data.items()}
+            ad = restore(1, self._generation.find(self._proxy_path), data)
+            return {key: ad[key] for key in data}  # whose expressions keep it as their scope
         return restore(1, self._generation.find(self._proxy_path), data.copy())
 
 

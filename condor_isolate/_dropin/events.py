@@ -5,6 +5,9 @@ from __future__ import annotations
 import copyreg
 import os
 import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from .._events import cursors
@@ -14,13 +17,15 @@ from ..errors import EventLogError, IsolateError
 from .proxy import Proxy, overrides, versioned
 
 _MIN_PAUSE, _MAX_PAUSE = 0.01, 0.25
-_LIVE = ("_stream", "_stream_client")  # attributes that a pickle leaves out
+_LIVE = ("_stream", "_stream_client", "_kept", "_let_go")  # attributes that a pickle leaves out
 
 
 @overrides
 class JobEventLog(Proxy):
     _deadline = 0
     _closed = False
+    _kept: int | None = None  # As the bindings do, we go on reading a file that loses its name.
+    _let_go: Callable[[], object] | None = None
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         self._construct(*args, **kwargs)  # for its errors
@@ -35,6 +40,8 @@ class JobEventLog(Proxy):
 
     def close(self) -> None:
         self._closed = True
+        if self._let_go:
+            self._let_go()
 
     def __enter__(self) -> Any:
         self._deadline = 0
@@ -89,8 +96,13 @@ class JobEventLog(Proxy):
 
     def _open(self, file: str, cursor: str | None) -> None:
         self._followed_file, self._stream_client = file, self._generation.client
+        if self._kept is None:
+            with suppress(OSError):
+                self._kept = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
+                self._let_go = weakref.finalize(self, os.close, self._kept)
         try:
-            self._stream = EventStream(None, self._stream_client, file, cursor, False, None)
+            client = self._stream_client
+            self._stream = EventStream(None, client, file, cursor, False, None, self._kept)
         except IsolateError as error:
             raise self._generation.catchable(error) from None
 
@@ -99,12 +111,14 @@ class JobEventLog(Proxy):
             self._open(self._followed_file, self._stream.cursor)
         try:
             return next(self._stream, None)
-        except FileNotFoundError:  # The bindings would still have it open, and see nothing new.
-            return None
         except IsolateError as error:
             if isinstance(error, EventLogError) and error.cursor:  # They go on after bad text.
                 self._open(self._followed_file, error.cursor)
             raise self._generation.catchable(error) from error.__cause__
+        except OSError as error:
+            if self._closed or isinstance(error, FileNotFoundError):  # It has nothing new.
+                return None
+            raise
 
 
 @overrides

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 import os
 import threading
-import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -16,12 +14,13 @@ from typing import Any
 from .._client import Caller, Client
 from .._shared import shared_client
 from .._submit.single import writing
+from .._supervisor.observer import log
 from .._supervisor.replay import HARMLESS, ONCE, READ, crashed
 from .._supervisor.steps import Crash, Lease, Plan
 from .._wire.exceptions import class_for
 from .._wire.values import Decoder, Tagged, encode
 from ..errors import IsolateError, OutcomeUnknown, WorkerStartError
-from . import classes, settings, table, values
+from . import classes, settings, table, values, warning
 from .proxy import Proxy, versioned
 
 PACKAGE = __name__.rpartition("._dropin")[0]
@@ -235,14 +234,19 @@ class Generation:
             args, kwargs = Decoder(caller.client.readers).decode(arguments)
             answers.append(self.functions[name](*args, **kwargs))
 
-    def result(self, reply: dict[str, Any], files: list[values.Borrowed] | None = None) -> Any:
+    def result(
+        self, reply: dict[str, Any], files: Sequence[values.Borrowed] = (), *, queued: bool = False
+    ) -> Any:
         """The result in a reply, once its side effects are ours too."""
-        for borrowed, progress in zip(files or (), reply.get("files", ())):
+        for borrowed, progress in zip(files, reply.get("files", ())):
             borrowed.advance(progress)
-        for category, message in reply.get("warnings", ()):
-            kind = getattr(builtins, category, None)
-            known = isinstance(kind, type) and issubclass(kind, Warning)
-            warnings.warn(message, kind if known else UserWarning, stacklevel=1)
+        for each in reply.get("warnings", ()):
+            try:
+                warning.repeat(*each)
+            except Warning as error:
+                if not queued:
+                    raise
+                log.warning("%r", error)  # On an error a daemon would submit the jobs again.
         return reply["result"]
 
 

@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from .._submit import description as descriptions
+from .._submit.itemdata import rows_of
 from .._submit.single import submitter_for, submitting, writing
 from .._supervisor.replay import HARMLESS, ONCE
 from .._wire.values import Tagged
@@ -73,24 +74,27 @@ def _submit(schedd: Schedd, name: str, args: Any, kwargs: dict[str, Any]) -> Any
         args = [wired if each is rows else each for each in args]
         kwargs = {keyword: wired if each is rows else each for keyword, each in kwargs.items()}
     step = generation.pack([name, args, kwargs])
-    identity = _identity(given) or _without_tokens(generation, [name, args, kwargs])
+    identity = _identity(given, generation.v1) or _without_tokens(generation, [name, args, kwargs])
     plan = submitting(caller, submitter, "dropin.submits:single", [step], identity)
     result = generation.wait(caller, plan, submitter.key.id, submitter.token)
-    queued = result._ad
-    if not isinstance(queued, list):  # It was found by its key.
-        queued = [result.cluster(), 0, result.num_procs(), [queued], None]
+    if type(result._ad) is dict:
+        queued = generation.result(result._ad, queued=True)
+    else:  # It was found by its key.
+        queued = [result.cluster(), 0, result.num_procs(), [result._ad], None]
     return queued_result(generation, caller, submitter, name, args, kwargs, queued)
 
 
-def _identity(given: dict[str, Any]) -> Any:
+def _identity(given: dict[str, Any], v1: bool) -> Any:
     """That which `WorkerPool.submit` gives the same jobs, so that either can finish the other's."""
     if not hasattr(given.get("description"), "_as_description"):
         return None
     try:
         job = descriptions.read(given["description"])
         rows = given.get("itemdata")
-        rows = None if rows is None else descriptions.rows_of(rows)
-        return descriptions.identity_of(job, int(given.get("count") or 1), rows)
+        rows = None if rows is None else rows_of(rows)
+        # v1 takes no number from the queue statement.
+        count = int(given.get("count") or v1) or None
+        return descriptions.identity_of(job, count, rows)
     except (TypeError, ValueError):  # The bindings are less strict.
         return None
 

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 import weakref
+from collections import UserString
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -54,13 +55,13 @@ def extend(value: Any, files: list[Borrowed] | None = None) -> Tagged | None:
     if kind is DaemonLocation:
         return Tagged("location", list(value))
     if (tagged := codec.extend(value)) or isinstance(value, _SENDABLE):
-        return tagged
+        return tagged or _printing(value)
     if isinstance(value, getattr(sys.modules.get("datetime"), "datetime", ())):
         return None
     # The second is for the wrapper around a named temporary file.
     if isinstance(value, io.IOBase) or kind.__module__ == "tempfile":
         return _file(value, [] if files is None else files)
-    if isinstance(value, Iterable) and not isinstance(value, type):
+    if isinstance(value, Iterable) and not isinstance(value, (type, UserString)):
         # A generator may yield the same dict each time.
         items = [item.copy() if type(item) is dict else item for item in value]
         return Tagged("iterator" if isinstance(value, Iterator) else "iterable", items)
@@ -69,6 +70,16 @@ def extend(value: Any, files: list[Borrowed] | None = None) -> Tagged | None:
         with suppress(Exception):
             answers[name] = getattr(kind, name)(value)
     return Tagged("opaque", [kind.__name__, answers])
+
+
+def _printing(value: Any) -> Tagged | None:
+    """A Submit takes a value's `str`, which a subclass of a plain type may have changed."""
+    bases: tuple[Any, ...] = (str, int, float, list, tuple)
+    for base in bases:
+        if isinstance(value, base):
+            plain = str.__str__(value) if base is str else base(value)
+            return None if str(value) == str(plain) else Tagged("printing", [plain, str(value)])
+    return None
 
 
 def _file(file: Any, files: list[Borrowed]) -> Tagged:

@@ -40,6 +40,7 @@ class Reader:
 
     def __init__(self, path: str, cursor: Cursor | None = None) -> None:
         self.path = path
+        self.kept: int | None = None  #: a descriptor of the owner's, for when the name is gone
         self._real = os.path.realpath(path)
         self._id = cursors.log_id(self._real)
         self._suffixes: dict[int, str] = {}  # where rotated files were last seen, by inode
@@ -135,7 +136,11 @@ class Reader:
                         self._suffixes[mark.inode] = suffix
                     yield file
                     return
-        yield None
+        if self.kept is None or rotated or os.path.exists(self.path):
+            yield None
+        else:
+            file = _File("", self.kept, os.fstat(self.kept))
+            yield file if file.status.st_ino == mark.inode and _holds(file, mark) else None
 
     def _candidates(self, mark: Mark, rotated: bool) -> Iterator[tuple[str, bool]]:
         """Suffixes to try, cheapest first, and whether a copy of the file will do there."""
@@ -152,7 +157,7 @@ class Reader:
     def _rotated(self) -> dict[str, int]:
         folder, name = os.path.split(self._real)
         inodes = {}
-        for other in os.listdir(folder):
+        for other in os.listdir(folder) if os.path.isdir(folder) else ():
             if other.startswith(name) and rotation.is_rotated(suffix := other[len(name) :]):
                 with suppress(FileNotFoundError):
                     inodes[suffix] = os.stat(self._real + suffix).st_ino

@@ -37,6 +37,7 @@ class EventStream:
         cursor: str | None,
         follow: bool,
         timeout: float | None,
+        kept: int | None = None,
     ) -> None:
         if not isinstance(path, (str, os.PathLike)):
             raise TypeError(f"path must be text or a Path, not {type(path).__name__}")
@@ -51,6 +52,7 @@ class EventStream:
         self._batch: int | None = None  # a limit, while we look for an event that kills workers
         start = None if cursor is None else cursors.parse(cursor)
         self._reader = Reader(os.path.abspath(os.fsdecode(path)), start)
+        self._reader.kept = kept
         #: Resumes after the last event given, or where this stream began.
         self.cursor = str(self._reader.cursor)
 

@@ -9,14 +9,13 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .._ads.classad import ClassAd, ExprTree
-from .._wire.jobs import NOTHING, SEPARATOR, table
+from .._ads.classad import ClassAd, ExprTree, Value
+from .._wire.jobs import NOTHING, SEPARATOR
 
 NAME = re.compile(r"\+?[A-Za-z_][A-Za-z0-9_.-]*")
-# Names that are safe in a queue statement.
-_COLUMN = re.compile(r"(?i)(?!(in|from|matching)$)[a-z]+(_[a-z]+)*[0-9]*")
 _FORBIDDEN = re.compile(f"[\n\r\0{SEPARATOR}\ud800-\udfff]")
 QUEUE = re.compile(r"(?im)^[ \t]*queue(?![^ \t\n])(?![ \t]*=)(.*\([ \t]*\n(?:.*\n)*?[ \t]*\))?")
+_NUMBERED = re.compile(r"(?im)^[ \t]*queue[ \t]+(?!0*1[ \t]*$)([^a-z_=\s]|\w+\()")
 
 
 class Description(NamedTuple):
@@ -71,13 +70,13 @@ def _from_mapping(mapping: dict[Any, Any]) -> Description:
     except TypeError:
         plain = False
     if not plain:
-        values = tuple([_text(key, value).strip(" \t") for key, value in mapping.items()])
+        values = tuple([text_of(key, value).strip(" \t") for key, value in mapping.items()])
     return Description(_names(tuple(mapping)), values)
 
 
 @lru_cache(256)
 def _names(keys: tuple[object, ...]) -> tuple[str, ...]:
-    return tuple(map(_name, keys))
+    return tuple(map(name_of, keys))
 
 
 def written(commands: Iterable[tuple[str, str]]) -> str:
@@ -86,7 +85,7 @@ def written(commands: Iterable[tuple[str, str]]) -> str:
 
 
 @lru_cache(4096)
-def _name(key: object) -> str:
+def name_of(key: object) -> str:
     if not isinstance(key, str):
         raise TypeError(f"a command's name must be text, not {key!r}")
     if key.strip().lower() == "queue":
@@ -96,7 +95,7 @@ def _name(key: object) -> str:
     return key.strip(" ").replace("+", "MY.")
 
 
-def _text(key: object, value: object) -> str:
+def text_of(key: object, value: object) -> str:
     if type(value) is not str:
         if isinstance(value, os.PathLike):
             value = os.fsdecode(value)
@@ -105,7 +104,7 @@ def _text(key: object, value: object) -> str:
         elif isinstance(value, str):
             value = str.__str__(value)
         elif isinstance(value, (int, float, ExprTree)):
-            value = str(value)
+            value = expression_of(value)
         else:
             kind = type(value).__name__
             raise TypeError(f"the value of {key!r} must be text, a number or a path, not {kind}")
@@ -113,6 +112,10 @@ def _text(key: object, value: object) -> str:
         what = "a line break" if found[0] in "\r\n" else f"the character {found[0]!r}"
         raise ValueError(f"the value of {key!r} has {what}, which HTCondor cannot carry")
     return value
+
+
+def expression_of(value: object) -> str:
+    return value.name.lower() if isinstance(value, Value) else str(value)  # It prints as a number.
 
 
 def _file_text(path: os.PathLike[Any]) -> str:
@@ -143,53 +146,9 @@ def _from_text(text: str) -> Description:
     return Description(source=text)
 
 
-def rows_of(itemdata: object) -> list[dict[str, str]]:
-    if isinstance(itemdata, (str, bytes, Mapping)) or not isinstance(itemdata, Iterable):
-        raise TypeError(f"itemdata must be texts or mappings, not one {type(itemdata).__name__}")
-    rows = []
-    for item in itemdata:
-        pairs = item.items() if isinstance(item, Mapping) else [("Item", item)]
-        rows.append({_name(key): _text(key, value) for key, value in pairs})
-    if not rows:
-        raise ValueError("itemdata is empty, so there is no job to submit")
-    return rows
-
-
-def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[str, list[Any]]:
-    """The text and the table for the worker. Rows get the description's value for a gap."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    spelling = {name.lower(): name for name in names}
-    if len(spelling) < len(names):
-        rows = [{spelling[name.lower()]: value for name, value in row.items()} for row in rows]
-        names = list(spelling.values())
-    defaults = [_default(description, name.lower()) for name in names]
-    columns, extra = [], []
-    for number, name in enumerate(names):
-        plain = _COLUMN.fullmatch(name)
-        columns.append(name if plain else column(number))
-        if not plain:  # such as MY.Attribute, which cannot name a column
-            extra.append((name, f"$({columns[-1]})"))
-    text = description.text
-    queue = QUEUE.search(text)
-    text = (text[: queue.start()] if queue else text) + "\n" + written(extra)
-    cells = ([_guarded(row.get(n, d)) for n, d in zip(names, defaults)] for row in rows)
-    return text, table(columns, cells)
-
-
-def column(number: int) -> str:
-    return f"condor_isolate_column{number}"
-
-
-def _default(description: Description, name: str) -> str:
-    pattern = re.escape(name).replace(r"my\.", r"(?:my\.|\+)")
-    values = re.findall(rf"(?im)^[ \t]*{pattern}[ \t]*=(.*)", description.text.replace("\\\n", ""))
-    return str(values[-1].strip()) if values else ""
-
-
-def _guarded(value: str) -> str:
-    return value if value == value.strip() else f"{NOTHING}{value}{NOTHING}"
-
-
 def identity_of(job: Description, count: int | None, rows: list[dict[str, str]] | None) -> object:
     """Says which jobs a submit is of, for its key. A stored format: it must never change."""
-    return [job.identity(), count or 1, [sorted(row.items()) for row in rows or ()]]
+    # 1 stands for no count, so a count of 1 that overrides the queue statement's number is 0.
+    overrides = count == 1 and not rows and _NUMBERED.search(job.source or "")
+    count = 0 if overrides else count or 1
+    return [job.identity(), count, [sorted(row.items()) for row in rows or ()]]

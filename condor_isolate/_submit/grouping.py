@@ -14,7 +14,8 @@ from functools import lru_cache
 from typing import Any
 
 from .._wire.jobs import table
-from .description import NAME, QUEUE, Description, column, written
+from .description import NAME, QUEUE, Description, written
+from .itemdata import column
 
 _MAX_RUNS = 200  # Each job's ad lists its cluster's positions, so that list must stay short.
 

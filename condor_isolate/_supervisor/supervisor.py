@@ -49,7 +49,7 @@ class Supervisor:
         self._pending: set[Request] = set()
         self._finishing: Request | None = None
         self._failed: dict[Request, Exception] | None = None  # keyed ones, while winding up
-        self._user = os.geteuid()
+        self._user = os.geteuid(), os.getegid()
         self._pid = os.getpid()  # Last: other threads go ahead once they see this.
 
     def warm_up(self) -> None:
@@ -69,9 +69,9 @@ class Supervisor:
         """Accept a request, or raise."""
         if self._pid != os.getpid():
             self._notice_fork()
-        if self._user != os.geteuid():  # The workers have privileges that the host gave up.
+        if self._user != (os.geteuid(), os.getegid()):  # The workers have what the host gave up.
             self._engines.tell(lambda machine, now: machine.renew())
-            self._user = os.geteuid()
+            self._user = os.geteuid(), os.getegid()
         if self.closed and not even_if_closed:
             raise PoolClosed(f"cannot {request.label}: the pool was shut down")
         if self._max_pending is not None and len(self._pending) >= self._max_pending:

@@ -23,6 +23,7 @@ def history(
     target: Target, constraint: str, projection: list[str], match: int, since: Any
 ) -> Tagged:
     _check(constraint)
+    _check(since)
     return with_schedd(
         target, lambda found: codec.ads(found.schedd.history(constraint, projection, match, since))
     )
@@ -30,12 +31,14 @@ def history(
 
 def act(target: Target, action: str, jobs: Any, reason: str | None) -> Any:
     _check(jobs)
-    arguments = (bindings.enum("JobAction", action), jobs, *([reason] if reason else []))
+    why = reason if bindings.v1 else (reason, None)  # v2 drops a reason that comes alone.
+    arguments = (bindings.enum("JobAction", action), jobs, *([why] if reason else []))
     return with_schedd(target, lambda found: found.schedd.act(*arguments))
 
 
 def edit(target: Target, jobs: Any, attribute: str, value: str) -> int:
     _check(jobs)
+    _check(value)  # The schedd would take it, and leave the attribute undefined.
     return with_schedd(target, lambda found: int(found.schedd.edit(jobs, attribute, value)))
 
 

@@ -38,6 +38,8 @@ def enter() -> None:
         own = [entry for entry in _BOOT_PATH if entry not in _wanted["path"]]
         sys.path[:] = _wanted["path"] + (own if _wanted["foreign"] else [])
         set_environment(_wanted["env"])
+        if _wanted["umask"] is not None:
+            os.umask(_wanted["umask"])
         _apply(_wanted["settings"])
         bindings.use(_wanted["generation"])
         _entered = True

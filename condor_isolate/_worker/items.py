@@ -12,13 +12,14 @@ from .scratch import nameless_file
 
 #: With one of these commands the schedd builds the jobs late, and does not record how many.
 LATE = ("max_idle", "materialize_max_idle", "max_materialize")
+_KEYWORD = re.compile(r"(?i)(?:^|\s)(?:in|from|matching)\b")
+_VARIABLES = re.compile(r"(?:^|\s)[A-Za-z_][\w.,\s]*$")
 _INLINE = re.compile(r"(?ims)^[ \t]*queue\b[^\n]*\([ \t]*\n(.*?)^[ \t]*\)")
 
 
 def own(submit: Any) -> Any:
     """The items of the queue statement, or None."""
-    has_items = re.search(r"(?i)(^|\s)(in|from|matching)\b", submit.getQArgs())
-    return submit.itemdata() if has_items else None
+    return submit.itemdata() if _KEYWORD.search(submit.getQArgs()) else None
 
 
 def own_rows(submit: Any) -> int:
@@ -30,13 +31,16 @@ def own_count(submit: Any) -> int:
     statement = submit.getQArgs()
     if "$" in statement:
         probe = bindings.htcondor.Submit(dict(iter(submit.items())))
-        probe["condor_isolate_queue"] = statement
-        statement = probe.expand("condor_isolate_queue")
-    number = re.match(r"[\s(-]*\d[\d\s()*/+-]*", statement)
-    count = int(bindings.classad.ExprTree(number[0]).eval()) if number else 1
+        probe["condor_isolate_queue"] = f"x{statement}"  # The bindings fail on an empty result.
+        statement = probe.expand("condor_isolate_queue")[1:]
+    number, *items = _KEYWORD.split(statement, 1)
+    number = (_VARIABLES.sub("", number) if items else number).strip()
+    count = bindings.classad.ExprTree(number).eval() if number else 1
+    if type(count) not in (int, float):
+        raise ValueError(f"in 'queue {statement}', {number!r} is not a number of jobs")
     if count < 1:
         raise ValueError(f"'queue {statement}' asks for no jobs")
-    return count
+    return int(count)
 
 
 def attach(submit: Any, table: list[Any], files: ExitStack) -> Any:
@@ -55,6 +59,8 @@ def detach_inline(submit: Any, text: str, files: ExitStack) -> None:
     block = statement.endswith("(") and _INLINE.search(text)
     if block:
         rows = [row for row in map(str.strip, block[1].split("\n")) if row and row[0] != "#"]
+        if not rows:
+            raise ValueError(f"'queue {statement}' has no items, so there is no job to submit")
         if re.search(r"(?i)\bfrom\b", statement):
             submit.setQArgs(f"{statement[:-1]} " + _file_of("\n".join(rows), files))
         else:

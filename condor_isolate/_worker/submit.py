@@ -64,13 +64,19 @@ def described(
     spooled: bool,
 ) -> list[Any]:
     """Submit a description. `table` has its items, as `_wire.jobs.table` makes it."""
-    submit = bindings.htcondor.Submit(text)
+    try:
+        submit = bindings.htcondor.Submit(text)
+    except Exception as error:  # Its own text is empty, or names a C++ function.
+        error.args = (f"the description is not valid submit language. {error}".strip(),)
+        raise
     if "\\" in text or "@=" in text or "include" in text:
         _protect(submit)
     for name, value in stamp.items():
         submit[f"MY.{name}"] = f'"{value}"'
     lowered = text.lower()
     late = any(command in lowered and submit.get(command, "") for command in items.LATE)
+    if late and spooled:
+        raise ValueError("jobs that the schedd builds late, as with max_idle, cannot be spooled")
     with ExitStack() as files:
         rows = total = None
         if table:
@@ -90,6 +96,8 @@ def described(
             if len(submit.getQArgs()) < 2:
                 submit.setQArgs("01")  # 24.0 fails on anything shorter, and `count` overrides it.
             result = schedd.submit(submit, count, spooled)
+    if not (late or result.num_procs()):  # v2 raises by itself.
+        raise ValueError("the queue statement has no items, so there is no job to submit")
     if spooled:
         spool.remember(result)
     return _outcome(result, total)

@@ -115,6 +115,8 @@ def drops_privileges():
     privileged = pool.worker_pids()
     nobody = pwd.getpwnam("nobody")
     os.setgid(nobody.pw_gid)
+    assert pool.call("os:getgid").result() == nobody.pw_gid
+    privileged += pool.worker_pids()
     os.setuid(nobody.pw_uid)
     assert pool.call("os:getuid").result() == nobody.pw_uid
     wait_for(lambda: not any(map(alive, privileged)))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import pickle
+import sys
 import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from ..._wire.jobs import SEPARATOR
@@ -29,10 +31,20 @@ def reporting(action: Callable[[], Any]) -> dict[str, Any]:
         warnings.simplefilter("always")
         reply = {"result": action()}
     if caught:
-        reply["warnings"] = [[each.category.__name__, str(each.message)] for each in caught]
+        reply["warnings"] = [
+            [w.category.__name__, str(w.message), w.filename, w.lineno, _module_in(w.filename)]
+            for w in caught
+        ]
     if values.files:
         reply["files"] = [_progress(file) for file in values.files]
     return reply
+
+
+@cache
+def _module_in(file: str) -> str | None:
+    """The module of the bindings with this source. Any other warning is meant for their caller."""
+    theirs = (name for name in list(sys.modules) if name.startswith(("htcondor", "classad")))
+    return next((n for n in theirs if getattr(sys.modules[n], "__file__", None) == file), None)
 
 
 def _progress(file: Any) -> Any:

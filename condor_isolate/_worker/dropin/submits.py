@@ -13,14 +13,13 @@ from typing import Any
 from ..._wire.jobs import AD_RESULTS, COUNT, KEY, STEP
 from .. import bindings, items, lookup, operations, spool
 from ..daemons import Located, Target, with_schedd
-from . import values
+from .calls import reporting
 from .values import portable, unpack
 
 
 def single(schedd: Any, stamp: dict[str, str], step: bytes) -> list[Any]:
-    values.begin_request()
-    queued = queue(schedd, stamp, *unpack(step))
-    return [*queued[:3], queued]
+    reply = reporting(lambda: queue(schedd, stamp, *unpack(step)))
+    return [*reply["result"][:3], reply]
 
 
 def queue(

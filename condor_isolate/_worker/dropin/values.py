@@ -132,6 +132,11 @@ def _opaque(content: list[Any]) -> Any:
     return type(name, (), methods)()
 
 
+def _printing(content: list[Any]) -> Any:
+    plain, text = content
+    return type(type(plain).__name__, (type(plain),), {"__str__": lambda self: text})(plain)
+
+
 _READERS: Readers = {
     "ad": codec.real_ad,
     "attribute": codec.real_value,
@@ -144,6 +149,7 @@ _READERS: Readers = {
     "name": resolve,
     "object": _object,
     "opaque": _opaque,
+    "printing": _printing,
 }
 
 
