@@ -136,3 +136,15 @@ def test_grouped_jobs_equal_lone_ones(condor, folder, bindings, max_idle, seed):
             for name in first.keys() | second.keys():
                 assert first.get(name) == second.get(name), f"{name} of {job}"
     assert len({cluster for cluster, _ in ids}) < 0.7 * len(ids), "little was grouped"
+
+
+def test_what_only_a_first_job_gets_right_goes_alone(condor, folder, bindings):
+    """With each of these, a cluster's second job would differ from its first."""
+    extras = [{"job_lease_duration": 5}, {"transfer_output": True}, {"transfer_input": True}]
+    extras += [{f"+{name}": 5} for name in ("DeferralTime", "CronHour", "NiceUser", "TransferOut")]
+    jobs = [{"executable": "/bin/echo", "hold": "true", **extra} for extra in extras for _ in "ab"]
+    with WorkerPool(bindings=bindings) as pool:
+        ids = [future.result() for future in pool.submit_many(jobs)]
+    ads = {(ad["ClusterId"], ad["ProcId"]): ad for ad in condor.jobs(f'Iwd == "{folder}"')}
+    for extra, first, second in zip(extras, ids[::2], ids[1::2]):
+        assert comparable(ads[first]) == comparable(ads[second]), extra

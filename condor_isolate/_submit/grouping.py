@@ -59,9 +59,20 @@ _ATTRIBUTES = {
     "batch_name": "jobbatchname",
     "description": "jobdescription",
 }
-# These make one job of a whole cluster, or would apply to the cluster as a whole.
-_LONERS = re.compile(r"machine_count|node_count|.*max_idle|max_materialize|my\.jobmaterialize.*")
-_PLAIN_UNIVERSES = {"vanilla", "local", "scheduler", "docker", "container", "java"}
+_LONERS = re.compile(
+    # These make one job of a whole cluster, or would apply to the cluster as a whole.
+    r"machine_count|node_count|.*max_idle|max_materialize|my\.jobmaterialize.*"
+    # HTCondor derives attributes from these, but sees them only from a cluster's second job on.
+    r"|my\.(cron.*|deferraltime|executablesize|jobstarterlog|niceuser|ocuwanted"
+    r"|successcheckpointexitcode|transfer(in|out|err))"
+)
+# Commands that let a job share a cluster only with these values. HTCondor corrects a short lease,
+# and the transfer of a stream that has no file, in the first job alone.
+_SHARABLE = {
+    "universe": "vanilla|local|scheduler|docker|container|java",
+    "job_?lease_?duration": "0|[2-9][0-9]|[1-9][0-9]{2,}",
+    "transfer(_input|_output|_error|in|out|err)": "false",
+}
 _ID_MACROS = set("cluster clusterid process procid node item itemindex row step".split())
 _IDS = re.compile(r"(?i)\b(ProcId|ClusterId|TotalSubmitProcs)\b")
 _NAMES = re.compile(r'[" ](\w+)=')
@@ -133,8 +144,10 @@ def _same_streams(job: Description) -> bool:
 def can_share(job: Description) -> bool:
     """Whether what is fixed in this job's shape means the same in any place of any cluster."""
     commands = dict(zip(map(str.lower, job.names), job.values))
-    if commands.get("universe", "vanilla").lower() not in _PLAIN_UNIVERSES:
-        return False
+    for names, values in _SHARABLE.items():
+        for name in filter(re.compile(names).fullmatch, commands):
+            if not re.fullmatch(values, commands[name].lower()):
+                return False
     varying = {job.names[index].lower() for index, _ in _matchers(job.names) or ()}
     fixed = commands.keys() - varying - _ID_MACROS
     text = "\n".join(job.values) + "\n"
