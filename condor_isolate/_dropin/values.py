@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._ads import codec
 from .._wire import exceptions
-from .._wire.values import Readers, Tagged
+from .._wire.values import Readers, Tagged, simplified
 
 if TYPE_CHECKING:
     from .generation import Generation
@@ -74,12 +74,10 @@ def extend(value: Any, files: list[Borrowed] | None = None) -> Tagged | None:
 
 def _printing(value: Any) -> Tagged | None:
     """A Submit takes a value's `str`, which a subclass of a plain type may have changed."""
-    bases: tuple[Any, ...] = (str, int, float, list, tuple)
-    for base in bases:
-        if isinstance(value, base):
-            plain = str.__str__(value) if base is str else base(value)
-            return None if str(value) == str(plain) else Tagged("printing", [plain, str(value)])
-    return None
+    if not isinstance(value, (str, int, float, list, tuple)):
+        return None
+    plain, text = simplified(value), str(value)
+    return None if text == str(plain) else Tagged("printing", [plain, text])
 
 
 def _file(file: Any, files: list[Borrowed]) -> Tagged:

@@ -38,9 +38,9 @@ class _File(NamedTuple):
 class Reader:
     """`read` never moves `cursor` past an event: its owner does, once it has the event safe."""
 
-    def __init__(self, path: str, cursor: Cursor | None = None) -> None:
+    def __init__(self, path: str, cursor: Cursor | None = None, kept: int | None = None) -> None:
         self.path = path
-        self.kept: int | None = None  #: a descriptor of the owner's, for when the name is gone
+        self._kept = kept  # a descriptor of the owner's, for when the name is gone
         self._real = os.path.realpath(path)
         self._id = cursors.log_id(self._real)
         self._suffixes: dict[int, str] = {}  # where rotated files were last seen, by inode
@@ -136,10 +136,10 @@ class Reader:
                         self._suffixes[mark.inode] = suffix
                     yield file
                     return
-        if self.kept is None or rotated or os.path.exists(self.path):
+        if self._kept is None or rotated or os.path.exists(self.path):
             yield None
         else:
-            file = _File("", self.kept, os.fstat(self.kept))
+            file = _File("", self._kept, os.fstat(self._kept))
             yield file if file.status.st_ino == mark.inode and _holds(file, mark) else None
 
     def _candidates(self, mark: Mark, rotated: bool) -> Iterator[tuple[str, bool]]:

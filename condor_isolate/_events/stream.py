@@ -51,8 +51,7 @@ class EventStream:
         self._ready: deque[JobEvent] = deque()
         self._batch: int | None = None  # a limit, while we look for an event that kills workers
         start = None if cursor is None else cursors.parse(cursor)
-        self._reader = Reader(os.path.abspath(os.fsdecode(path)), start)
-        self._reader.kept = kept
+        self._reader = Reader(os.path.abspath(os.fsdecode(path)), start, kept)
         #: Resumes after the last event given, or where this stream began.
         self.cursor = str(self._reader.cursor)
 

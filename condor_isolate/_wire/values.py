@@ -104,7 +104,7 @@ class _Writer:
             return {kind.__name__: self.items(value, depth)}
         if kind is Tagged:
             return {value.tag: self.plain(value.content, depth + 1)}
-        return self.plain(self.extend(value) or _simplified(value), depth)
+        return self.plain(self.extend(value) or simplified(value), depth)
 
     def items(self, values: Iterable[Any], depth: int) -> Any:
         start = self.weight
@@ -119,7 +119,7 @@ class _Writer:
         return {"chunks": [chunks, run]} if chunks else run
 
 
-def _simplified(value: Any) -> object:
+def simplified(value: Any) -> object:
     """The nearest thing to `value` that can be sent."""
     if isinstance(value, str):
         return str.__str__(value)

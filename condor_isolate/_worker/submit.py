@@ -96,11 +96,12 @@ def described(
             if len(submit.getQArgs()) < 2:
                 submit.setQArgs("01")  # 24.0 fails on anything shorter, and `count` overrides it.
             result = schedd.submit(submit, count, spooled)
-    if not (late or result.num_procs()):  # v2 raises by itself.
+    reply = _outcome(result, total)
+    if not (late or reply[2]):  # v2 raises by itself.
         raise ValueError("the queue statement has no items, so there is no job to submit")
     if spooled:
         spool.remember(result)
-    return _outcome(result, total)
+    return reply
 
 
 def _protect(submit: Any) -> None:
