@@ -99,7 +99,7 @@ class WorkerPool:
         submitter = submitter_for(caller, key)
         identity = descriptions.identity_of(job, count, rows)
         arguments = [text, count, table, bool(spool)]
-        plan = submitting(caller, submitter, "submit:described", arguments, identity, spool)
+        plan = submitting(caller, submitter, "described:submit", arguments, identity, spool)
         return caller.future(plan, submitter.key.id, submitter.token)
 
     def submit_many(

@@ -132,7 +132,7 @@ class Campaign:
         label = keys.label(self._digest(part), part)
         error: Exception
         try:
-            reply = yield from self.submitter.submit("submit:described", payload, label)
+            reply = yield from self.submitter.submit("described:submit", payload, label)
         except OutcomeUnknown as unknown:
             error, divisible = unknown, False
         except WorkerCrashed as crashed:

@@ -1,0 +1,83 @@
+"""A `Schedd`'s submits outside a transaction, and the spooling of their files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._submit import description as descriptions
+from .._submit.itemdata import rows_of
+from .._submit.single import submitter_for, submitting, writing
+from .._supervisor.replay import HARMLESS, ONCE
+from .._wire.values import Tagged
+from ..errors import OutcomeUnknown
+from .generation import Generation
+from .proxy import Proxy
+from .results import queued_result
+
+
+def submit(schedd: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    generation = schedd._generation
+    caller = generation.caller(name, schedd=schedd._schedd_location(), lane="schedd")
+    submitter = submitter_for(caller, kwargs.pop("key", None))
+    names = ["description", "count", "spool", *["ad_results"] * generation.v1, "itemdata"]
+    given = {**dict(zip(names, args)), **kwargs} if name == "submit" else {}
+    rows = given.get("itemdata")
+    if hasattr(rows, "__next__"):  # It is needed twice.
+        given["itemdata"] = [row.copy() if type(row) is dict else row for row in rows]  # type: ignore[union-attr]
+        wired = Tagged("iterator", given["itemdata"])
+        args = [wired if each is rows else each for each in args]
+        kwargs = {keyword: wired if each is rows else each for keyword, each in kwargs.items()}
+    step = generation.pack([name, args, kwargs])
+    identity = _identity(given, generation.v1) or _without_tokens(generation, [name, args, kwargs])
+    plan = submitting(caller, submitter, "dropin.submits:single", [step], identity)
+    result = generation.wait(caller, plan, submitter.key.id, submitter.token)
+    if type(result._ad) is dict:
+        queued = generation.result(result._ad, queued=True)
+    else:  # It was found by its key.
+        queued = [result.cluster(), 0, result.num_procs(), [result._ad], None]
+    return queued_result(generation, caller, submitter, name, args, kwargs, queued)
+
+
+def _identity(given: dict[str, Any], v1: bool) -> Any:
+    """That which `WorkerPool.submit` gives the same jobs, so that either can finish the other's."""
+    if not hasattr(given.get("description"), "_as_description"):
+        return None
+    try:
+        job = descriptions.read(given["description"])
+        rows = given.get("itemdata")
+        rows = None if rows is None else rows_of(rows)
+        # v1 takes no number from the queue statement.
+        count = int(given.get("count") or v1) or None
+        return descriptions.identity_of(job, count, rows)
+    except (TypeError, ValueError):  # The bindings are less strict.
+        return None
+
+
+def _without_tokens(generation: Generation, call: Any) -> str:
+    """A call as text that is the same in any process."""
+    packed = generation.pack(call)
+    for each in (*call[1], *call[2].values()):
+        if isinstance(each, Proxy) and each._proxy_token:
+            packed = packed.replace(each._proxy_token, b"")
+    return packed.decode("latin-1")
+
+
+def spool(schedd: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The worker that made the jobs may be gone, so they are spooled by their cluster."""
+    generation, given = schedd._generation, next(iter([*args, *kwargs.values()]), None)
+    if getattr(given, "_spooledProcAds", None) is True:
+        clusters = {given._cluster}  # type: ignore[union-attr]
+    else:
+        caller = generation.caller("spool", schedd=schedd._schedd_location(), lane="schedd")
+        step = generation.pack(["spool", args, kwargs])
+        try:
+            plan = writing(caller, ONCE, "dropin.calls:on_schedd", step)
+            return generation.result(generation.wait(caller, plan))
+        except OutcomeUnknown:
+            if not isinstance(given, list):
+                raise
+            clusters = {ad["ClusterId"] for ad in given}
+    for cluster in sorted(clusters):
+        caller = generation.caller("spool", schedd=schedd._schedd_location(), lane="schedd")
+        generation.wait(caller, writing(caller, HARMLESS, "spool:transfer", cluster))
+    return None
