@@ -153,11 +153,32 @@ def test_own_directory_keeps_the_queue(open_folder):
 
 def test_installed_master_is_preferred(monkeypatch, tmp_path):
     """With condor_master on PATH, that one runs and nothing is fetched."""
-    monkeypatch.setenv("PATH", f"{find_release()}/sbin{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{find_release('23.9')}/sbin{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("LOCAL_CONDOR_RELEASE", raising=False)
     monkeypatch.setenv("LOCAL_CONDOR_CACHE", str(tmp_path / "cache"))
     with LocalCondor() as condor:
         assert condor.jobs() == []
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(("wanted", "other"), [("23.9", "25.14"), ("25.14", "23.9")])
+def test_release_is_chosen(monkeypatch, wanted, other):
+    """The keyword overrides the variable, which overrides an installed condor_master."""
+    monkeypatch.setenv("PATH", f"{find_release(other)}/sbin{os.pathsep}{os.environ['PATH']}")
+    for variable, keyword in ((other, wanted), (wanted, None)):
+        monkeypatch.setenv("LOCAL_CONDOR_RELEASE", variable)
+        with LocalCondor(release=keyword) as condor:
+            version = condor.run("condor_status", "-schedd", "-af", "CondorVersion")
+        assert version.startswith(f"$CondorVersion: {wanted}.")
+
+
+def test_unknown_release_is_refused(monkeypatch):
+    """The error names where the release came from, and the choices."""
+    with pytest.raises(ValueError, match=r"^release must be '23.9' or '25.14', not 23.9$"):
+        LocalCondor(release=23.9)
+    monkeypatch.setenv("LOCAL_CONDOR_RELEASE", "forky")
+    with pytest.raises(ValueError, match=r"^LOCAL_CONDOR_RELEASE must be .*, not 'forky'$"):
+        LocalCondor()
 
 
 def test_error_says_what_to_install(nothing_installed):

@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from condor_isolate.testing import _config
-from condor_isolate.testing._release import find_release
+from condor_isolate.testing._release import choose_release, find_release
 
 
 class LocalCondor:
@@ -29,6 +29,9 @@ class LocalCondor:
     Jobs only queue, unless `execute` is true. `config` adds or overrides HTCondor settings.
     Files go to a temporary folder that `stop` removes, or to `directory`, which is kept, with its
     queue and history. Under root the daemons and jobs run as `nobody`.
+
+    `release` is "23.9" or "25.14", and defaults to the variable LOCAL_CONDOR_RELEASE. Without
+    either, the daemons are the installed ones, or else 23.9.
     """
 
     def __init__(
@@ -37,9 +40,11 @@ class LocalCondor:
         execute: bool = False,
         config: Mapping[str, object] | None = None,
         directory: str | os.PathLike[str] | None = None,
+        release: str | None = None,
     ) -> None:
         unique = f"condor-{secrets.token_hex(6)}"
         self._execute = execute
+        self._release = choose_release(release)
         self._overrides = {name.upper(): str(value) for name, value in (config or {}).items()}
         for name, value in self._overrides.items():
             if "\n" in name + value or value.endswith("\\"):
@@ -73,7 +78,7 @@ class LocalCondor:
         """Start the daemons, and return once the schedd answers."""
         if self._keeper is not None:
             raise RuntimeError("this LocalCondor is already running")
-        self._release = find_release()
+        self._installation = find_release(self._release)
         account = pwd.getpwuid(os.geteuid()) if os.geteuid() else pwd.getpwnam("nobody")
         self._owner = os.getpid()
         try:
@@ -132,9 +137,9 @@ class LocalCondor:
         If the tool fails, raise a RuntimeError that quotes it.
         """
         self._running_keeper()
-        program = shutil.which(tool, path=f"{self._release}/bin:{self._release}/sbin")
+        program = shutil.which(tool, path=f"{self._installation}/bin:{self._installation}/sbin")
         if program is None:
-            raise FileNotFoundError(f"HTCondor in {self._release} has no tool {tool!r}")
+            raise FileNotFoundError(f"HTCondor in {self._installation} has no tool {tool!r}")
         done = subprocess.run(
             [program, *map(str, args)],
             cwd=self.work_dir,
@@ -178,7 +183,7 @@ class LocalCondor:
     def _prepare(self, account: pwd.struct_passwd) -> None:
         self._directory.mkdir(parents=True, exist_ok=not self._temporary)
         if os.geteuid() == 0:
-            _require_open(self._release)
+            _require_open(self._installation)
             _require_open(self._directory.parent)
         for folder in (self._directory, *(self._directory / name for name in _config.FOLDERS)):
             folder.mkdir(exist_ok=True)
@@ -188,7 +193,7 @@ class LocalCondor:
         for stale in self._directory.glob("log/.*_address"):
             stale.unlink()
         settings = _config.settings(
-            self._release, self._directory, account, self.schedd_name, self._execute
+            self._installation, self._directory, account, self.schedd_name, self._execute
         )
         # Overrides follow as lines of their own, so that "$(NAME) more" can extend a setting.
         lines = [f"{k} = {v}\n" for k, v in (*settings.items(), *self._overrides.items())]
@@ -201,7 +206,7 @@ class LocalCondor:
 
     def _launch(self, account: pwd.struct_passwd) -> None:
         keeper = Path(__file__).with_name("_keeper.py")
-        master = self._release / "sbin/condor_master"
+        master = self._installation / "sbin/condor_master"
         temporary = self._directory if self._temporary else ""
         arguments = (keeper, self._owner, account.pw_uid, account.pw_gid, master, temporary)
         with open(self._directory / "log/master.out", "wb") as output:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,45 +15,67 @@ import sys
 import tempfile
 from pathlib import Path
 
-_SUITE = "trixie"  # Debian 13. Debian 12 has no condor package, but its apt can fetch this one.
+# Debian 13 and Debian testing. Debian 12 has no condor package, but its apt can fetch these.
+_SUITES = {"23.9": "trixie", "25.14": "forky"}
+_DEFAULT = "23.9"
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _PROGRAM_FOLDERS = {"bin": "usr/bin", "sbin": "usr/sbin", "libexec": "usr/libexec/condor"}
 
 
-def find_release() -> Path:
-    """Return the folder that holds HTCondor's `bin`, `sbin` and `libexec`."""
+def choose_release(release: str | None) -> str | None:
+    """Return the release that the argument or the environment asks for, or None for any."""
+    source = "release"
+    if release is None:
+        source = "LOCAL_CONDOR_RELEASE"
+        release = os.environ.get(source) or None
+    if release is not None and release not in _SUITES:
+        raise ValueError(f"{source} must be {' or '.join(map(repr, _SUITES))}, not {release!r}")
+    return release
+
+
+def find_release(release: str | None) -> Path:
+    """Return the folder that holds the `bin`, `sbin` and `libexec` of this release, or of any."""
     # An ordinary user's PATH often lacks /usr/sbin.
     search = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
-    if master := shutil.which("condor_master", path=search):
+    if release is None and (master := shutil.which("condor_master", path=search)):
         return Path(master).resolve().parent.parent
     default = Path(tempfile.gettempdir(), f"condor-isolate-daemons-{os.geteuid()}")
     cache = Path(os.environ.get("LOCAL_CONDOR_CACHE") or default).absolute()
+    release = release or _DEFAULT
     try:
-        _fill(cache)
+        _claim(cache)
+        if release != _DEFAULT:  # The default lies at the top, where existing caches have it.
+            cache /= release
+            _claim(cache)
+        _fill(cache, release)
     except (OSError, RuntimeError) as error:
         raise RuntimeError(
-            f"condor_master is not installed, and Debian's package could not be unpacked: {error}\n"
-            "Install HTCondor (the package is called `condor` for both apt and dnf), "
-            "or put the folder that holds condor_master on PATH."
+            f"Debian's package of HTCondor {release} could not be unpacked: {error}\n"
+            "Install HTCondor (the package is called `condor` for both apt and dnf), or put the "
+            "folder that holds condor_master on PATH. It is used when no release is asked for."
         ) from error
     return cache
 
 
-def _fill(cache: Path) -> None:
+def _claim(cache: Path) -> None:
     if not cache.exists():
         cache.mkdir(mode=0o755, parents=True, exist_ok=True)
         cache.chmod(0o755)
     # We run what we find there, and the default name in a shared folder is easy to guess.
     if cache.is_symlink() or cache.stat().st_uid != os.geteuid():
         raise RuntimeError(f"{cache} is a link or is not yours; set LOCAL_CONDOR_CACHE")
+
+
+def _fill(cache: Path, release: str) -> None:
     with open(cache / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (cache / "ready").exists():
             return
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             mirror = _mirror()
-            _say(f"HTCondor is not installed; fetching Debian's package into {cache} (only once)")
-            packages = _download(mirror, Path(scratch))
+            _say(f"fetching Debian's package of HTCondor {release} into {cache} (only once)")
+            packages = _download(mirror, _SUITES[release], Path(scratch))
+            _require_release(packages, release)
             _say(f"unpacking {len(packages)} packages")
             for package in packages:
                 _run("dpkg", "-x", str(package), str(cache / "root"))
@@ -69,12 +92,12 @@ def _mirror() -> str:
     raise RuntimeError("apt has no Debian mirror configured")
 
 
-def _download(mirror: str, apt: Path) -> list[Path]:
+def _download(mirror: str, suite: str, apt: Path) -> list[Path]:
     """Fetch the package and all it depends on, with an apt that believes nothing is installed."""
     for folder in ("lists/partial", "cache/archives/partial", "none"):
         (apt / folder).mkdir(parents=True)
     (apt / "status").touch()
-    (apt / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror} {_SUITE} main\n")
+    (apt / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror} {suite} main\n")
     settings = {
         "Debug::NoLocking": "1",
         "Dir::Etc::parts": apt / "none",  # The system's hooks would act on the system's cache.
@@ -84,14 +107,22 @@ def _download(mirror: str, apt: Path) -> list[Path]:
         "Dir::State::status": apt / "status",
         "Dir::Cache": apt / "cache",
     }
-    system = _run("apt-config", "dump").splitlines()
-    lines = [line for line in system if line.startswith("Acquire::") and "proxy" in line.lower()]
+    # Keep the system's settings for reaching its mirror, and for judging the mirror's dates.
+    lines = re.findall(r"(?im)^Acquire::(?:.*proxy|Check-).*", _run("apt-config", "dump"))
     lines += [f'{name} "{value}";' for name, value in settings.items()]
     (apt / "apt.conf").write_text("\n".join(lines) + "\n")
     env = {**os.environ, "APT_CONFIG": str(apt / "apt.conf")}
     _run("apt-get", "-qq", "update", env=env)
     _run("apt-get", "-qq", "install", "-d", "--no-install-recommends", "condor", env=env)
     return sorted((apt / "cache/archives").glob("*.deb"))
+
+
+def _require_release(packages: list[Path], release: str) -> None:
+    """Debian testing moves on to later releases, which must not run under this one's name."""
+    for package in packages:
+        name, version = package.name.split("_")[:2]
+        if name == "condor" and not version.startswith(f"{release}."):
+            raise RuntimeError(f"Debian {_SUITES[release]} has version {version} instead")
 
 
 def _write_launchers(cache: Path) -> None:
