@@ -11,6 +11,8 @@ import pytest
 import condor_isolate
 from condor_isolate.testing import LocalCondor
 from support import GENERATIONS
+from support.sites import SITES, start_site
+from support.tripwire import Tripwire
 
 
 def pytest_addoption(parser):
@@ -93,6 +95,23 @@ def private_condor(monkeypatch):
             return condor
 
         yield start
+
+
+@pytest.fixture(scope="module", params=SITES)
+def site(request):
+    """Each site in turn, shared by the module's tests. Its jobs only queue.
+
+    `@pytest.mark.parametrize("site", ["job-router"], indirect=True)` picks some.
+    """
+    with start_site(request.param) as site:
+        yield site
+
+
+@pytest.fixture
+def tripwire():
+    """A way to kill workers around their commit: see `Site.pool`."""
+    with Tripwire() as tripwire:
+        yield tripwire
 
 
 @pytest.fixture(scope="session")

@@ -47,6 +47,12 @@ class Fault:
         self.matches, self.actions, self.times = matches, actions, times
         self.fired = 0
 
+    def fires(self, event):
+        """Tell whether the fault is due at this event, and count it if so."""
+        due = self.fired < self.times and bool(self.matches(event))
+        self.fired += due
+        return due
+
 
 class Relay:
     """Pass `location` as `schedd=`. The relay follows the schedd to a new port after a restart."""
@@ -128,8 +134,7 @@ class Relay:
         with self._lock:
             self.messages.append(message)
             for fault in self._faults:
-                if fault.fired < fault.times and fault.matches(message):
-                    fault.fired += 1
+                if fault.fires(message):
                     return fault.actions
         return ()
 
