@@ -1,0 +1,1 @@
+"""Tests that what users stored with an earlier release still opens and matches."""

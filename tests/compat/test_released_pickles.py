@@ -1,0 +1,61 @@
+"""What earlier releases pickled still loads and works. Add samples; never change one."""
+
+import shutil
+
+import pytest
+
+from support import TESTS, run_program
+
+RELEASES = sorted(TESTS.glob("samples/releases/*"))
+
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.copy(TESTS / "samples/pickles/events.log", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.once
+def test_samples_name_every_module_that_pickles_can(release):
+    """Moving any of these modules, or what pickles name in them, fails one of the tests below."""
+    stored = b"".join(file.read_bytes() for file in release.glob("*.pickle"))
+    modules = """_ads.classad _credentials _dropin.ads _dropin.generation _dropin.values
+        _events.event _submit.factories _submit.results _supervisor.observer _wire.exceptions"""
+    assert [
+        name for name in modules.split() if f"condor_isolate.{name}".encode() not in stored
+    ] == []
+
+
+@pytest.mark.once
+def test_objects_of_the_pool(release, condor, folder):
+    """Results, ads, events, credentials and errors load in a new process, without the bindings."""
+    program = """
+        import pickle, sys
+        with open(sys.argv[1], "rb") as file:
+            loaded = pickle.load(file)
+        from compat.objects import check_pool_objects
+        from condor_isolate import WorkerPool
+        from support import assert_no_bindings
+        with WorkerPool(workers=1) as pool:
+            check_pool_objects(loaded, pool)
+        assert_no_bindings()
+    """
+    run_program(program, release / "pool.pickle", cwd=folder, env=condor.env)
+
+
+def test_objects_of_the_drop_in(release, bindings, condor, folder):
+    """Proxies load in a process that has imported nothing of ours, and reach the daemons."""
+    program = """
+        import pickle, sys
+        with open(sys.argv[1], "rb") as file:
+            loaded = pickle.load(file)
+        from compat.objects import check_dropin_objects
+        from support import assert_no_bindings
+        check_dropin_objects(loaded, *sys.argv[2:])
+        assert_no_bindings()
+    """
+    address = condor.run("condor_status", "-schedd", "-af", "MyAddress").strip()
+    file = release / f"{bindings}.pickle"
+    run_program(program, file, bindings, address, cwd=folder, env=condor.env)
