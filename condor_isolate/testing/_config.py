@@ -63,6 +63,9 @@ _EXECUTE = {
     "NEGOTIATOR_CYCLE_DELAY": "1",
     "UPDATE_INTERVAL": "2",
     "NUM_CPUS": "4",
+    # Without the procd, a startd of 25.14 still counts a starter that has ended among the living.
+    # It then blocks for three seconds after every job, waiting for that process to go.
+    "USE_PROCD": "true",
 }
 
 
