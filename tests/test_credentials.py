@@ -10,6 +10,7 @@ import logging
 import os
 import pwd
 import random
+import re
 import signal
 import subprocess
 import tempfile
@@ -22,6 +23,7 @@ import pytest
 from condor_isolate import Credentials, CredentialsError, WorkerPool
 from condor_isolate.testing import LocalCondor
 from support import GENERATIONS, wait_for
+from support.sites import TOKEN_SETTINGS, issue_token
 
 JOB = {"executable": "/bin/true", "hold": "true"}
 SERVICE = pwd.getpwuid(os.geteuid()).pw_name if os.geteuid() else "nobody"
@@ -51,11 +53,9 @@ def certificates():
 def site(certificates):
     """An HTCondor that takes tokens and certificates, and knows this process as `SERVICE`."""
     config = {
+        **TOKEN_SETTINGS,
         "SEC_DEFAULT_AUTHENTICATION_METHODS": "FS IDTOKENS SSL",
         "TOOL.SEC_CLIENT_AUTHENTICATION_METHODS": "FS",  # It must not win over the credentials.
-        "TRUST_DOMAIN": "localhost",
-        "SEC_TOKEN_POOL_SIGNING_KEY_FILE": "$(RUN)/POOL",
-        "TOOL.SEC_TOKEN_POOL_SIGNING_KEY_FILE": "$(RUN)/copy",
         "CERTIFICATE_MAPFILE": certificates / "map",
         "AUTH_SSL_SERVER_CERTFILE": certificates / "host.crt",
         "AUTH_SSL_SERVER_KEYFILE": certificates / "host.key",
@@ -66,9 +66,6 @@ def site(certificates):
         "ALLOW_WRITE": "*@localhost *@elsewhere",
     }
     with LocalCondor(config=config) as condor:
-        run = condor.work_dir.parent / "run"
-        (run / "copy").touch(0o600)  # Tools trust only a key that their own user owns.
-        (run / "copy").write_bytes((run / "POOL").read_bytes())
         yield condor
 
 
@@ -78,14 +75,9 @@ def shared(site, worker_python):
         yield pool
 
 
-def issue(site, name, *options):
-    identity = name if "@" in name else f"{name}@localhost"
-    return site.run("condor_token_create", "-identity", identity, *options).strip()
-
-
 @pytest.fixture(scope="module")
 def tokens(site):
-    return {name: issue(site, name) for name in ("alice", "bob")}
+    return {name: issue_token(site, name) for name in ("alice", "bob")}
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +139,7 @@ def test_one_identity_cannot_change_anothers_jobs(site, shared, people):
 
 def test_a_key_is_separate_for_each_identity(site, shared, people, tag):
     """The same key gives each identity its own jobs, in the queue and in the history."""
-    everyone = [*people.values(), Credentials(token=issue(site, "alice@elsewhere")), None]
+    everyone = [*people.values(), Credentials(token=issue_token(site, "alice@elsewhere")), None]
 
     def clusters():
         return [shared.submit(JOB, key=tag, credentials=c).result().cluster() for c in everyone]
@@ -179,7 +171,7 @@ def test_a_renewed_token_file_is_picked_up(site, shared, tokens, tmp_path, tag):
     credentials = Credentials(token_file=file)
     file.write_text(f"# a comment\n{unsigned(exp=1)}\n{tokens['alice']}\n")
     cluster = shared.submit(JOB, key=tag, credentials=credentials).result().cluster()
-    file.write_text(issue(site, "alice", "-lifetime", 1000))
+    file.write_text(issue_token(site, "alice", "-lifetime", 1000))
     assert shared.submit(JOB, key=tag, credentials=credentials).result().cluster() == cluster
     file.write_text(tokens["bob"])
     assert user(shared, credentials) == "bob@localhost"
@@ -217,9 +209,13 @@ def test_refused_credentials_never_fall_back(site, shared, tokens, tmp_path, tag
         "proxy": Credentials(proxy=tmp_path / "proxy"),
     }[kind]
     assert user(shared, None) == f"{SERVICE}@localhost"
+    retries = shared.stats()["retries"]
     for key in (None, tag):
-        error = shared.submit({**JOB, "MY.Tag": f'"{tag}"'}, key=key, credentials=credentials)
-        assert "AUTHENTICATE" in f"{error.exception()} {error.exception().__cause__}"
+        future = shared.submit({**JOB, "MY.Tag": f'"{tag}"'}, key=key, credentials=credentials)
+        error = future.exception()
+        # A schedd of 25.14 that shares no method with the caller does not begin to authenticate.
+        assert re.search("AUTHENTICATE|No auth methods", f"{error} {error.__cause__}")
+    assert shared.stats()["retries"] == retries
     assert not site.jobs(f'Tag == "{tag}"')
 
 
@@ -257,7 +253,7 @@ def test_a_token_that_expires_names_the_cause(site, shared, tmp_path):
     os.mkfifo(gate)
     blocker = shared.call("os:open", [gate, os.O_RDONLY])
     while True:  # On a busy machine, the token can end before the call is made.
-        credentials = Credentials(token=issue(site, "alice", "-lifetime", 2))
+        credentials = Credentials(token=issue_token(site, "alice", "-lifetime", 2))
         ends = time.time() + 2
         try:
             waiting = shared.submit(JOB, credentials=credentials)

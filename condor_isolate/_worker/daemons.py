@@ -22,7 +22,9 @@ _NETWORK = re.compile(
     r"|Schedd says -1\b|failed to set |Unable to (locate|edit|commit|find|connect|send|start)"
     r"|Error when performing|DCSchedd::|Failed to commit|Can't find address|[Tt]imed? ?out"
 )
-_DENIED = re.compile(r"AUTHENTICATE:|DENIED|SECMAN:2010|SCHEDD:\d+:|Failed to create job ad")
+_DENIED = re.compile(
+    r"AUTHENTICATE:|DENIED|SECMAN:2010|No auth methods|SCHEDD:\d+:|Failed to create job ad"
+)
 # A connection that breaks while it is being authenticated is reported as a failure to do that.
 _HANDSHAKE = re.compile(r"AUTHENTICATE:")
 _SLOW = 10.0  # The bindings give up on a stalled daemon after 20 s.
