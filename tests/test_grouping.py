@@ -6,6 +6,7 @@ import random
 import pytest
 
 from condor_isolate import WorkerPool
+from condor_isolate.testing import LocalCondor
 from support import GENERATIONS, wait_for
 
 ROUNDS = int(os.environ.get("GROUPING_ROUNDS", 1))
@@ -82,14 +83,14 @@ EXTRAS = [
 ]
 
 
-def campaign(chance):
+def campaign(chance, hold):
     families = [
         (chance.sample(sorted(VALUES), chance.randint(1, 3)), chance.choice(EXTRAS))
         for _ in range(6)
     ]
     families.append((["output", "error"], chance.choice(EXTRAS)))
     for names, extra in chance.choices(families, k=130):
-        job = {"executable": "/bin/echo", "hold": "true", **extra}
+        job = {"executable": "/bin/echo", "hold": hold, **extra}
         job.update((name, VALUES[name](chance)) for name in names)
         as_text = chance.random() < 0.2
         yield "".join(f"{k} = {v}\n" for k, v in job.items()) + "\nqueue\n" if as_text else job
@@ -103,8 +104,16 @@ def comparable(ad):
     }
 
 
+@pytest.fixture(scope="module")
+def condor():
+    """An HTCondor that starts no job, so that ads stay as they were submitted."""
+    with LocalCondor(config={"START_LOCAL_UNIVERSE": "false"}) as condor:
+        yield condor
+
+
 @pytest.fixture
 def folder(condor, tag, monkeypatch):
+    monkeypatch.setenv("CONDOR_CONFIG", str(condor.config_file))
     folder = condor.work_dir / tag
     for each in (folder, folder / "sub"):
         each.mkdir()
@@ -119,7 +128,9 @@ def folder(condor, tag, monkeypatch):
 @pytest.mark.parametrize("max_idle", [None, 100_000])
 def test_grouped_jobs_equal_lone_ones(condor, folder, bindings, max_idle, seed):
     """Generated jobs have the same ads in the schedd, or the same error, grouped and alone."""
-    jobs = list(campaign(random.Random(f"{seed}{max_idle}{bindings}{sorted(GENERATIONS)}")))
+    chance = random.Random(f"{seed}{max_idle}{bindings}{sorted(GENERATIONS)}")
+    # A schedd of 25.14 makes each job that it builds late idle, whatever `hold` says.
+    jobs = list(campaign(chance, hold="false" if max_idle else "true"))
     with WorkerPool(bindings=bindings) as pool:
         together = pool.submit_many(jobs, max_idle=max_idle)
         alone = [pool.submit(job) for job in jobs]

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from condor_isolate import CallTimeout, JobId, WorkerPool
-from condor_isolate.testing import LocalCondor
 from support import ROOT, TESTS, Killer, run_program, stopped, wait_for
+from support.schedds import configured
 
 CAMPAIGN_JOBS = int(os.environ.get("CAMPAIGN_JOBS", 4000))
 
@@ -23,9 +23,9 @@ def strict():
         "SUBMIT_REQUIREMENT_NAMES": "Lucky",
         "SUBMIT_REQUIREMENT_Lucky": "Luck =!= 13",
         "JOB_TRANSFORM_NAMES": "Big",
-        "JOB_TRANSFORM_Big": "[ Requirements = RequestMemory > 100; set_Big = true ]",
+        "JOB_TRANSFORM_Big": "REQUIREMENTS RequestMemory > 100\nSET Big true",
     }
-    with LocalCondor(config=settings) as condor:
+    with configured(settings) as condor:
         yield condor
 
 

@@ -1,8 +1,23 @@
-"""Two real schedds that report to one collector."""
+"""Real schedds that take more than a plain `LocalCondor` to set up."""
 
 import contextlib
+import os
+import tempfile
 
 from condor_isolate.testing import LocalCondor
+
+
+@contextlib.contextmanager
+def configured(settings, **options):
+    """Yield a `LocalCondor` whose settings may have several lines, as transforms and routes do."""
+    long = {name: value for name, value in settings.items() if "\n" in str(value)}
+    config = {name: value for name, value in settings.items() if name not in long}
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.writelines(f"{name} @=end\n{value}\n@end\n" for name, value in long.items())
+        file.flush()
+        os.chmod(file.name, 0o644)
+        with LocalCondor(config={**config, "LOCAL_CONFIG_FILE": file.name}, **options) as condor:
+            yield condor
 
 
 @contextlib.contextmanager

@@ -10,12 +10,10 @@ A submit that suits every site reads:
 from __future__ import annotations
 
 import contextlib
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 from condor_isolate import Credentials, WorkerPool
-from condor_isolate.testing import LocalCondor
+from support.schedds import configured
 from support.settling import job
 
 #: The account whose jobs a portal submits, or whose token the client holds. Every Linux has it.
@@ -38,15 +36,12 @@ _SUPERUSER = {
 }
 _LEVELS = ("READ", "WRITE", "DAEMON", "NEGOTIATOR", "ADMINISTRATOR")
 
-# A route has several lines, which `config=` cannot hold, so the router reads a file of its own.
 _ROUTE = """
-JOB_ROUTER_ROUTE_Local @=end
     UNIVERSE vanilla
     MaxJobs = 100000
     MaxIdleJobs = 100000
     REQUIREMENTS WantRoute =?= true
     SET WantRoute false
-@end
 """
 
 
@@ -82,6 +77,7 @@ SITES = {
             "JOB_ROUTER": "$(LIBEXEC)/condor_job_router",
             "JOB_ROUTER_POLLING_PERIOD": "1",
             "JOB_ROUTER_ROUTE_NAMES": "Local",
+            "JOB_ROUTER_ROUTE_Local": _ROUTE,
         },
         {"+WantRoute": "true", "should_transfer_files": "yes"},
     ),
@@ -145,14 +141,10 @@ class Site:
 @contextlib.contextmanager
 def start_site(name, *, config=None, **options):
     """Run the site of this name. `config` adds settings, and `options` go to `LocalCondor`."""
-    with tempfile.NamedTemporaryFile("w") as route:
-        print(_ROUTE, file=route, flush=True)
-        Path(route.name).chmod(0o644)
-        settings = {"LOCAL_CONFIG_FILE": route.name, **SITES[name].settings, **(config or {})}
-        with LocalCondor(config=settings, **options) as condor:
-            if "+User" in SITES[name].commands:  # 25.14 refuses a user that it has no record of.
-                condor.run("condor_qusers", "-add", f"{CUSTOMER}@localhost")
-            yield Site(name, condor)
+    with configured({**SITES[name].settings, **(config or {})}, **options) as condor:
+        if "+User" in SITES[name].commands:  # 25.14 refuses a user that it has no record of.
+            condor.run("condor_qusers", "-add", f"{CUSTOMER}@localhost")
+        yield Site(name, condor)
 
 
 def issue_token(condor, name, *options):
