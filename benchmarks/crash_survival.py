@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from survival import diagnosis, programs, report, stall
+from survival import diagnosis, programs, report, sites, stall
 from survival.scenarios import BLIND, DIRECT, OURS, endurance_round, scenarios
 from survival.tally import Result
 from survival.trial import run_trial
@@ -124,7 +124,7 @@ class Benchmark:
 def parse(argv, sections):
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--quick", action="store_true", help="a minute: less work, no `leak` or `programs`")
+    add("--quick", action="store_true", help="two minutes: less work, no `leak` or `programs`")
     add("--alone", action="store_true", help="leave out the peers")
     add("--only", nargs="+", choices=sections, metavar="SECTION", help=", ".join(sections))
     add("--kills", type=int, default=0, help="add `endurance`: kill this pool's workers so often")
@@ -141,13 +141,14 @@ def parse(argv, sections):
 
 def main(argv):
     names = [scenario.name for scenario in scenarios(quick=False)]
-    options = parse(argv, [*names, "stall", "diagnosis", "programs", "endurance"])
+    options = parse(argv, [*names, "stall", "diagnosis", "programs", "sites", "endurance"])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that hosts are cleaned up.
     benchmark = Benchmark(options)
     sections = {s.name: functools.partial(benchmark.compare, s) for s in scenarios(options.quick)}
     sections.update(stall=benchmark.stall, diagnosis=benchmark.diagnosis)
     sections.update(programs=functools.partial(programs.section, benchmark))
+    sections.update(sites=functools.partial(sites.section, benchmark))
     usual = [name for name in sections if not (options.quick and name in ("leak", "programs"))]
     for name, section in sections.items():
         if name in (options.only or usual):
