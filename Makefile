@@ -17,6 +17,10 @@ BENCH_V1 := .venvs/bench-3.11-24.12.24
 BENCH_OLD := .venvs/bare-3.9-9.0.17
 FUZZ := .venvs/fuzz-3.11-25.14.1
 
+# The releases of the daemons, as LocalCondor takes them from the environment.
+OLD_DAEMONS := LOCAL_CONDOR_RELEASE=23.9
+NEW_DAEMONS := LOCAL_CONDOR_RELEASE=25.14
+
 PYTEST = -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
 .PHONY: demo test lint matrix dist-check bench speed soak sick-schedd simulate fuzz clean
@@ -25,9 +29,10 @@ PYTEST = -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 demo: $(DEMO)/ready
 	@$(DEMO)/bin/condor-isolate demo $(ARGS)
 
+# The second run changes the bindings and the daemons at once, so that two runs cover both of each.
 test: $(MAIN)/ready $(LAST_V1)/ready
-	$(MAIN)/bin/python $(PYTEST) --require v2
-	$(LAST_V1)/bin/python $(PYTEST) --require v1 --require v2 --secondary
+	$(NEW_DAEMONS) $(MAIN)/bin/python $(PYTEST) --require v2
+	$(OLD_DAEMONS) $(LAST_V1)/bin/python $(PYTEST) --require v1 --require v2 --other-daemons
 
 lint: $(LINT)/ready
 	$(LINT)/bin/ruff check .
@@ -36,22 +41,27 @@ lint: $(LINT)/ready
 
 # A leg is PYTHON-BINDINGS, and runs alone as `make leg-3.9-23.0.28`. The oldest and the newest
 # Python each run the tests marked `once`. Bindings 23.0 have v1 only; 3.14 is the last with wheels.
+# Those two legs pair bindings and daemons the other way round from `make test`.
 LEGS := 3.9-23.0.28 3.9-25.14.1 3.11-24.0.24 3.14-24.12.24 mixed
 leg-3.9-23.0.28: OPTIONS := --require v1 --secondary
 leg-3.9-25.14.1: OPTIONS := --require v2
 leg-3.11-24.0.24: OPTIONS := --require v1 --require v2 --secondary
 leg-3.14-24.12.24: OPTIONS := --require v1 --require v2
+leg-3.9-23.0.28 leg-3.9-25.14.1 leg-3.11-24.0.24 leg-mixed: DAEMONS := $(OLD_DAEMONS)
+leg-3.14-24.12.24: DAEMONS := $(NEW_DAEMONS)
 
 matrix:
 	$(MAKE) --keep-going $(LEGS:%=leg-%)
 
 leg-%: .venvs/test-%/ready
-	$(<D)/bin/python $(PYTEST) $(OPTIONS)
+	$(DAEMONS) $(<D)/bin/python $(PYTEST) $(OPTIONS)
 
 # Parent and workers on different Pythons, each way round.
 leg-mixed: .venvs/test-3.9-25.14.1/ready .venvs/test-3.14-25.14.1/ready
-	.venvs/test-3.14-25.14.1/bin/python $(PYTEST) --worker-python=.venvs/test-3.9-25.14.1/bin/python
-	.venvs/test-3.9-25.14.1/bin/python $(PYTEST) --worker-python=.venvs/test-3.14-25.14.1/bin/python
+	$(DAEMONS) .venvs/test-3.14-25.14.1/bin/python $(PYTEST) \
+		--worker-python=.venvs/test-3.9-25.14.1/bin/python
+	$(DAEMONS) .venvs/test-3.9-25.14.1/bin/python $(PYTEST) \
+		--worker-python=.venvs/test-3.14-25.14.1/bin/python
 
 dist-check: $(LINT)/ready
 	tools/dist-check $(LINT)/bin/python

@@ -30,6 +30,12 @@ def pytest_addoption(parser):
         help="leave out the tests marked `once` that the main environment runs",
     )
     group.addoption(
+        "--other-daemons",
+        action="store_true",
+        help="like --secondary, but for another release of the daemons than the main run has: "
+        "leave out only the tests marked `any_daemons`",
+    )
+    group.addoption(
         "--worker-python",
         help="run just the tests that use the `pool` or `worker_python` fixture, with workers on "
         "this interpreter; it must have the same version of the bindings",
@@ -52,7 +58,11 @@ def pytest_collection_modifyitems(config, items):
         if config.getoption("worker_python"):
             return "worker_python" in item.fixturenames
         # The main environment has no v1, so it cannot stand in for a test that needs it.
-        return not (config.getoption("secondary") and "once" in markers and "v1" not in markers)
+        if "v1" in markers:
+            return True
+        if "any_daemons" in markers:
+            return not (config.getoption("secondary") or config.getoption("other_daemons"))
+        return not ("once" in markers and config.getoption("secondary"))
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)

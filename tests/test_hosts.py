@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from hosts import Host, programs
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 UWSGI = Path(sys.executable).with_name("uwsgi")
 

@@ -19,7 +19,7 @@ from condor_isolate._wire.frames import FrameReader, Garbage, frame
 from condor_isolate._wire.values import encode
 from support import run_program
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 CONFINED = """
     import resource

@@ -10,7 +10,7 @@ from simulation.schedule import Schedule
 
 from support import TESTS, run_program
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 EVERYTHING = (
     "success, cancelled, OutcomeUnknown, CallTimeout, PoolClosed, WorkerCrashed, WorkerStartError, "

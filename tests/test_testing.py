@@ -63,6 +63,16 @@ def test_job_runs_and_moves_to_the_history(condor, tag):
     assert (condor.work_dir / f"{tag}.out").read_text() == "hello\n"
 
 
+@pytest.mark.any_daemons
+def test_startd_goes_straight_on_after_a_job(private_condor):
+    """The startd of 25.14 does not wait for processes that it wrongly believes a job has left."""
+    condor = private_condor(execute=True, release="25.14")
+    submit(condor, "executable = /bin/true", "queue")
+    log = condor.work_dir.parent / "log/StartLog"
+    wait_for(lambda: log.exists() and "starter exited" in log.read_text(), interval=0.1)
+    assert "still-running processes" not in log.read_text()
+
+
 def test_instances_are_separate(condor, private_condor):
     """Each instance has its own name, settings and queue, and listens on loopback only."""
     other = private_condor(config={"MAX_JOBS_RUNNING": 7, "ENABLE_HISTORY_ROTATION": False})
@@ -153,7 +163,7 @@ def test_own_directory_keeps_the_queue(open_folder):
 
 def test_installed_master_is_preferred(monkeypatch, tmp_path):
     """With condor_master on PATH, that one runs and nothing is fetched."""
-    monkeypatch.setenv("PATH", f"{find_release('23.9')}/sbin{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{find_release(None)}/sbin{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("LOCAL_CONDOR_RELEASE", raising=False)
     monkeypatch.setenv("LOCAL_CONDOR_CACHE", str(tmp_path / "cache"))
     with LocalCondor() as condor:
@@ -161,6 +171,7 @@ def test_installed_master_is_preferred(monkeypatch, tmp_path):
     assert not (tmp_path / "cache").exists()
 
 
+@pytest.mark.any_daemons
 @pytest.mark.parametrize(("wanted", "other"), [("23.9", "25.14"), ("25.14", "23.9")])
 def test_release_is_chosen(monkeypatch, wanted, other):
     """The keyword overrides the variable, which overrides an installed condor_master."""
