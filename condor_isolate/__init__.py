@@ -1,4 +1,8 @@
-"""Call HTCondor from Python without letting its bindings crash or hang your process."""
+"""Call HTCondor from Python without letting its bindings crash or hang your process.
+
+PYTEST_DONT_REWRITE: `condor-isolate run -m pytest` imports this package before pytest can rewrite
+its assertions. Without that word pytest warns of it, which `-W error` makes fatal.
+"""
 
 import atexit as _atexit
 

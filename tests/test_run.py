@@ -107,6 +107,22 @@ def test_the_program_ends_as_under_python(program, status):
 
 
 @pytest.mark.once
+@pytest.mark.parametrize("ending", ["raise SystemExit('last')", "raise KeyError('last')"])
+def test_buffered_output_comes_before_the_last_words(ending, monkeypatch):
+    """Where both streams go to one file, an exit message or a traceback follows the output."""
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    program = write("program.py", f"import os; os.dup2(1, 2); print('first'); {ending}")
+    assert same_as_python(program).stdout.startswith("first\n")
+
+
+@pytest.mark.once
+def test_pytest_runs_with_warnings_as_errors():
+    """pytest has nothing to warn of, although this package was imported before it."""
+    write("test_it.py", f"import {NEWEST}\ndef test(): assert 'isolate' in {NEWEST}.__name__")
+    assert "1 passed" in run_program([*RUN, "-m", "pytest", "-W", "error", "test_it.py"]).stdout
+
+
+@pytest.mark.once
 def test_a_module_fails_as_under_python():
     """With -m, a traceback and a missing module read the same too."""
     write("failing.py", "1 / 0")

@@ -7,6 +7,7 @@ import os
 import pkgutil
 import runpy
 import sys
+from contextlib import suppress
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 from typing import Any
@@ -99,7 +100,13 @@ def _run_path(target: str, namespace: dict[str, Any]) -> int:
     _lead_path(os.path.dirname(os.path.realpath(path)))
     namespace.update(__file__=path, __cached__=None, __loader__=loader)
     code: Any = compiled and loader.get_code("__main__")
-    exec(code or compile(source, path, "exec", dont_inherit=True), namespace)
+    try:
+        exec(code or compile(source, path, "exec", dont_inherit=True), namespace)
+    finally:
+        # Python flushes a script's output before it prints an exit message or a traceback.
+        for name in ("stderr", "stdout"):
+            with suppress(Exception):
+                getattr(sys, name).flush()
     return 0
 
 
