@@ -53,6 +53,18 @@ class Context:
         self._config = {f"_CONDOR_{name}": value or "" for name, value in config.items()}
         self._settings: tuple[Setting, ...] = ()
         self._cache: tuple[Any, dict[Any, Snapshot]] = (None, {})
+        self._first_sources = self._config_sources()
+
+    def is_outdated(self) -> bool:
+        """Whether the environment or the main configuration file has changed since the start."""
+        return self._config_sources() != self._first_sources
+
+    def _config_sources(self) -> tuple[dict[str, str], tuple[int, ...]]:
+        env = self.config_environment()
+        with suppress(OSError):
+            status = os.stat(env.get("CONDOR_CONFIG", ""))
+            return env, (status.st_ino, status.st_size, status.st_mtime_ns)
+        return env, ()
 
     def launch(self) -> Launch:
         env = self.config_environment()

@@ -37,6 +37,12 @@ def configure(**options: Any) -> None:
         old[0].supervisor.close()
 
 
+def refresh_configuration() -> None:
+    """Replace the workers, if HTCondor's configuration has changed since their pool was made."""
+    if _current and shared_client().context.is_outdated():
+        configure()
+
+
 def shared_client() -> Client:
     return _shared()[0]
 

@@ -113,6 +113,54 @@ def test_real_bindings_can_still_be_imported(bindings):
     assert run_program(program).stdout.strip() == bindings
 
 
+@pytest.mark.parametrize(
+    "load",
+    [
+        "pickle.load(file) or __import__('os')",
+        "pickle._Unpickler(file).load()",
+        "ByName(file).load()",
+    ],
+)
+def test_unpickling_never_loads_the_bindings(load, bindings, tmp_path):
+    """A pickle from the real bindings gives drop-in objects, whatever code it is that loads it."""
+    (tmp_path / "events.log").write_bytes((SAMPLES / "events.log").read_bytes())
+    program = f"""
+        import importlib, pickle, sys
+        import condor_isolate.{bindings}
+        from support import assert_no_bindings
+
+        class ByName(pickle.Unpickler):
+            def find_class(self, module, name):
+                return getattr(importlib.import_module(module), name)
+
+        with open(sys.argv[1], "rb") as file:
+            loaded = {load}
+        assert_no_bindings()
+        print(loaded["ad"].eval("b"))
+    """
+    (file,) = SAMPLES.glob(f"2*-{bindings}.pickle")
+    assert run_program(program, file, cwd=tmp_path).stdout == "2\n"
+
+
+@pytest.mark.parametrize("first", ["import condor_isolate.{classad}", "configure(workers=1)"])
+@pytest.mark.parametrize("file", ["first", "second"])
+def test_configuration_is_read_when_htcondor_is_imported(first, file, bindings, tmp_path):
+    """Until then a program can name another file or rewrite the same, and afterwards it cannot."""
+    (tmp_path / "first").write_text("MARK = early\n")
+    program = f"""
+        import os, pathlib
+        from condor_isolate import configure
+
+        {first.format(classad=bindings.replace("htcondor", "classad"))}
+        pathlib.Path("{file}").write_text("MARK = in time\\n")
+        os.environ["CONDOR_CONFIG"] = "{file}"
+        from condor_isolate import {bindings} as htcondor
+        os.environ["_CONDOR_MARK"] = "too late"
+        print(htcondor.param["MARK"])
+    """
+    assert run_program(program, cwd=tmp_path, env={"CONDOR_CONFIG": "first"}).stdout == "in time\n"
+
+
 def test_stubs_name_only_what_exists(dropin):
     """Each class, function and method in the stubs is in the newest release of its generation."""
     version = dropin.htcondor.version().split()[1]

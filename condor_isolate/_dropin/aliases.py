@@ -10,13 +10,14 @@ from typing import Any
 
 NAMES = ("htcondor", "htcondor2", "classad", "classad2")
 _PACKAGE = __name__.rpartition("._dropin")[0]
+_IMPORT_SYSTEM = ("importlib", "_frozen_importlib")
 
 
 class Finder:
-    """Unless `always`, it answers only `pickle`: a pickle names the module that wrote it."""
+    """Unless `always`, it answers only for unpickling: a pickle names the module that wrote it."""
 
     def __init__(self, *, always: bool) -> None:
-        self._always = always
+        self.always = always
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         top = name.partition(".")[0]
@@ -25,7 +26,7 @@ class Finder:
         if name != top:
             ours = getattr(sys.modules.get(top), "__name__", "").startswith(_PACKAGE)
         else:
-            ours = self._always or _for_pickle(sys._getframe(1))
+            ours = self.always or _is_find_class(sys._getframe(1))
         return ModuleSpec(name, self) if ours else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
@@ -42,17 +43,23 @@ class Finder:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name) from None
 
 
-def _for_pickle(frame: FrameType | None) -> bool:
-    """`pickle` imports from C and leaves no frame, so rule out the ways of Python code."""
-    from opcode import opname
+def serve_pickles() -> None:
+    """Have pickles that name the real modules load as look-alikes."""
+    if not any(isinstance(each, Finder) and each.always for each in sys.meta_path):
+        sys.meta_path.insert(0, Finder(always=False))
+        sys.addaudithook(_before_unpickling)
 
-    while frame and frame.f_code.co_filename == "<frozen importlib._bootstrap>":
+
+def _before_unpickling(event: str, arguments: tuple[Any, ...]) -> None:
+    """`pickle` imports from C, so a finder cannot tell its imports from others. This event can."""
+    if event == "pickle.find_class":
+        top = str(arguments[0]).partition(".")[0]
+        if top in NAMES and top not in sys.modules:
+            sys.modules[top] = import_module(f"{_PACKAGE}.{top}")
+
+
+def _is_find_class(frame: FrameType | None) -> bool:
+    """Whether the importer is an `Unpickler`'s own `find_class`, which raises no audit event."""
+    while frame and str(frame.f_globals.get("__name__")).startswith(_IMPORT_SYSTEM):
         frame = frame.f_back
-    if frame is None or frame.f_code.co_name == "find_class":
-        return frame is not None
-    code = frame.f_code
-    return not (
-        opname[code.co_code[frame.f_lasti]] == "IMPORT_NAME"
-        or "__import__" in code.co_names
-        or str(frame.f_globals.get("__name__")).partition(".")[0] in ("importlib", "pkgutil")
-    )
+    return frame is not None and frame.f_code.co_name == "find_class"

@@ -14,16 +14,21 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+from .. import _shared
 from . import ads, aliases, objects, schedd  # noqa: F401 (they register their overrides)
 from .generation import PACKAGE, Generation, generation_named
 
 
 def fill(name: str) -> None:
+    # The bindings read their configuration when `htcondor` is imported, and no earlier.
+    if sys.modules.keys() & {f"{PACKAGE}.htcondor", f"{PACKAGE}.htcondor2"} == {name}:
+        _shared.refresh_configuration()
     generation, package, _ = _parts(name)
     _furnish(sys.modules[name], generation, generation.described["modules"][package]["names"])
     sys.modules[name].__path__ = []
     if _Submodules not in sys.meta_path:
-        sys.meta_path[:0] = [_Submodules, aliases.Finder(always=False)]
+        aliases.serve_pickles()
+        sys.meta_path.insert(0, _Submodules)
 
 
 def _parts(name: str) -> tuple[Generation, str, str]:
