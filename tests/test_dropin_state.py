@@ -124,6 +124,18 @@ def test_damaged_event_is_an_htcondor_error(dropin, tmp_path):
     assert [event.cluster for event in log] == [2]
 
 
+def test_damaged_first_event_is_reported(dropin, tmp_path):
+    """A file that has events after its bad start is a damaged log, and not some other file."""
+    file = tmp_path / "log"
+    file.write_text("rubbish\n")
+    log = dropin.htcondor.JobEventLog(str(file)).events(0)
+    assert list(log) == []
+    file.write_text("rubbish\n" + EVENT.format(2))
+    with pytest.raises(dropin.htcondor.HTCondorException, match="rubbish"):
+        next(log)
+    assert [event.cluster for event in log] == [2]
+
+
 def test_warnings_can_be_filtered_by_module(dropin_v1):
     """They come from where the bindings' own come from."""
     with warnings.catch_warnings(record=True) as caught:

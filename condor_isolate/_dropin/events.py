@@ -100,11 +100,31 @@ class JobEventLog(Proxy):
             with suppress(OSError):
                 self._kept = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
                 self._let_go = weakref.finalize(self, os.close, self._kept)
+        if cursor is None and self._kept is not None and not os.path.isfile(file):
+            # The bindings accept a folder or /dev/null. The reader refuses to find their start.
+            log = cursors.log_id(os.path.realpath(file))
+            cursor = str(cursors.Cursor(log, cursors.Mark(os.fstat(self._kept).st_ino)))
         try:
-            client = self._stream_client
-            self._stream = EventStream(None, client, file, cursor, False, None, self._kept)
+            self._stream = self._stream_from(cursor)
         except IsolateError as error:
             raise self._generation.catchable(error) from None
+
+    def _stream_from(self, cursor: str | None) -> EventStream:
+        client, file = self._stream_client, self._followed_file
+        return EventStream(None, client, file, cursor, False, None, self._kept)
+
+    def _is_no_log(self, damage: EventLogError) -> bool:
+        """Whether no event comes before this damage, nor after it."""
+        if cursors.parse(self._stream.cursor).mark.offset:
+            return False
+        while damage.cursor:
+            try:
+                return next(self._stream_from(damage.cursor), None) is None
+            except EventLogError as further:
+                damage = further
+            except IsolateError:
+                return False
+        return True
 
     def _read(self) -> Any:
         if self._stream_client is not self._generation.client:  # `configure` was called.
@@ -112,6 +132,8 @@ class JobEventLog(Proxy):
         try:
             return next(self._stream, None)
         except IsolateError as error:
+            if type(error) is EventLogError and self._is_no_log(error):
+                return None  # The bindings give no events for such a file.
             if isinstance(error, EventLogError) and error.cursor:  # They go on after bad text.
                 self._open(self._followed_file, error.cursor)
             raise self._generation.catchable(error) from error.__cause__
