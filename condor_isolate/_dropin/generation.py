@@ -17,6 +17,7 @@ from .._submit.single import writing
 from .._supervisor.observer import log
 from .._supervisor.replay import HARMLESS, ONCE, READ, crashed
 from .._supervisor.steps import Crash, Lease, Plan
+from .._wire.changes import Change, participants
 from .._wire.exceptions import class_for
 from .._wire.values import Decoder, Tagged, encode
 from ..errors import IsolateError, OutcomeUnknown, WorkerStartError
@@ -178,6 +179,9 @@ class Generation:
         safety = table.treatment(owner, "__call__")
         plan = caller.plan(safety, "dropin.calls:construct", path, step, bool(residence))
         state: dict[str, Any] = self.result(self.wait(caller, plan))
+        if default := state.get("_proxy_default"):  # Later settings must not choose another daemon.
+            others = {keyword: each for keyword, each in kwargs.items() if each}
+            state["_proxy_origin"] = self.pack(["__call__", [default, *args[1:]], others])
         return {**state, "_residence": residence} if residence else state
 
     def call(self, receiver: Any, path: str, name: str, args: Any, kwargs: Any) -> Any:
@@ -215,10 +219,18 @@ class Generation:
                 plan = caller.plan(safety, "dropin.calls:on_collector", self.pack(receiver), step)
                 reply = self.wait(caller, plan)
             else:
-                reply = self._invoke(caller, safety, self.pack(receiver), step, bool(residence))
-        result = self.result(reply, files)
+                # Ads make their own changes, and a proxy repeats the calls that are a CHANGE.
+                watched = path.startswith("htcondor") and treatment != table.CHANGE
+                call = self.pack(receiver), step, bool(residence), watched
+                reply = self._invoke(caller, safety, *call)
         if isinstance(receiver, Proxy):
             receiver._called(name, step, treatment)
+        if "changes" in reply:
+            objects = dict(participants(receiver, args, kwargs))
+            for change in map(Change._make, reply["changes"]):
+                if isinstance(changed := objects.get(change.place), Proxy):
+                    changed._take_over(change)
+        result = self.result(reply, files)
         if residence and isinstance(getattr(result, "_proxy_origin", None), int):
             result._residence = residence
         return result

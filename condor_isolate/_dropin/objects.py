@@ -1,4 +1,4 @@
-"""The smaller things that hold state: iterators, v1's `param` and `SecMan`, and a few functions."""
+"""The smaller things that hold state: iterators, settings, `Collector`, `SecMan` and functions."""
 
 from __future__ import annotations
 
@@ -74,6 +74,54 @@ class _Param(Proxy):
             return self._call_real("__getitem__", key)
         self._call_real("__setitem__", key, default)
         return default
+
+
+@overrides
+class RemoteParam(Proxy):
+    """The bindings read back what was written, although the daemon shows it only once reconfigured.
+
+    v2 remembers that in its fields. v1 remembers it out of a worker's sight, so we do it here.
+    """
+
+    _proxy_written: dict[str, Any] = {}  # noqa: RUF012 (it is replaced, and never changed)
+
+    def update(self, /, *args: Any, **kwargs: Any) -> None:
+        for key, value in dict(*args, **kwargs).items():
+            self._call_real("__setitem__", key, value)
+
+    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        written = self._proxy_written
+        if args and isinstance(args[0], str) and args[0] in written:
+            if name in ("__getitem__", "get", "setdefault", "__contains__"):
+                return name == "__contains__" or written[args[0]]
+        if written and name in ("keys", "__iter__", "__len__"):
+            keys = list(dict.fromkeys([*Proxy._call_real(self, "keys"), *written]))
+            return {"keys": keys, "__iter__": iter(keys), "__len__": len(keys)}[name]
+        missing = name == "setdefault" and args and not self._call_real("__contains__", args[0])
+        result = Proxy._call_real(self, name, *args, **kwargs)
+        if self._generation.v1 and (name == "__setitem__" or missing):
+            self._proxy_written = {**written, args[0]: result if missing else args[1]}
+        elif name == "refresh":
+            self._proxy_written = {}
+        return list({**dict(result), **written}.items()) if written and name == "items" else result
+
+
+@overrides
+class Collector(Proxy):
+    _proxy_default = ""  #: the collectors that the settings named, if the caller named none
+
+    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Asked for no daemon by name, a default Collector finds the local one.
+
+        Ours is built with the names of its collectors, and v1 has no way to mark that as default.
+        """
+        generation = self._generation
+        nameless = not (args[1] if len(args) > 1 else kwargs.get("name"))
+        if generation.v1 and self._proxy_default and name in ("locate", "directQuery") and nameless:
+            origin = generation.pack(["__call__", [], {}])
+            default = Tagged("object", [self._proxy_path, b"", origin, {}, []])
+            return generation.call(default, self._proxy_path, name, args, kwargs)
+        return Proxy._call_real(self, name, *args, **kwargs)
 
 
 @overrides

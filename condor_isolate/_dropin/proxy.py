@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._supervisor.replay import READ
+from .._wire.changes import Change
 from .._wire.values import Tagged
 from . import table
 
@@ -68,6 +69,14 @@ class Proxy:
             self._proxy_steps += (step,)
         elif treatment != READ and self._proxy_token:
             self._proxy_token = os.urandom(8)  # What workers have cached may be out of date.
+
+    def _take_over(self, change: Change) -> None:
+        """Repeat a change that a call made to the real object."""
+        if change.fields:
+            vars(self).update(change.fields)
+            self._proxy_fields = tuple(dict.fromkeys([*self._proxy_fields, *change.fields]))
+        for name, args in change.calls:  # The bindings would not use a subclass's methods.
+            getattr(self._generation.find(self._proxy_path), name)(self, *args)
 
 
 class Copyable:

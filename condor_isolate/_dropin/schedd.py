@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._wire.values import Tagged
-from . import submits, table
+from . import dags, submits, table
 from .proxy import Proxy, overrides
 from .transactions import Transaction
-
-if TYPE_CHECKING:
-    from .generation import Generation
 
 _JOINING = ("edit", "edit_multiple", "submit", "submitMany")  # an open transaction, unasked
 _CALLBACK = ("query", "queryUserAds", "queryProjectAds")  # as their third argument
@@ -60,12 +54,8 @@ class Submit(Proxy):
     _step_names: tuple[str, ...] = ()  # of its steps
     _compact = 0
 
-    @staticmethod
-    def from_dag_options(generation: Generation) -> None:
-        call = Tagged("name", "htcondor.Submit"), ["from_dag_options", [], {}]
-        sys.stdout.write(
-            os.fsdecode(generation.ask("dropin.calls:printing", *map(generation.pack, call)))
-        )
+    from_dag = staticmethod(dags.from_dag)
+    from_dag_options = staticmethod(dags.from_dag_options)
 
     def _as_description(self, with_statement: bool = True) -> Any:
         packed = self._generation.pack(self)

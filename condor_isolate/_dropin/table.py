@@ -36,7 +36,7 @@ _TABLE = {
         "SecurityContext": "__call__",
         "Startd": "__call__ history",
         "Submit": f"__call__ {_MAPPING} __str__ __repr__ expand jobs procs itemdata getQArgs "
-        "getSubmitMethod from_dag_options",
+        "getSubmitMethod",
         "SubmitResult": "*",
         "Token": "__call__",
         "_Param": _MAPPING,
@@ -47,9 +47,8 @@ _TABLE = {
         "Collector": "advertise",
         "Negotiator": "setPriority setFactor setCeiling setBeginUsage setLastUsage",
         "RemoteParam": "__setitem__ update setdefault refresh",
-        "Schedd": "edit edit_multiple reschedule retrieve spool refreshGSIProxy "
+        "Schedd": "edit edit_multiple reschedule retrieve refreshGSIProxy "
         "act:Hold act:Release act:Remove act:RemoveX",
-        "Submit": "from_dag",
     },
     CHANGE: {
         "SecMan": "setTag setPoolPassword setGSICredential setToken setConfig",

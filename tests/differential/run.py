@@ -17,6 +17,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import effects
 import generated
 
 from support import assert_no_bindings
@@ -101,6 +102,7 @@ def main(side, bindings, *scripts):
             "classad": load(bindings.replace("htcondor", "classad")),
             "submodule": lambda name: load(f"{bindings}.{name}"),
             "surface": surface,
+            "effects": effects,
             "generated": generated,
             "TAG": f"{side}{os.getpid()}",
         }

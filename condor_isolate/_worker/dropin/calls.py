@@ -10,12 +10,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from ..._wire.changes import Change
 from ..._wire.jobs import SEPARATOR
 from ..._wire.values import Tagged, encode
 from .. import bindings, codec
 from ..daemons import Target, with_collector, with_schedd
-from ..scratch import nameless_file
-from . import values
+from . import locations, values
+from .changes import Watch
 from .values import portable, take, unpack
 
 #: What the caller's functions have returned so far, in the evaluation at hand.
@@ -57,25 +58,42 @@ def _progress(file: Any) -> Any:
         return os.lseek(file.fileno(), 0, os.SEEK_CUR)
 
 
-def invoke(receiver: bytes, step: bytes, resident: bool, answers: bytes) -> dict[str, Any]:
+def invoke(
+    receiver: bytes, step: bytes, resident: bool, watched: bool, answers: bytes
+) -> dict[str, Any]:
     _answers[:] = unpack(answers) if answers else []
     _wanted.clear()
     try:
-        reply = reporting(lambda: portable(take(unpack(receiver), step), resident))
+        reply = _calling(lambda: unpack(receiver), step, resident, watched)
     except Exception:
         if not _wanted:
             raise
     return {"wanted": _wanted[0]} if _wanted else reply
 
 
+def _calling(
+    receiver: Callable[[], Any], step: bytes, resident: bool, watched: bool
+) -> dict[str, Any]:
+    """Make a call. If it is `watched`, the reply says what it changed in the objects involved."""
+    changes: list[Change] = []
+
+    def call() -> Any:
+        target, (name, args, kwargs) = receiver(), unpack(step)
+        watch = Watch(target, args, kwargs) if watched else None
+        result = portable(getattr(target, name)(*args, **kwargs), resident)
+        changes.extend(watch.changes() if watch else ())
+        return result
+
+    reply = reporting(call)
+    return {**reply, "changes": changes} if changes else reply
+
+
 def on_schedd(target: Target, step: bytes, resident: bool = False) -> dict[str, Any]:
-    return with_schedd(
-        target, lambda found: reporting(lambda: portable(take(found.schedd, step), resident))
-    )
+    return with_schedd(target, lambda found: _calling(lambda: found.schedd, step, resident, True))
 
 
 def on_collector(receiver: bytes, step: bytes) -> dict[str, Any]:
-    return with_collector(None, lambda _: invoke(receiver, step, False, b""))
+    return with_collector(None, lambda _: invoke(receiver, step, False, True, b""))
 
 
 def construct(path: str, step: bytes, resident: bool) -> dict[str, Any]:
@@ -85,24 +103,19 @@ def construct(path: str, step: bytes, resident: bool) -> dict[str, Any]:
         built = take(values.resolve(path), step)
         if resident:
             return {"_proxy_origin": values.keep(built)}
-        state: dict[str, Any] = {"_proxy_origin": step}
         if (fields := values.fields_of(built)) is not None:
             state = {**fields, "_proxy_fields": tuple(fields)}
+        else:
+            public = {k: v for k, v in values.plain_fields(built).items() if not k.startswith("_")}
+            state = {**public, "_proxy_fields": tuple(public), "_proxy_origin": step}
+        _, args, kwargs = unpack(step) if path in locations.DAEMONS else ("", [], {})
         if path == "htcondor.Schedd":
-            state["_proxy_location"] = _schedd_location(built, *unpack(step)[1:])
+            state["_proxy_location"] = locations.of_schedd(built, args, kwargs)
+        elif path in locations.DAEMONS and (found := locations.default(built, args, kwargs)):
+            state["_proxy_default"] = found
         return state
 
     return reporting(build)
-
-
-def _schedd_location(schedd: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, str]:
-    """A Schedd keeps its address, but its name too is needed to settle a submit."""
-    given = next(iter([*args, *kwargs.values()]), None)
-    if given is None:
-        given = bindings.htcondor.Collector().locate(bindings.enum("DaemonType", "Schedd"))
-    address, version = schedd.location[1:] if bindings.v1 else (schedd._addr, schedd._version)
-    name = given.get("Name") if hasattr(given, "get") else None
-    return {"Name": str(name or address), "MyAddress": address, "CondorVersion": version}
 
 
 def change_ad(receiver: bytes, step: bytes) -> dict[str, Any]:
@@ -127,23 +140,6 @@ def combine(*forms: list[bytes]) -> dict[str, Any]:
         return Tagged("expression", [repr(printed), repr(enclosed)])
 
     return reporting(apply)
-
-
-def printing(receiver: bytes, step: bytes) -> bytes:
-    """What a call writes to the standard output."""
-    import ctypes
-
-    saved = os.dup(1)
-    with open(nameless_file("output"), "rb") as output:
-        os.dup2(output.fileno(), 1)
-        try:
-            take(unpack(receiver), step)
-        finally:
-            ctypes.CDLL(None).fflush(None)
-            os.dup2(saved, 1)
-            os.close(saved)
-        output.seek(0)
-        return output.read()
 
 
 def check_pickle(receiver: bytes) -> None:

@@ -77,14 +77,12 @@ def _object(content: list[Any]) -> Any:
     kind = resolve(path)
     if isinstance(origin, int):
         return _residents[origin]
-    if origin:
-        built = take(kind, origin)
-    else:
-        built = kind.__new__(kind)
+    built = take(kind, origin) if origin else kind.__new__(kind)
+    if fields:
         vars(built).update(fields)
     for step in steps:
         take(built, step)
-    if kind.__name__ == "RemoteParam":  # Building one asks its daemon for every name.
+    if origin and kind.__name__ == "RemoteParam":  # Building one asks its daemon for every name.
         if len(_remote_params) > 16:
             _remote_params.clear()
         _remote_params[token] = built
@@ -197,10 +195,19 @@ def keep(value: Any) -> int:
 
 def fields_of(value: Any) -> dict[str, Any] | None:
     """The attributes of an object that is nothing more than those."""
-    plain = (str, int, float, type(None), bindings.classad.ClassAd)
-    if bindings.v1 or not all(isinstance(each, plain) for each in vars(value).values()):
-        return None
-    return dict(vars(value))
+    fields = plain_fields(value)
+    return None if bindings.v1 or len(fields) < len(vars(value)) else fields
+
+
+def plain_fields(value: Any) -> dict[str, Any]:
+    """The instance attributes that a proxy can hold."""
+    return {name: each for name, each in getattr(value, "__dict__", {}).items() if _is_plain(each)}
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, dict):
+        return all(type(each) is str for each in (value.values() if type(value) is dict else value))
+    return isinstance(value, (str, int, float, type(None), bindings.classad.ClassAd))
 
 
 def _recipe(value: Any, args: Any) -> Tagged:

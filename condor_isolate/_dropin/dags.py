@@ -1,0 +1,58 @@
+"""`Submit.from_dag` and `from_dag_options`: their output is shown, and a lost call is finished."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from .._supervisor.replay import HARMLESS, ONCE, READ, replaying
+from .._supervisor.steps import Note, Plan
+from .._wire import exceptions
+from .._wire.dags import DagFiles, Printed, look_beside
+from ..errors import OutcomeUnknown, WorkerCrashed
+
+if TYPE_CHECKING:
+    from .._client import Caller
+    from .generation import Generation
+
+
+def from_dag(generation: Generation, /, *args: Any, **kwargs: Any) -> Any:
+    caller = generation.caller("Submit.from_dag")
+    step = generation.pack(["from_dag", args, kwargs])
+    dag = args[0] if args else kwargs.get("filename")
+    # The bindings refuse any other name, before they write a file.
+    plan = _writing(caller, step, look_beside(dag) if isinstance(dag, str) else None)
+    return _shown(generation, Printed(*generation.wait(caller, plan)))
+
+
+def from_dag_options(generation: Generation, /, *args: Any, **kwargs: Any) -> Any:
+    caller = generation.caller("Submit.from_dag_options")
+    plan = caller.plan(
+        READ, "dropin.dags:call", generation.pack(["from_dag_options", args, kwargs])
+    )
+    return _shown(generation, Printed(*generation.wait(caller, plan)))
+
+
+def _writing(caller: Caller, step: bytes, before: DagFiles | None) -> Plan[Any]:
+    policy = caller.client.policy
+    try:
+        return (yield from caller.plan(ONCE, "dropin.dags:call", step))
+    except OutcomeUnknown as unknown:
+        if not (before and policy.max_replays and isinstance(unknown.__cause__, WorkerCrashed)):
+            raise
+        yield Note("replay", unknown.__cause__.cause)
+        call = caller.call("dropin.dags:repeat", step, list(before))
+        policy = policy._replace(max_replays=policy.max_replays - 1)
+        printed = yield from replaying(call, policy, caller.what, HARMLESS)
+        if printed is None:
+            raise
+        return printed
+
+
+def _shown(generation: Generation, printed: Printed) -> Any:
+    for stream, output in ((sys.stdout, printed.stdout), (sys.stderr, printed.stderr)):
+        if stream and output:
+            stream.write(output.decode(errors="replace"))
+    if printed.reply is None:
+        raise exceptions.rebuild(printed.error)
+    return generation.result(printed.reply)

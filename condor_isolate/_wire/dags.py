@@ -1,0 +1,36 @@
+"""What the drop-in and its worker must agree on to print for `Submit.from_dag`, and repeat it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+SUBMIT_FILE = ".condor.sub"
+#: The endings of the files that appear beside a DAG's file once it is submitted or runs.
+_RUN_FILES = (".dagman.log", ".lib.out", ".lib.err", ".lock")
+
+
+class DagFiles(NamedTuple):
+    """What lay beside a DAG's file at one moment."""
+
+    dag: str
+    has_submit_file: bool
+    run_files: dict[str, int]  #: by ending, the time of the last change
+
+
+def look_beside(dag: str) -> DagFiles:
+    times = {}
+    for ending in _RUN_FILES:
+        with suppress(OSError, ValueError):
+            times[ending] = os.lstat(dag + ending).st_mtime_ns
+    return DagFiles(dag, os.path.lexists(dag + SUBMIT_FILE), times)
+
+
+class Printed(NamedTuple):
+    """A call's outcome, with what it wrote to the standard streams."""
+
+    stdout: bytes
+    stderr: bytes
+    reply: dict[str, Any] | None
+    error: Any  #: as `exceptions.describe` gives it, if there is no reply
