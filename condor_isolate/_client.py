@@ -11,8 +11,8 @@ from ._ads import codec
 from ._context import Context
 from ._future import Future, ToFuture, Waiter, new_future
 from ._options import Options, number
-from ._supervisor.machine import Limits
 from ._supervisor.replay import READ, Policy, replaying
+from ._supervisor.scheduler import Limits
 from ._supervisor.steps import Call, Lease, Plan, Request, Sink
 from ._supervisor.supervisor import Supervisor
 from ._wire.frames import frame

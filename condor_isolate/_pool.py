@@ -69,7 +69,7 @@ class WorkerPool:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind and not issubclass(kind, Exception):  # Ctrl-C or exit: a stall must not hold it up.
             self._supervisor.closed = True
-            self._supervisor.wind_up()
+            self._supervisor.finish_before_exit()
         else:
             self.shutdown()
 

@@ -11,11 +11,11 @@ from multiprocessing_logging import (  # type: ignore[import-untyped,unused-igno
     install_mp_handler,
 )
 
-from ._supervisor.supervisor import catch_up
+from ._supervisor.supervisor import flush_all_pools
 
 __all__ = ["gather"]
 
-_BEFORE_QUEUES_CLOSE = 100  # a priority among multiprocessing's finalisers
+_BEFORE_QUEUES_CLOSE = 100  # multiprocessing runs finalisers with a higher priority first.
 
 
 def gather(logger: logging.Logger | None = None) -> None:
@@ -34,16 +34,18 @@ def gather(logger: logging.Logger | None = None) -> None:
             'call multiprocessing.set_start_method("fork") first'
         )
     gathered = [each for each in logger.handlers if isinstance(each, MultiProcessingHandler)]
-    for handler in gathered:  # They must not be wrapped twice.
+    for handler in gathered:  # Set aside those of an earlier call, or they are wrapped twice.
         logger.removeHandler(handler)
     install_mp_handler(logger)
     for handler in gathered:
         logger.addHandler(handler)
-    multiprocessing.set_start_method(chosen, force=True)  # Installing has fixed it.
+    # Installing the handlers has fixed the start method. Leave that choice to the program.
+    multiprocessing.set_start_method(chosen, force=True)
     if not gathered:
-        _catch_up_at_end(logger)
-        multiprocessing.util.register_after_fork(logger, _catch_up_at_end)
+        _flush_pools_at_exit(logger)
+        multiprocessing.util.register_after_fork(logger, _flush_pools_at_exit)
 
 
-def _catch_up_at_end(logger: logging.Logger) -> None:
-    multiprocessing.util.Finalize(None, catch_up, exitpriority=_BEFORE_QUEUES_CLOSE)
+def _flush_pools_at_exit(logger: logging.Logger) -> None:
+    """Have this process's pools write their last records while the log's queue is still open."""
+    multiprocessing.util.Finalize(None, flush_all_pools, exitpriority=_BEFORE_QUEUES_CLOSE)

@@ -128,7 +128,7 @@ def test_imports_follow_the_table():
         ("_cli.demo", "import_module(f'htcondor{generation}')", "htcondor"),
         ("_client", "__import__('htcondor')", "htcondor"),
         ("_pool", "from ._worker import bindings", f"{PACKAGE}._worker.bindings"),
-        ("_supervisor.machine", "from .._ads.classad import ClassAd", f"{PACKAGE}._ads.classad"),
+        ("_supervisor.scheduler", "from .._ads.classad import ClassAd", f"{PACKAGE}._ads.classad"),
         ("_client", "from . import WorkerPool", f"{PACKAGE}.__init__"),
         ("_worker.serve", "from .. import errors", f"{PACKAGE}.errors"),
         ("_worker.serve", "import psutil", "psutil"),

@@ -8,8 +8,9 @@ from unittest.mock import Mock
 import pytest
 
 from condor_isolate import WorkerPool
-from condor_isolate._supervisor.machine import Limits, Machine
 from condor_isolate._supervisor.replay import Policy, replaying
+from condor_isolate._supervisor.replies import Reply
+from condor_isolate._supervisor.scheduler import Limits, Scheduler
 from condor_isolate._supervisor.steps import Call, Crash, Request
 from support import alive, stopped, wait_for
 from support.schedds import two_schedds
@@ -80,29 +81,29 @@ def test_a_dead_schedd_is_retried_and_found_on_its_new_port(schedds, pool, tag):
 @pytest.mark.once
 def test_calls_that_time_out_do_not_use_up_the_others_worker():
     """Each costs a worker, so the next waits for a new one. The clock here is a fake."""
-    machine = Machine(Limits(workers=1), Mock())
+    scheduler = Scheduler(Limits(workers=1), Mock())
 
     def ask(lane, now, deadline=None):
         plan = replaying(Call(b"", None), Policy(), lane)
-        machine.submit(request := Request(plan, Mock(), lane=lane, deadline=deadline), now)
-        machine.advance(now)
+        scheduler.accept(request := Request(plan, Mock(), lane=lane, deadline=deadline), now)
+        scheduler.advance(now)
         return request
 
     def serving(request):
-        return next((worker for worker in machine.workers if worker.request is request), None)
+        return next((worker for worker in scheduler.workers if worker.request is request), None)
 
     for _ in range(2):
-        machine.advance(0)
-        machine.ready(machine.workers[-1], 0)
+        scheduler.advance(0)
+        scheduler.ready(scheduler.workers[-1], 0)
     doomed, following = serving(ask("sick", 0, deadline=2)), ask("sick", 0)
     warm = serving(ask("healthy", 1))
-    machine.replied(warm, None, None, 1)
-    machine.advance(2)
-    machine.died(doomed, Crash("killed"), True, 2)
-    machine.advance(2)
+    scheduler.replied(warm, Reply(), 1)
+    scheduler.advance(2)
+    scheduler.died(doomed, Crash("killed"), True, 2)
+    scheduler.advance(2)
     assert serving(following) is None
     assert serving(ask("healthy", 2)) is warm
-    machine.replied(warm, None, None, 2)
-    machine.ready(new := machine.workers[-1], 2)
-    machine.advance(2)
+    scheduler.replied(warm, Reply(), 2)
+    scheduler.ready(new := scheduler.workers[-1], 2)
+    scheduler.advance(2)
     assert serving(following) is new

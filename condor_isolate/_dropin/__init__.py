@@ -16,10 +16,10 @@ from .._supervisor import spawning
 def become(name: str) -> None:
     """Fill in one of the four modules. Raises `ImportError` if the workers lack the real one."""
     if f"{name.rpartition('.')[0]}._shared" not in sys.modules:  # so no pool has been configured
-        spawning.early()
+        spawning.start_early_worker()
     try:
         from . import modules
 
         modules.fill(name)
     finally:
-        spawning.discard_early()
+        spawning.discard_early_worker()

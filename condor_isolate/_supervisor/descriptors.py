@@ -1,13 +1,19 @@
 """Descriptors that stay out of the host's way, and that survive what the host does to them.
 
-A daemon may close every descriptor, ours included, and open files of its own. Ours have high
-numbers, so that they show as closed rather than as one of those files. A forked child closes all of
-ours: a copy would hide a worker's death from the parent, or the parent's from a worker.
+A host that becomes a daemon may close every descriptor, ours included, and then open files of its
+own, which get the lowest free numbers. Ours have high numbers, so that we find them closed, and do
+not write to one of those files by mistake.
+
+A forked child closes all of ours. A socket stays open while any process has a copy, so a child's
+copy would hide a worker's death from the parent, or the parent's death from a worker.
+
+Uses a private module of the standard library: `_socket`. gevent does not patch it, and it is much
+quicker to import than `socket`.
 """
 
 from __future__ import annotations
 
-import _socket  # gevent leaves this alone, and it is much lighter than `socket`
+import _socket
 import fcntl
 import os
 import resource
@@ -15,114 +21,120 @@ import sys
 import threading
 from contextlib import suppress
 
-_HIGH = 256
+_PREFERRED_LOWEST = 256
 _FIRST_FREE = 5  # A worker gets descriptors 0 to 4, and ours must not be among them.
 
 _open: dict[int, Descriptor] = {}
-# Held while `_open` and the real descriptors differ, and during a fork. There is one for each
-# process, as a fork from C runs no hook that could release it.
-_locks: dict[int, threading.RLock] = {}
+# The lock is held during a fork, and while `_open` differs from the descriptors that are really
+# open. Each process id has its own, because a fork from C runs no hook that could release it.
+_fork_locks: dict[int, threading.RLock] = {}
 
 
 class Descriptor:
     """A copy of `original`. Once it is closed, its `number` is -1 and using it raises `OSError`."""
 
     def __init__(self, original: int, is_socket: bool) -> None:
-        self.number = _copy(original)
-        self._file = _file(self.number)
-        self._owner = os.getpid()
+        self.number = _duplicate(original)
+        self._file_id = _file_id(self.number)
+        self._owner_pid = os.getpid()
         self._socket = None
         _open[self.number] = self
         if is_socket:
             self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self.number)
-            self._socket.setblocking(True)  # whatever socket.setdefaulttimeout says
+            self._socket.setblocking(True)  # Undo the host's `socket.setdefaulttimeout`.
 
-    def unblock(self) -> Descriptor:
+    def set_nonblocking(self) -> Descriptor:
         os.set_blocking(self.number, False)
         return self
 
     def send(self, data: bytes | memoryview) -> int:
+        """Write to a socket. If the other end is closed, this raises, and sends no SIGPIPE."""
         assert self._socket
         return self._socket.send(data, _socket.MSG_NOSIGNAL)
 
     def shutdown(self) -> None:
-        """End a connection, whoever else has a copy of it."""
+        """End a connection, even if another process has a copy of this descriptor."""
         with suppress(OSError):
-            if self._socket and _file(self.number) == self._file:
+            if self._socket and _file_id(self.number) == self._file_id:
                 self._socket.shutdown(_socket.SHUT_RDWR)
 
     def close(self) -> None:
-        with guard():
+        """Close the descriptor, unless the host has closed it and reused its number."""
+        with fork_lock():
             number, self.number = self.number, -1
             if self._socket:
                 self._socket.detach()
             _open.pop(number, None)
             with suppress(OSError):
-                if _file(number) == self._file:
+                if _file_id(number) == self._file_id:
                     os.close(number)
 
 
 def pair(*, pipe: bool = False) -> tuple[Descriptor, Descriptor]:
-    """Our end, which never blocks, and the other. Of a pipe, ours is the one that reads."""
-    with guard():
+    """Return our end, which never blocks, and the other end. Of a pipe, our end reads."""
+    with fork_lock():
         first, second = os.pipe() if pipe else [end.detach() for end in _socket.socketpair()]
         ours = None
         try:
             ours = Descriptor(first, not pipe)
-            return ours.unblock(), Descriptor(second, not pipe)
+            return ours.set_nonblocking(), Descriptor(second, not pipe)
         except BaseException:
             if ours:
                 ours.close()
             raise
         finally:
-            os.closerange(first, first + 1)  # gevent puts `os.close` off until later
+            # gevent patches `os.close` to close later, but leaves `closerange` alone.
+            os.closerange(first, first + 1)
             os.closerange(second, second + 1)
 
 
-def guard() -> threading.RLock:
-    """While this is held, no other thread forks."""
-    if sys.is_finalizing():  # The other threads are gone, perhaps with the lock.
+def fork_lock() -> threading.RLock:
+    """Return a lock that keeps other threads from forking while it is held."""
+    if sys.is_finalizing():  # The other threads are gone, and one may have died holding it.
         return threading.RLock()
     pid = os.getpid()
-    return _locks.get(pid) or _locks.setdefault(pid, threading.RLock())
+    return _fork_locks.get(pid) or _fork_locks.setdefault(pid, threading.RLock())
 
 
 def close_inherited() -> None:
+    """In a forked child, close the descriptors that belong to the parent."""
     pid = os.getpid()
-    for other in _locks.keys() - {pid}:
-        _locks.pop(other, None)
+    for other in _fork_locks.keys() - {pid}:
+        _fork_locks.pop(other, None)
     for descriptor in list(_open.values()):
-        if descriptor._owner != pid:
+        if descriptor._owner_pid != pid:
             descriptor.close()
 
 
-def _copy(original: int) -> int:
-    lowest = min(_HIGH, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+def _duplicate(original: int) -> int:
+    lowest = min(_PREFERRED_LOWEST, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
     with suppress(OSError):
-        return _copy_from(original, max(lowest, _FIRST_FREE))
-    return _copy_from(original, _FIRST_FREE)
+        return _duplicate_from(original, max(lowest, _FIRST_FREE))
+    return _duplicate_from(original, _FIRST_FREE)
 
 
-def _copy_from(original: int, lowest: int) -> int:
-    # A number that is free and yet in `_open` was closed by the host, and its user has yet to see.
+def _duplicate_from(original: int, lowest: int) -> int:
+    # Skip a number that is free and yet in `_open`. The host has closed it, and its `Descriptor`,
+    # which has not noticed, would use the new file.
     while (number := fcntl.fcntl(original, fcntl.F_DUPFD_CLOEXEC, lowest)) in _open:
         os.closerange(number, number + 1)
         lowest = number + 1
     return number
 
 
-def _file(number: int) -> tuple[int, int]:
+def _file_id(number: int) -> tuple[int, int]:
+    """What tells one open file from another: its device and its inode."""
     status = os.fstat(number)
     return status.st_dev, status.st_ino
 
 
 def _before_fork() -> None:
-    guard().acquire(timeout=1)  # A leak is better than a deadlock.
+    fork_lock().acquire(timeout=1)  # Leaking a descriptor is better than a deadlock.
 
 
 def _after_fork_in_parent() -> None:
     with suppress(RuntimeError):
-        guard().release()
+        fork_lock().release()
 
 
 os.register_at_fork(

@@ -8,12 +8,13 @@ import signal
 
 from .steps import Crash
 
-_FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+_FAULT_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+# faulthandler prints these two on a signal. They do not mean that the interpreter itself gave up.
 _FAULT = r"Fatal Python error: (Segmentation fault|Bus error|Illegal instr|Floating.point exc)"
-_ABORT = r"Fatal Python error: Aborted"  # Both are faulthandler's words, not the interpreter's.
+_ABORT = r"Fatal Python error: Aborted"
 
-# What comes before an abort says why. The first match counts.
-_LAST_WORDS = (
+# What a worker prints before it aborts tells the cause. The first pattern that matches counts.
+_CAUSES_BY_OUTPUT = (
     ("error_already_set", r"terminate called .*error_already_set"),
     ("cpp_abort", r"terminate called|pure virtual method called"),
     (
@@ -25,30 +26,34 @@ _LAST_WORDS = (
     ("fatal_python_error", rf"(?!{_FAULT}|{_ABORT})Fatal Python error: "),
 )
 _OTHER_CAUSES = ("segfault", "abort", "exit", "killed", "hang", "garbage", "unknown")
-CAUSES = (*(cause for cause, _ in _LAST_WORDS), *_OTHER_CAUSES)
+CAUSES = (*(cause for cause, _ in _CAUSES_BY_OUTPUT), *_OTHER_CAUSES)
 _STACK = r'(?m)^(?:Current thread .*|Stack) \(most recent call first\):\n((?:  File ".*\n)+)'
 
 
-def diagnose(status: int | None, output: str, known: str | None = None) -> Crash:
-    """`status` is that of waitpid, or None if the host took it. `known` overrides the evidence."""
-    number = code = None
+def diagnose(status: int | None, output: str, known_cause: str | None = None) -> Crash:
+    """Describe a worker's death.
+
+    `status` comes from `waitpid`, and is None if the host has reaped the worker. A `known_cause`
+    overrides what the status and the output suggest.
+    """
+    signum = exit_code = None
     if status is not None and os.WIFSIGNALED(status):
-        number = os.WTERMSIG(status)
+        signum = os.WTERMSIG(status)
     elif status is not None:
-        code = os.WEXITSTATUS(status)
+        exit_code = os.WEXITSTATUS(status)
     stacks = re.findall(_STACK, output)
-    cause = known or _cause(number, code, output)
-    return Crash(cause, number, code, output, stacks[-1] if stacks else "")
+    cause = known_cause or _cause(signum, exit_code, output)
+    return Crash(cause, signum, exit_code, output, stacks[-1] if stacks else "")
 
 
-def _cause(number: int | None, code: int | None, output: str) -> str:
-    if code is not None:
+def _cause(signum: int | None, exit_code: int | None, output: str) -> str:
+    if exit_code is not None:
         return "exit"
-    if number not in (None, signal.SIGABRT, *_FAULTS):
+    if signum not in (None, signal.SIGABRT, *_FAULT_SIGNALS):
         return "killed"
-    for cause, words in _LAST_WORDS:
-        if re.search(words, output):
+    for cause, pattern in _CAUSES_BY_OUTPUT:
+        if re.search(pattern, output):
             return cause
-    if number in _FAULTS or (number is None and re.search(_FAULT, output)):
+    if signum in _FAULT_SIGNALS or (signum is None and re.search(_FAULT, output)):
         return "segfault"
-    return "abort" if number or re.search(_ABORT, output) else "unknown"
+    return "abort" if signum or re.search(_ABORT, output) else "unknown"

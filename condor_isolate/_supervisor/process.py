@@ -11,33 +11,35 @@ from typing import NamedTuple
 from .._wire.frames import FrameReader
 from .spawning import spawn
 
-_TAIL_BYTES = 16384
+_RECENT_OUTPUT_BYTES = 16384
 _READ_BYTES = 65536
 _NOTHING = memoryview(b"")
 
 
 class Launch(NamedTuple):
-    """How to start a worker. Our process id follows `argv`. It is ready once it answers `boot`."""
+    """How to start a worker."""
 
-    argv: Sequence[str]
+    argv: Sequence[str]  #: Our process id is appended to it.
     env: Mapping[str, str]
-    boot: bytes
+    boot: bytes  #: The first frame that the worker is sent. It is ready once it has answered.
 
 
 class Process:
+    """Starts a worker. Calls and replies use `channel`, and what it prints comes on `output`."""
+
     def __init__(self, launch: Launch) -> None:
         spawned = spawn(launch.argv, launch.env)
         self.pid, self.output = spawned.pid, spawned.output
         self.channel, self._lifeline = spawned.channel, spawned.lifeline
-        self.tail = b""
-        self.status: int | None = None
-        self._unread = False  # whether it died without reading all that it was sent
+        self.recent_output = b""  #: the end of what it has printed, for a crash report
+        self.status: int | None = None  #: from `waitpid`; None if the host has reaped it
+        self._left_bytes_unread = False
         self._frames = FrameReader()
         self._unsent = _NOTHING
-        self._gone = False
+        self._reaped = False
 
     def send(self, data: bytes = b"") -> bool:
-        """Send `data`, or more of the last. Returns whether some must wait for room."""
+        """Send `data`, or go on with the last. Returns True if some must wait for room."""
         if data:
             self._unsent = memoryview(data)
         try:
@@ -45,62 +47,65 @@ class Process:
         except BlockingIOError:
             return True
         except OSError:
-            return False  # It is dead, as the next read will show.
+            return False  # The worker is dead, and the next `receive` will show that.
         if sent == len(self._unsent):
-            self._unsent = _NOTHING  # An empty slice would keep a large request in memory.
+            self._unsent = _NOTHING  # An empty slice would keep a large call in memory.
             return False
         self._unsent = self._unsent[sent:]
         return True
 
     def receive(self) -> list[bytearray] | None:
-        """The replies now complete, or None at the end. Raises `Garbage`."""
+        """Return the messages now complete, or None if the socket has closed. Raises `Garbage`."""
         try:
             data = os.read(self.channel.number, _READ_BYTES)
         except BlockingIOError:
             return []
         except OSError as error:
-            # Linux says so if the other end closes with bytes unread.
-            self._unread |= isinstance(error, ConnectionResetError)
+            # Linux resets the connection if the other end closes it with bytes unread.
+            self._left_bytes_unread |= isinstance(error, ConnectionResetError)
             return None
         return self._frames.feed(data) if data else None
 
     @property
     def may_have_begun(self) -> bool:
-        return not self._unread and not self._unsent
+        """False if the worker, which is dead, surely never read the whole of its call."""
+        return not self._left_bytes_unread and not self._unsent
 
     def read_output(self) -> bytes | None:
-        """What it has printed since last time, or None at the end."""
+        """Return what the worker has printed since the last call, or None if the pipe is closed."""
         try:
             data = os.read(self.output.number, _READ_BYTES)
         except BlockingIOError:
             return b""
         except OSError:
             return None
-        self.tail = (self.tail + data)[-_TAIL_BYTES:]
+        self.recent_output = (self.recent_output + data)[-_RECENT_OUTPUT_BYTES:]
         return data or None
 
     def dump_stack(self) -> None:
+        """Have the worker print its Python stack, which works even while it is stuck in C."""
         with suppress(OSError):
             os.kill(self.pid, signal.SIGUSR1)
 
     def kill(self) -> None:
-        """Kill it, with any programs that it started."""
-        if not self._gone:
+        """Kill the worker, and any programs that it started."""
+        if not self._reaped:
             for pid in (-self.pid, self.pid):
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
-            self._lifeline.shutdown()  # This works even if we have dropped privileges since.
+            # The signals fail if the host has dropped privileges. Losing the lifeline kills it too.
+            self._lifeline.shutdown()
 
     def reap(self) -> bool:
-        """Whether it is dead."""
-        if not self._gone:
+        """Collect the exit status if there is one. Returns whether the worker is dead."""
+        if not self._reaped:
             try:
                 pid, status = os.waitpid(self.pid, os.WNOHANG)
                 if pid:
-                    self._gone, self.status = True, status
+                    self._reaped, self.status = True, status
             except ChildProcessError:  # The host ignores SIGCHLD, or reaps every child.
-                self._gone = True
-        return self._gone
+                self._reaped = True
+        return self._reaped
 
     def close(self) -> None:
         for descriptor in (self.output, self.channel, self._lifeline):

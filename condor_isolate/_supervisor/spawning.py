@@ -1,4 +1,8 @@
-"""Start a worker's process. This imports almost nothing, so that `early` can come first of all."""
+"""Start a worker's process.
+
+This module imports almost nothing, so that `start_early_worker` can run before the rest of the
+package is imported.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +14,9 @@ from contextlib import ExitStack, suppress
 
 from . import descriptors
 
-_SIGINT, _SIGKILL = 2, 9  # `signal` would import `enum`
-# The package is loaded under another name, so that none of it runs but the worker, and so that the
-# caller's own modules can still import the real one.
+_SIGINT, _SIGKILL = 2, 9  # Importing `signal` would import `enum`, which is slow.
+# The worker loads this package under another name. That way the package's `__init__` does not run,
+# and the user's modules, which a worker may import, can still import the package by its real name.
 _BOOTSTRAP = (
     "import sys;sys.path[:]=filter(None,sys.path);"
     "p=sys.modules['_condor_isolate']=type(sys)('_condor_isolate');p.__path__=[sys.argv[1]];"
@@ -20,19 +24,24 @@ _BOOTSTRAP = (
 )
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
-_early: list[Spawned] = []
+_early_worker: list[Spawned] = []  # at most one; a list, since `pop` is atomic
 
 
 def command(python: str) -> list[str]:
+    """The command line that runs a worker on the interpreter `python`."""
     return [python, "-c", _BOOTSTRAP, _PACKAGE]
 
 
 class Spawned:
-    """The worker has its output on 1 and 2, requests on 3, and on 4 a lifeline that only closes."""
+    """A new worker process, and our ends of its descriptors.
+
+    The worker prints to descriptors 1 and 2, and reads calls and writes replies on 3. Descriptor 4
+    is its *lifeline*: nothing is ever sent on it, and the worker is killed when it closes.
+    """
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        self.launch = list(argv), dict(env)
-        self.parent = os.getpid()
+        self.argv, self.env = list(argv), dict(env)
+        self.parent_pid = os.getpid()
         with ExitStack() as always, ExitStack() as on_failure:
 
             def connect(*, pipe: bool = False) -> tuple[descriptors.Descriptor, int]:
@@ -41,13 +50,14 @@ class Spawned:
                 always.callback(theirs.close)
                 return ours, theirs.number
 
-            self.output, output = connect(pipe=True)  # /dev/stderr cannot be opened on a socket
+            # The output is a pipe, because /dev/stderr cannot be opened if it is a socket.
+            self.output, output = connect(pipe=True)
             self.channel, channel = connect()
             self.lifeline, lifeline = connect()
-            # Not subprocess, whose objects reap and warn on their own, in forked children too.
+            # `subprocess` will not do: its objects reap and warn unasked, even in forked children.
             self.pid = os.posix_spawn(
                 argv[0],
-                [*argv, str(self.parent)],
+                [*argv, str(self.parent_pid)],
                 env,
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -56,33 +66,37 @@ class Spawned:
                     (os.POSIX_SPAWN_DUP2, channel, 3),
                     (os.POSIX_SPAWN_DUP2, lifeline, 4),
                 ],
-                setsigmask=[_SIGINT],  # until it has left the terminal's process group
+                # Block Ctrl-C until the worker has left the terminal's process group.
+                setsigmask=[_SIGINT],
             )
             on_failure.pop_all()
 
 
 def spawn(argv: Sequence[str], env: Mapping[str, str]) -> Spawned:
+    """Start a worker, or take the early one if it was started in just this way."""
     with suppress(IndexError):
-        if _early[0].launch == (list(argv), env) and _early[0].parent == os.getpid():
-            return _early.pop()
+        early = _early_worker[0]
+        if (early.argv, early.env, early.parent_pid) == (list(argv), env, os.getpid()):
+            return _early_worker.pop()
     return Spawned(argv, env)
 
 
-def early() -> None:
-    """Guess how the first worker will be started, so that it boots while we are being imported."""
-    # A worker dies with the thread that started it, and an embedding program is no interpreter.
+def start_early_worker() -> None:
+    """Start a worker with the default options, so that it boots while we are being imported."""
+    # Only the main thread may do this, since a worker dies with the thread that started it. And
+    # where Python is embedded, `sys.executable` may be a program that is no interpreter.
     program = os.path.basename(sys.executable or "")
     if threading.get_native_id() == os.getpid() and "python" in program:
         with suppress(OSError):
-            _early.append(Spawned(command(sys.executable), os.environ))
+            _early_worker.append(Spawned(command(sys.executable), os.environ))
 
 
-def discard_early() -> None:
-    """End that worker, if the guess was wrong."""
+def discard_early_worker() -> None:
+    """End the early worker, if no pool has taken it."""
     with suppress(IndexError, OSError):
-        wrong = _early.pop()
-        for each in (wrong.output, wrong.channel, wrong.lifeline):
+        unused = _early_worker.pop()
+        for each in (unused.output, unused.channel, unused.lifeline):
             each.close()
-        if wrong.parent == os.getpid():
-            os.kill(wrong.pid, _SIGKILL)
-            os.waitpid(wrong.pid, 0)
+        if unused.parent_pid == os.getpid():
+            os.kill(unused.pid, _SIGKILL)
+            os.waitpid(unused.pid, 0)

@@ -56,7 +56,7 @@ def errors(data):
     try:
         description = decode(_payload(data))
         error = exceptions.rebuild(description)
-    except Exception:  # The engine takes any of these for garbage.
+    except Exception:  # The I/O loop takes any of these for garbage.
         return
     assert isinstance(error, Exception)
     assert str(error) == list(description)[2]

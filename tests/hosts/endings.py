@@ -10,7 +10,7 @@ import threading
 import time
 
 from condor_isolate import IsolateError, WorkerPool
-from condor_isolate._supervisor import leaving
+from condor_isolate._supervisor import program_exit
 from support import wait_for
 
 from . import OPTIONS, job, kill_workers, note
@@ -90,7 +90,7 @@ def has_a_child_that_leaves_submits_behind():
 
 
 def exits_during_a_stall(schedd):
-    leaving.PATIENCE = 0.3
+    program_exit.PATIENCE = 0.3
     pool = WorkerPool(**OPTIONS)
     _stall(pool, schedd)
     pool.submit(job("doubtful"))
@@ -98,7 +98,7 @@ def exits_during_a_stall(schedd):
 
 
 def ends_with_ctrl_c_during_a_stall(schedd):
-    leaving.PATIENCE = 0.3
+    program_exit.PATIENCE = 0.3
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with WorkerPool(**OPTIONS) as pool:
         _stall(pool, schedd)

@@ -1,7 +1,7 @@
 """Schedules in which the product lacks one of its protections."""
 
 from condor_isolate._submit.settling import Submitter
-from condor_isolate._supervisor.machine import DYING, Machine
+from condor_isolate._supervisor.scheduler import Scheduler, WorkerState
 from condor_isolate._supervisor.steps import Crash
 from simulation.schedule import Schedule
 
@@ -44,12 +44,12 @@ class OneScan(Submitter):
         return self.scanned
 
 
-class Impatient(Machine):
+class Impatient(Scheduler):
     """Takes a worker for dead as soon as it has been told to die."""
 
     def advance(self, now):
         wake = super().advance(now)
-        for worker in [w for w in self.workers if w.state == DYING and w.request]:
+        for worker in [w for w in self.workers if w.state is WorkerState.DYING and w.request]:
             self.died(worker, Crash("hang"), True, now)
             wake = now
         return wake
@@ -66,7 +66,7 @@ def _schedule(**parts):
 WITHOUT = {
     "lookup": _schedule(submitter_class=NoLookup),
     "queue-first": _schedule(submitter_class=HistoryFirst),
-    "waiting": _schedule(machine_class=Impatient),
+    "waiting": _schedule(scheduler_class=Impatient),
     "anchor": _schedule(submitter_class=NoAnchor),
     "second-scan": _schedule(submitter_class=OneScan),
 }

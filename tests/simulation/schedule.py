@@ -7,8 +7,8 @@ from condor_isolate import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashe
 from condor_isolate._submit.keys import key_for
 from condor_isolate._submit.settling import Knowledge, Submitter
 from condor_isolate._submit.single import submitting
-from condor_isolate._supervisor.machine import Limits, Machine
 from condor_isolate._supervisor.replay import ONCE, READ, Policy, replaying
+from condor_isolate._supervisor.scheduler import Limits, Scheduler
 from condor_isolate._supervisor.steps import Call, Request
 from simulation.clock import Clock
 from simulation.schedd import Schedd
@@ -54,7 +54,7 @@ class UserCall:
 
 
 class Schedule:
-    machine_class, submitter_class = Machine, Submitter
+    scheduler_class, submitter_class = Scheduler, Submitter
 
     def __init__(self, seed, tally=None, trace=None):
         self.clock = clock = Clock(seed, Counter() if tally is None else tally, trace)
@@ -64,7 +64,7 @@ class Schedule:
         self.schedd = Schedd(clock, self._check_commit)
         self.workers = Workers(clock, self.schedd, self.hang_timeout)
         limits = Limits(pick(1, 1, 2), pick(None, None, None, 3), None, pick(None, None, 1.0))
-        self.machine = self.workers.machine = self.machine_class(limits, self.workers)
+        self.scheduler = self.workers.scheduler = self.scheduler_class(limits, self.workers)
         self.calls, self.jobs = [], []
         self._known = Knowledge()
         self._open = pick(1, 1, 1, 2, 2, 3)  # calls that are to come, or unresolved
@@ -87,7 +87,12 @@ class Schedule:
 
     def run(self):
         """Raises `AssertionError` if a guarantee is broken."""
-        clock, machine, workers, events = self.clock, self.machine, self.workers, self.clock.events
+        clock, scheduler, workers, events = (
+            self.clock,
+            self.scheduler,
+            self.workers,
+            self.clock.events,
+        )
         wake = None
         for _ in range(_MAX_EVENTS):
             if events and (wake is None or events[0][0] < wake):
@@ -100,7 +105,7 @@ class Schedule:
             else:
                 return self._check_end()
             workers.news = False
-            wake = machine.advance(clock.now)
+            wake = scheduler.advance(clock.now)
         raise AssertionError("the schedule does not end")
 
     # What users do
@@ -124,7 +129,7 @@ class Schedule:
             plan, lane = replaying(call.call("write"), self.policy, "", ONCE), None
         deadline = clock.now + 0.05 + clock.soon() if clock.random() < 0.15 else None
         call.request = Request(plan, call, lane=lane, mutex=mutex, deadline=deadline)
-        self.machine.submit(call.request, clock.now)
+        self.scheduler.accept(call.request, clock.now)
         self.workers.news = True
 
     def finished(self, call, error):
@@ -145,17 +150,17 @@ class Schedule:
                 self.clock.after(self.clock.pick(0, 0.1), self._withdraw, call)
 
     def _withdraw(self, call):
-        self.machine.withdraw(call.request, self.clock.now)
+        self.scheduler.withdraw(call.request, self.clock.now)
         self.workers.news = True
 
     def _shut_down(self):
-        self.machine.close()
+        self.scheduler.close()
         self.workers.news = True
 
     def _exit(self):
         self.clock.note("exit")
         for call in self.calls:
-            self.machine.abort(call.request, self.clock.now)
+            self.scheduler.abort(call.request, self.clock.now)
         self._shut_down()
 
     # What must hold
@@ -189,4 +194,4 @@ class Schedule:
                 assert call.kind != "query", f"{call} is a read, and cannot be in doubt"
             if error and self._calm and self.schedd.starts == 0 and len(self.calls) == 1:
                 assert call.refused or call.request.deadline, f"{call} failed with no fault"
-        assert self.machine.finished and not self.workers.processes, "a worker was left behind"
+        assert self.scheduler.finished and not self.workers.processes, "a worker was left behind"

@@ -1,8 +1,10 @@
-"""Model workers, in place of the engine: they carry out what the machine decides.
+"""Model workers, in place of the I/O loop: they carry out what the scheduler decides.
 
 An operation is a generator. Wherever it yields, time passes, and its worker may crash or hang.
 """
 
+from condor_isolate._supervisor.replies import Reply
+from condor_isolate._supervisor.reports import ReportKind
 from condor_isolate._supervisor.steps import Crash, Failed
 from simulation.schedd import IDLE_LIMIT
 
@@ -35,15 +37,15 @@ class Attempt:
 class Workers:
     def __init__(self, clock, schedd, hang_timeout):
         self.clock, self.schedd = clock, schedd
-        self.machine = None
+        self.scheduler = None
         self.processes = {}
-        self.news = False  # whether the machine has heard something since it last advanced
+        self.news = False  # whether the scheduler has heard something since it last advanced
         self.risk = clock.pick(0.0, 0.03, 0.06, 0.12)  # of each kind of fault, at each step
         self.broken_until = clock.soon() if clock.random() < 0.03 else 0.0
         self._hang_timeout = hang_timeout
         self._may_skip = {}  # A rotation disturbs at most one scan of each lookup.
 
-    # The machine's effects
+    # The scheduler's effects
 
     def spawn(self, worker):
         self.processes[worker] = process = Process(worker)
@@ -64,13 +66,14 @@ class Workers:
 
     def kill(self, worker, reason):
         lag = self.clock.pick(0.001, 0.1, MAX_KILL_LAG) if worker.request else 0
-        self.clock.after(lag, self._die, self.processes[worker], reason)
+        self.clock.after(lag, self._die, self.processes[worker], reason.value)
 
     def finish(self, request, value, error):
         request.sink.finish(value, error)
 
     def report(self, kind, cause, worker, request):
-        self.clock.note(f"{kind} {cause}" if kind == "settled" else kind, request and request.sink)
+        text = f"{kind.value} {cause}" if kind is ReportKind.SETTLED else kind.value
+        self.clock.note(text, request and request.sink)
 
     # Life and death
 
@@ -78,7 +81,7 @@ class Workers:
         if self.clock.now < self.broken_until:
             self._die(process, self.clock.pick("exit", "exit", "killed"))
         elif process.alive:
-            self.machine.ready(process.worker, self.clock.now)
+            self.scheduler.ready(process.worker, self.clock.now)
             self.news = True
 
     def crash(self, process):
@@ -94,7 +97,7 @@ class Workers:
             if process.attempt and not process.attempt.sent:
                 self.schedd.end_transaction(process.attempt)
             del self.processes[process.worker]
-            self.machine.died(process.worker, Crash(cause), process.begun, self.clock.now)
+            self.scheduler.died(process.worker, Crash(cause), process.begun, self.clock.now)
             self.news = True
 
     def _step(self, process):
@@ -126,8 +129,9 @@ class Workers:
 
     def _reply(self, process, value, failure):
         process.task = process.attempt = None
-        tainted = failure is not None and failure.verdict == "doubt"
-        self.machine.replied(process.worker, value, failure, self.clock.now, tainted=tainted)
+        must_retire = failure is not None and failure.verdict == "doubt"
+        reply = Reply(value, failure, must_retire=must_retire)
+        self.scheduler.replied(process.worker, reply, self.clock.now)
         self.news = True
 
     # Operations

@@ -1,0 +1,57 @@
+"""Decode a worker's reply. No other part of the supervisor knows how a reply is laid out."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._wire import exceptions
+from .._wire.frames import check_size
+from .._wire.values import Decoder, is_piece
+from .steps import Failed
+
+
+class Reply(NamedTuple):
+    """A worker's answer to one call."""
+
+    value: object = None
+    failure: Failed | None = None
+    rss: int = 0  #: the worker's resident memory, in bytes
+    must_retire: bool = False  #: whether the call left the worker unfit for another
+
+
+class ReplyReader:
+    """Reads the reply to one call.
+
+    A worker may send the first items of a long list ahead of its reply, in *pieces*, so that we can
+    decode them while it is still encoding the rest.
+    """
+
+    __slots__ = ("_decoder", "_items", "_piece_bytes")
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
+        self._items: list[object] = []
+        self._piece_bytes = 0
+
+    def add_piece(self, payload: bytearray) -> bool:
+        """Keep the items of a piece. Returns False for anything else, which `read` must judge."""
+        if not is_piece(payload):
+            return False
+        self._piece_bytes += len(payload)
+        try:
+            check_size(self._piece_bytes)
+            self._items += self._decoder.decode(payload)[0]
+        except Exception:
+            return False
+        return True
+
+    def read(self, payload: bytearray) -> Reply | None:
+        """Return the reply, or None if the payload is garbage."""
+        try:
+            verdict, value, rss, must_retire = self._decoder.decode(payload, self._items)
+            if verdict is None:
+                return Reply(value, None, int(rss), bool(must_retire))
+            failure = Failed(exceptions.rebuild(value), str(verdict))
+            return Reply(None, failure, int(rss), bool(must_retire))
+        except Exception:
+            return None
