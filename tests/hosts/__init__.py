@@ -65,7 +65,8 @@ class Host:
         self._condor = condor
 
     def start(self, *command, env=None, **options):
-        ours = {"HOST_TAG": self.tag, "HOST_FOLDER": str(self.folder), "PYTHONPATH": str(TESTS)}
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(TESTS)]))
+        ours = {"HOST_TAG": self.tag, "HOST_FOLDER": str(self.folder), "PYTHONPATH": path}
         with open(self.folder / "output", "ab") as output:
             self.process = subprocess.Popen(
                 [str(word) for word in command],
