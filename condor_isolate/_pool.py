@@ -19,6 +19,7 @@ from ._submit import description as descriptions
 from ._submit.campaign import start_campaign
 from ._submit.factories import StalledCluster, stalled
 from ._submit.itemdata import rows_of, with_items
+from ._submit.resolving import comparison
 from ._submit.results import JobId, SubmitResult
 from ._submit.single import submitter_for, submitting, writing
 from ._supervisor.observer import PoolEvent
@@ -98,8 +99,9 @@ class WorkerPool:
         text, table = with_items(job, rows) if rows else (job.text, None)
         submitter = submitter_for(caller, key)
         identity = descriptions.identity_of(job, count, rows)
-        arguments = [text, count, table, bool(spool)]
-        plan = submitting(caller, submitter, "described:submit", arguments, identity, spool)
+        arguments = [text, count, table, bool(spool), submitter.key.own]
+        same = comparison(caller, key, "described:resolved", text, count, bool(table))
+        plan = submitting(caller, submitter, "described:submit", arguments, identity, same, spool)
         return caller.future(plan, submitter.key.id, submitter.token)
 
     def submit_many(
@@ -212,7 +214,7 @@ class WorkerPool:
             raise TypeError(f"value must be an expression or a number, not {type(value).__name__}")
         if not isinstance(attr, str):
             raise TypeError(f"attr must be the name of an attribute, not {attr!r}")
-        jobs, text = _arguments.jobs(job_spec), descriptions.expression_of(value)
+        jobs, text = _arguments.jobs(job_spec), descriptions.expression_of(attr, value)
         return caller.future(writing(caller, HARMLESS, "calls:edit", jobs, attr, text))
 
     def spool(

@@ -1,6 +1,7 @@
 """Descriptions and items reach the schedd as they were meant, or fail in the caller."""
 
 import codecs
+import math
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,9 @@ def test_items_with_different_keys(pool, condor):
         (HELD, {"itemdata": [{"a": "$(A) more"}]}, ValueError, "defined by itself"),
         ("a = 1\na = $(a) 2", {"itemdata": [{"a": "1"}, {}]}, ValueError, "defined by itself"),
         ("a = 1\nif false\na = 2\nendif", {"itemdata": [{"a": "1"}, {}]}, ValueError, "`if`"),
+        ({**HELD, "+X": 2**63}, {}, ValueError, "64 bits"),
+        ({**HELD, "+X": "$(a) + 1"}, {"itemdata": [{"a": -(2**70)}]}, ValueError, "64 bits"),
+        ("+X = $(a)\narguments = $(a)", {"itemdata": [{"a": math.inf}]}, ValueError, "as both"),
         (HELD, {"key": 7}, TypeError, "key"),
         (HELD, {"schedd": 7}, TypeError, "schedd"),
     ],
@@ -149,7 +153,7 @@ def test_bad_input_fails_in_the_caller(pool, description, options, error, words)
     [
         ("queue foo", {}, "not a number of jobs"),
         ("queue x from (\n# none\n)", {}, "no items"),
-        ("queue x matching no-such-file*", {}, "no items|invalid Queue"),
+        ("queue x matching no-such-file*", {}, "no items"),
         ("foo bar", {}, "not valid submit language"),
         ("max_idle = 2", {"count": 4, "spool": True}, "cannot be spooled"),
     ],
@@ -187,3 +191,28 @@ def test_a_rejected_description_is_not_replayed(pool):
     assert "Parse error" in str(error)
     assert "no jobs" in str(pool.submit("executable = /bin/echo\nqueue 0").exception())
     assert all(pool.stats()[name] == before[name] for name in ("replays", "retries", "settled"))
+
+
+def test_numbers_that_are_not_finite(pool, condor):
+    """They are reals in an edit, a custom attribute or an item, and Python's text elsewhere."""
+
+    def printed(future, *names):
+        return condor.run("condor_q", future.result().cluster(), "-af", *names).lower().split()
+
+    numbers = [math.inf, -math.inf, math.nan]
+    reals = ["isReal(X)", "X > 1e308", "X < -1e308"]
+    expected = "true true false  true false true  true false false".split()
+    described = [pool.submit({**HELD, "+X": number}) for number in numbers]
+    assert [word for future in described for word in printed(future, *reals)] == expected
+    for job, name in (({"+X": "$(a)"}, "a"), ({}, "+X")):
+        future = pool.submit({**HELD, **job}, itemdata=[{name: number} for number in numbers])
+        assert printed(future, *reals) == expected
+    edited = pool.submit(HELD, count=3)
+    for proc, number in enumerate(numbers):
+        pool.edit(f"{edited.result().cluster()}.{proc}", "X", number).result()
+    assert printed(edited, *reals) == expected
+    with pytest.raises(ValueError, match="'X' is beyond the 64 bits"):
+        pool.edit(edited.result(), "X", 2**63)
+    job = {**HELD, "description": math.inf, "arguments": "$(a)", "+X": '"$(a)"'}
+    texts = pool.submit(job, itemdata=[{"a": 2**70}])
+    assert printed(texts, "JobDescription", "Args", "X") == ["inf", str(2**70), str(2**70)]

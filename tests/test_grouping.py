@@ -159,3 +159,23 @@ def test_what_only_a_first_job_gets_right_goes_alone(condor, folder, bindings):
     ads = {(ad["ClusterId"], ad["ProcId"]): ad for ad in condor.jobs(f'Iwd == "{folder}"')}
     for extra, first, second in zip(extras, ids[::2], ids[1::2]):
         assert comparable(ads[first]) == comparable(ads[second]), extra
+
+
+@pytest.mark.once
+def test_what_holds_for_a_whole_cluster_does_not_vary_in_one(condor, folder, pool):
+    """HTCondor stages common files once for each cluster, so every job would get the first's."""
+    families = [
+        lambda name: {"+CommonInputFiles": f'"{name}"'},
+        lambda name: {"+CommonInputCatalogs": '"c"', "+_x_catalog_c": f'"{name}"'},
+        lambda name: {"+CommonInputCatalogs": f'"{name}"', "+_x_catalog_a": '"a"'},
+        lambda name: {"+CommonInputFiles": "Name", "+Name": f'"{name}"'},
+        lambda name: {"+DAGManJobId": ord(name)},
+        lambda name: {"+ContainerIsCommon": True},
+    ]
+    held = {"executable": "/bin/echo", "hold": "true"}
+    for family in families:
+        first, second = pool.submit_many([{**held, **family(name)} for name in "ab"])
+        assert first.result().cluster != second.result().cluster, family("a")
+    alike = [{**held, "+CommonInputFiles": '"a"', "arguments": name} for name in "ab"]
+    first, second = pool.submit_many(alike)
+    assert first.result().cluster == second.result().cluster

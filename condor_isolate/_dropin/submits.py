@@ -6,6 +6,7 @@ from typing import Any
 
 from .._submit import description as descriptions
 from .._submit.itemdata import rows_of
+from .._submit.resolving import comparison
 from .._submit.single import submitter_for, submitting, writing
 from .._supervisor.replay import HARMLESS, ONCE
 from .._wire.values import Tagged
@@ -18,7 +19,8 @@ from .results import queued_result
 def submit(schedd: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     generation = schedd._generation
     caller = generation.caller(name, schedd=schedd._schedd_location(), lane="schedd")
-    submitter = submitter_for(caller, kwargs.pop("key", None))
+    key = kwargs.pop("key", None)
+    submitter = submitter_for(caller, key)
     names = ["description", "count", "spool", *["ad_results"] * generation.v1, "itemdata"]
     given = {**dict(zip(names, args)), **kwargs} if name == "submit" else {}
     rows = given.get("itemdata")
@@ -29,7 +31,9 @@ def submit(schedd: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         kwargs = {keyword: wired if each is rows else each for keyword, each in kwargs.items()}
     step = generation.pack([name, args, kwargs])
     identity = _identity(given, generation.v1) or _without_tokens(generation, [name, args, kwargs])
-    plan = submitting(caller, submitter, "dropin.submits:single", [step], identity)
+    arguments = [step, submitter.key.own]
+    same = comparison(caller, key, "dropin.submits:resolved", step)
+    plan = submitting(caller, submitter, "dropin.submits:single", arguments, identity, same)
     result = generation.wait(caller, plan, submitter.key.id, submitter.token)
     if type(result._ad) is dict:
         queued = generation.result(result._ad, queued=True)

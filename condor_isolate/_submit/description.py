@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,11 +12,22 @@ from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd, ExprTree, Value
 from .._wire.jobs import NOTHING, SEPARATOR
+from .._wire.language import INCLUDE, SUBMIT_FILE, queue_statements
 
 NAME = re.compile(r"\+?[A-Za-z_][A-Za-z0-9_.-]*")
 _FORBIDDEN = re.compile(f"[\n\r\0{SEPARATOR}\ud800-\udfff]")
-QUEUE = re.compile(r"(?im)^[ \t]*queue(?![^ \t\n])(?![ \t]*=)(.*\([ \t]*\n(?:.*\n)*?[ \t]*\))?")
+#: The commands whose value is an expression, in which any number may stand.
+EXPRESSION = r"(?:(?:my\.|\+)[\w.]+|rank|requirements)"
 _NUMBERED = re.compile(r"(?im)^[ \t]*queue[ \t]+(?!0*1[ \t]*$)([^a-z_=\s]|\w+\()")
+
+
+class UnwritableNumber(str):
+    """Python's text for a number that a ClassAd would read as something else, such as "inf"."""
+
+    def as_expression(self, owner: object) -> str:
+        if self.lstrip("-").isdigit():
+            raise ValueError(f"the value of {owner!r} is beyond the 64 bits of a ClassAd's integer")
+        return f'real("{self.upper()}")'
 
 
 class Description(NamedTuple):
@@ -24,14 +36,20 @@ class Description(NamedTuple):
     names: tuple[str, ...] = ()
     values: tuple[str, ...] = ()
     source: str | None = None
+    #: The name of the file that `source` came from, if the jobs may depend on it.
+    file: str | None = None
+    #: The values as Python prints them, if any of them had to be rewritten for HTCondor.
+    printed: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
-        return written(zip(self.names, self.values)) if self.source is None else self.source
+        if self.source is None:
+            return written(zip(self.names, self.values))
+        return written([(SUBMIT_FILE, self.file)]) + self.source if self.file else self.source
 
     def identity(self) -> object:
         """What a key's digest is taken of. A stored format: it must never change."""
-        return self.source or sorted(zip(map(str.lower, self.names), self.values))
+        return self.source or sorted(zip(map(str.lower, self.names), self.printed or self.values))
 
 
 def read(given: object) -> Description:
@@ -40,9 +58,9 @@ def read(given: object) -> Description:
     if hasattr(given, "_as_description"):  # the drop-in's Submit
         return _from_submit(*given._as_description())
     if isinstance(given, os.PathLike):
-        return _from_text(_file_text(given))
+        return _from_file(given)
     if isinstance(given, str):
-        if "=" not in given and not QUEUE.search(given):
+        if "=" not in given and not queue_statements(given):
             raise ValueError(
                 f"{given!r:.80} has no submit command; for a file, pass a pathlib.Path"
             )
@@ -69,9 +87,20 @@ def _from_mapping(mapping: dict[Any, Any]) -> Description:
         plain = "".join(mapping.values()).isprintable()
     except TypeError:
         plain = False
-    if not plain:
-        values = tuple([text_of(key, value).strip(" \t") for key, value in mapping.items()])
-    return Description(_names(tuple(mapping)), values)
+    names = _names(tuple(mapping))
+    if plain:
+        return Description(names, values)
+    texts = [text_of(key, value) for key, value in mapping.items()]
+    printed = tuple([text.strip(" \t") for text in texts])
+    if UnwritableNumber not in map(type, texts):
+        return Description(names, printed)
+    values = tuple(
+        text.as_expression(name)
+        if isinstance(text, UnwritableNumber) and re.fullmatch(EXPRESSION, name.lower())
+        else text.strip(" \t")
+        for name, text in zip(names, texts)
+    )
+    return Description(names, values, printed=printed)
 
 
 @lru_cache(256)
@@ -104,7 +133,7 @@ def text_of(key: object, value: object) -> str:
         elif isinstance(value, str):
             value = str.__str__(value)
         elif isinstance(value, (int, float, ExprTree)):
-            value = expression_of(value)
+            value = _printed(value)
         else:
             kind = type(value).__name__
             raise TypeError(f"the value of {key!r} must be text, a number or a path, not {kind}")
@@ -114,8 +143,26 @@ def text_of(key: object, value: object) -> str:
     return value
 
 
-def expression_of(value: object) -> str:
-    return value.name.lower() if isinstance(value, Value) else str(value)  # It prints as a number.
+def expression_of(attribute: str, value: object) -> str:
+    text = _printed(value)
+    return text.as_expression(attribute) if isinstance(text, UnwritableNumber) else text
+
+
+def _printed(value: object) -> str:
+    if isinstance(value, Value):  # It prints as a number.
+        return value.name.lower()
+    if isinstance(value, float) and not math.isfinite(value):
+        return UnwritableNumber(float(value))
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return UnwritableNumber(int(value))
+    return str(value)
+
+
+def _from_file(path: os.PathLike[Any]) -> Description:
+    description = _from_text(_file_text(path))
+    if SUBMIT_FILE in description.text.upper() or INCLUDE.search(description.text):
+        return description._replace(file=text_of(SUBMIT_FILE, path))
+    return description
 
 
 def _file_text(path: os.PathLike[Any]) -> str:
@@ -138,7 +185,7 @@ def _from_text(text: str) -> Description:
         raise ValueError("the description is empty")
     if found := re.search("[\0\ud800-\udfff]", text):
         raise ValueError(f"the description has the character {found[0]!r}; save it as UTF-8")
-    if len(QUEUE.findall(text.replace("\\\n", ""))) > 1:
+    if len(queue_statements(text)) > 1:
         raise ValueError(
             "the description has several queue statements, and the bindings would drop all but "
             "the first; submit each part on its own"

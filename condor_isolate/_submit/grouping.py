@@ -14,8 +14,8 @@ from functools import lru_cache
 from typing import Any
 
 from .._wire.jobs import table
-from .description import NAME, QUEUE, Description, written
-from .itemdata import column
+from .._wire.language import queue_statements
+from .description import NAME, Description, written
 
 _MAX_RUNS = 200  # Each job's ad lists its cluster's positions, so that list must stay short.
 
@@ -43,10 +43,16 @@ _FORMS = {
     "batch_name": r"""([^"'$\\]+)""",
     "description": r"""([^"'$\\]+)""",
 }
-# Custom attributes that HTCondor reads itself, or fixes for a whole cluster.
+# Custom attributes that hold for a whole cluster. Common input files are staged once for each
+# cluster, or for each DAG, under an id that does not tell one job's list from another's.
+_PER_CLUSTER = (
+    r"my\.(owner|user|osuser|ntdomain|jobuniverse|jobset.*|projectname|x509.*|dagmanjobid"
+    r"|common(input|transfer).*|_x_.*|.*catalog.*|editedclusterattrs|firstjobmatchdate)"
+)
+# Those, and others that HTCondor reads itself. They never vary within a cluster.
 _RESERVED = re.compile(
-    r"my\.(owner|user|osuser|cmd|iwd|jobuniverse|jobstatus|jobset.*|jobmaterialize.*|a(cct|ccounting)"
-    r"group.*|request.*|require.*|want.*|x509.*|transfer.*|nice.*|projectname|m..hosts|.*image|.*size)"
+    rf"{_PER_CLUSTER}|my\.(cmd|iwd|(initial)?jobstatus|a(cct|ccounting)group.*|request.*|require.*"
+    r"|want.*|transfer.*|nice.*|m..hosts|.*image|.*size|container.*|(is)?ocu.*)"
 )
 # The attributes that a command sets, where they are not its name without the underscores.
 _ATTRIBUTES = {
@@ -61,17 +67,19 @@ _ATTRIBUTES = {
 }
 _LONERS = re.compile(
     # These make one job of a whole cluster, or would apply to the cluster as a whole.
-    r"machine_count|node_count|.*max_idle|max_materialize|my\.jobmaterialize.*"
+    r"machine_count|node_count|.*max_idle|max_materialize|(my\.)?jobmaterialize.*"
     # HTCondor derives attributes from these, but sees them only from a cluster's second job on.
     r"|my\.(cron.*|deferraltime|executablesize|jobstarterlog|niceuser|ocuwanted"
-    r"|successcheckpointexitcode|transfer(in|out|err))"
+    r"|containeriscommon|successcheckpointexitcode|transfer(in|out|err))"
 )
 # Commands that let a job share a cluster only with these values. HTCondor corrects a short lease,
-# and the transfer of a stream that has no file, in the first job alone.
+# and the transfer of a stream that has no file, in the first job alone. What holds for a whole
+# cluster must be a literal, as an expression could refer to an attribute that varies.
 _SHARABLE = {
     "universe": "vanilla|local|scheduler|docker|container|java",
     "job_?lease_?duration": "0|[2-9][0-9]|[1-9][0-9]{2,}",
     "transfer(_input|_output|_error|in|out|err)": "false",
+    _PER_CLUSTER: _LITERAL,
 }
 _ID_MACROS = set("cluster clusterid process procid node item itemindex row step".split())
 _IDS = re.compile(r"(?i)\b(ProcId|ClusterId|TotalSubmitProcs)\b")
@@ -85,14 +93,14 @@ def as_commands(job: Description) -> Description:
     """Text that is only `name = value` lines, as commands. Raises unless it makes one job."""
     if job.source is None:
         return job
-    queue = QUEUE.search(job.source)
-    statement = job.source[queue.start() :].partition("\n")[0].strip() if queue else "queue"
+    start = min(queue_statements(job.source), default=len(job.source))
+    statement = job.source[start:].partition("\n")[0].strip() or "queue"
     if statement.lower().split() not in (["queue"], ["queue", "1"]):
         raise ValueError(
             f"each description of submit_many is one job, but this says {statement!r}; use submit"
         )
     names, values = [], []
-    for line in job.source[: queue.start() if queue else None].split("\n"):
+    for line in job.source[:start].split("\n"):
         name, equals, value = line.partition("=")
         if line.endswith("\\") or not line.replace("\t", "").isprintable():
             return job
@@ -198,15 +206,19 @@ def cut(positions: Sequence[int], size: int) -> Iterator[list[int]]:
     yield part
 
 
+def _column(number: int) -> str:
+    return f"condor_isolate_column{number}"
+
+
 def cluster_of(jobs: Sequence[Description], more: Iterable[tuple[str, str]]) -> list[Any]:
     """The text, the count and the table that submit `jobs`, all of one shape."""
     values = list(jobs[0].values)
     columns: list[tuple[str, ...]] = []
     for index, cells in enumerate(zip(*(job.values for job in jobs))):
         if cells.count(cells[0]) < len(cells):
-            values[index] = f"$({column(len(columns))})"
+            values[index] = f"$({_column(len(columns))})"
             columns.append(cells)
     text = written([*zip(jobs[0].names, values), *more])
     if not columns:
         return [text, len(jobs), None]
-    return [text, 1, table([column(number) for number in range(len(columns))], zip(*columns))]
+    return [text, 1, table([_column(number) for number in range(len(columns))], zip(*columns))]

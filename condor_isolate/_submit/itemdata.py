@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._wire.jobs import NOTHING, table
-from .description import QUEUE, Description, name_of, text_of, written
+from .._wire.language import queue_statements
+from .description import EXPRESSION, Description, UnwritableNumber, name_of, text_of
 
-# Names that are safe in a queue statement.
-_COLUMN = re.compile(r"(?i)(?!(in|from|matching)$)[a-z]+(_[a-z]+)*[0-9]*")
 _COMPUTED = re.compile(r"(?im)^[ \t]*((if|include|use)\b(?![ \t]*=)|\S+[ \t]*@=)")
 
 
@@ -34,24 +33,20 @@ def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[st
         rows = [{spelling[name.lower()]: value for name, value in row.items()} for row in rows]
         names = list(spelling.values())
     text = description.text
-    if queue := QUEUE.search(text):
-        text = text[: queue.start()]
+    if starts := queue_statements(text):
+        text = text[: starts[0]]
     commands = text.replace("\\\n", "")
     cells = {name: _cells(name, rows, commands) for name in names}
     macros = [cell for each in cells.values() for cell in each if "$" in cell]
-    columns, extra = [], []
-    for number, name in enumerate(names):
+    for name in names:
         _check(name, cells[name], commands, macros)
-        plain = _COLUMN.fullmatch(name)
-        columns.append(name if plain else column(number))
-        if not plain:  # such as MY.Attribute, which cannot name a column
-            extra.append((name, f"$({columns[-1]})"))
+        if UnwritableNumber in map(type, cells[name]) and _is_expression(name, commands):
+            cells[name] = [
+                cell.as_expression(name) if isinstance(cell, UnwritableNumber) else cell
+                for cell in cells[name]
+            ]
     lines = ([_guarded(each[n]) for each in cells.values()] for n in range(len(rows)))
-    return f"{text}\n{written(extra)}", table(columns, lines)
-
-
-def column(number: int) -> str:
-    return f"condor_isolate_column{number}"
+    return text, table(names, lines)
 
 
 def _cells(name: str, rows: list[dict[str, str]], commands: str) -> list[str]:
@@ -80,6 +75,22 @@ def _check(name: str, cells: list[str], commands: str, macros: list[str]) -> Non
             f"item {cells.index('')} has no value for {name!r}, and a job whose command is empty "
             "gets the first job's; give it one, drop a key that is unused, or use submit_many"
         )
+
+
+def _is_expression(name: str, commands: str) -> bool:
+    """Whether a column's cells become part of an expression, and not text as in `arguments`."""
+    use = re.compile(rf"(?i)\$\({re.escape(name)}[):]")
+    expressions = re.findall(rf"(?im)^[ \t]*{EXPRESSION}[ \t]*=(.*)", commands)
+    unquoted = re.sub(r'"(?:[^"\\\n]|\\.)*"', "", "\n".join(expressions))
+    uses = len(use.findall(unquoted))
+    if not uses and not re.fullmatch(EXPRESSION, name.lower()):
+        return False
+    if uses < len(use.findall(commands)):
+        raise ValueError(
+            f"an item's {name!r} is a number that is written one way in an expression and another "
+            "in text, and the description uses it as both; give each use a key of its own"
+        )
+    return True
 
 
 def _guarded(value: str) -> str:

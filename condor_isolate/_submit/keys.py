@@ -5,6 +5,8 @@
     CondorIsolateUser  = "1:<hash>"                 with a caller's key: who the schedd took us for
     CondorIsolateStep  = "1:<n>"                    which call of a deferred transaction queued it
     CondorIsolateCount = <n>                        how many jobs a cluster built late will have
+    CondorIsolateResolved = "1:<digest>:<digest>"   with a caller's key: the drop-in's `queue=`, and
+                                                    what the statement and the includes came to
     OutcomeUnknown.key   "condor-isolate:1:<base64url of JSON [id, own, schedd, anchor]>:<CRC-32>"
 
 The first number of each text is its version. Later releases must read all of these as they are.
@@ -19,6 +21,8 @@ import re
 from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
+
+from .._wire.jobs import digest as digest
 
 _TOKEN = "condor-isolate:"
 _TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
@@ -44,13 +48,18 @@ class Key(NamedTuple):
         return f"{_TOKEN}1:{text.decode().rstrip('=')}:{binascii.crc32(fields.encode()):08x}"
 
 
+def as_token(given: str) -> re.Match[str] | None:
+    """The version and the fields, if this key is that of an `OutcomeUnknown`."""
+    bare = given.strip().strip("'\"")  # as copied from an error's text
+    return re.match(rf"{_TOKEN}([0-9]+):([^:]*)", bare)
+
+
 def key_for(given: object) -> Key:
     if given is None:
         return Key(os.urandom(16).hex())
     if not isinstance(given, str):
         raise TypeError(f"key must be text, not {type(given).__name__}")
-    bare = given.strip().strip("'\"")  # as copied from an error's text
-    token = re.match(rf"{_TOKEN}([0-9]+):([^:]*)", bare)
+    token = as_token(given)
     if not token:
         return Key(sha256(given.encode("utf-8", "surrogatepass")).hexdigest()[:32], True, True)
     # Taking a damaged token for a key of the caller's own would submit its jobs again.
@@ -61,17 +70,12 @@ def key_for(given: object) -> Key:
         identifier, own, schedd, anchor = json.loads(text)
         key = Key(identifier, own, True, schedd, anchor)
         texts = all(isinstance(field, (str, type(None))) for field in (schedd, anchor))
-        whole = key.token() == bare and re.fullmatch("[0-9a-f]{32}", identifier)
+        whole = key.token() == token.string and re.fullmatch("[0-9a-f]{32}", identifier)
         if texts and whole and isinstance(own, bool):
             return key
     except (ValueError, TypeError, RecursionError):
         pass
     raise ValueError("this key from an OutcomeUnknown is damaged; pass it whole and unchanged")
-
-
-def digest(jobs: object) -> str:
-    """Identifies jobs as the caller gave them, from any value that JSON can hold."""
-    return sha256(json.dumps(jobs, separators=(",", ":")).encode()).hexdigest()[:16]
 
 
 def label(of_jobs: str, positions: Sequence[int] = ()) -> str:

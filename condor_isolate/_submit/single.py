@@ -10,6 +10,7 @@ from .._supervisor.steps import Failed, Note, Plan
 from .._wire.values import encode
 from ..errors import IsolateError, OutcomeUnknown
 from . import keys
+from .resolving import Comparison
 from .results import SubmitResult
 from .settling import Found, Knowledge, Submitter, schedd_name
 
@@ -29,6 +30,7 @@ def submitting(
     operation: str,
     arguments: list[Any],
     identity: object,
+    is_same: Comparison | None = None,
     spool: bool = False,
 ) -> Plan[SubmitResult]:
     """Have a worker run `operation` exactly once. `identity` says which jobs these are."""
@@ -38,6 +40,8 @@ def submitting(
     def plan() -> Plan[SubmitResult]:
         earlier = yield from submitter.earlier(every=False)
         if earlier and earlier[0].label != label:
+            raise ValueError(DIFFERENT_JOBS.format(earlier[0].cluster))
+        if earlier and is_same and not (yield from is_same(earlier[0].ad)):
             raise ValueError(DIFFERENT_JOBS.format(earlier[0].cluster))
         reply: list[Any] | Found | None = earlier[0] if earlier else None
         replays = caller.client.policy.max_replays

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from typing import Any
 
 # These stay in job ads, so they are stored formats. `_submit/keys.py` gives their values.
@@ -11,6 +13,7 @@ JOBS = "CondorIsolateJobs"
 USER = "CondorIsolateUser"
 STEP = "CondorIsolateStep"
 COUNT = "CondorIsolateCount"
+RESOLVED = "CondorIsolateResolved"
 
 #: An undefined macro expands to nothing, but keeps the parser away from what is next to it.
 NOTHING = "$(condor_isolate_empty)"
@@ -18,6 +21,16 @@ NOTHING = "$(condor_isolate_empty)"
 SEPARATOR = "\x1f"
 #: v1's calls that fill a list of the caller's with job ads, and the position of that argument.
 AD_RESULTS = {"submit": 3, "submitMany": 3, "queue": 2}
+
+
+def digest(jobs: object) -> str:
+    """Identifies jobs, from any value that JSON can hold."""
+    return sha256(json.dumps(jobs, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+def resolved_value(queue_argument: str | None, jobs_digest: str) -> str:
+    """The value of `RESOLVED`. Without a digest of the jobs, the beginning of that value."""
+    return f"1:{digest(queue_argument)}:{jobs_digest}"
 
 
 def table(columns: list[str], rows: Iterable[Iterable[str]]) -> list[Any]:

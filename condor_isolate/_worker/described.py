@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import ExitStack
 from typing import Any
 
-from .._wire.jobs import COUNT, NOTHING
-from . import bindings, codec, items, operations, spool
+from .._wire.jobs import COUNT, NOTHING, RESOLVED, resolved_value
+from .._wire.jobs import table as table_of
+from .._wire.language import INCLUDE, SUBMIT_FILE
+from . import bindings, codec, items, operations, spool, statements
+from .statements import Statement
+
+# When the schedd builds jobs late, one bad job stalls its cluster and nobody is told. So a site's
+# default of late building applies only to clusters that would keep the schedd busy for long.
+# No group of `submit_many` is larger than this, unless it has `max_idle`.
+_BUILT_AT_ONCE = 1000
 
 
-def _outcome(result: Any, count: int | None = None) -> list[Any]:
+def _outcome(result: Any, count: int | None) -> list[Any]:
     """A SubmitResult for the parent. The jobs are queued, so no failure here is definite."""
     try:
         ad = codec.ad_json(result.clusterad()).encode()
@@ -25,52 +34,94 @@ def submit(
     count: int | None,
     table: list[Any] | None,
     spooled: bool,
+    keyed: bool = False,
 ) -> list[Any]:
-    """Submit a description. `table` has its items, as `_wire.jobs.table` makes it."""
-    try:
-        submit = bindings.htcondor.Submit(text)
-    except Exception as error:  # Its own text is empty, or names a C++ function.
-        error.args = (f"the description is not valid submit language. {error}".strip(),)
-        raise
-    if "\\" in text or "@=" in text or "include" in text:
-        _protect(submit)
+    """Submit a description. `table` has its items, as `_wire.jobs.table` makes it.
+
+    With a caller's key, the jobs are `keyed`: they record what the description resolved to.
+    """
+    submit = _parsed(text)
+    statement = _statement(submit, text, count, bool(table))
+    if not statement.jobs:
+        raise ValueError(f"'queue {submit.getQArgs()}' has no items, so there is no job to submit")
+    if keyed:
+        stamp = {**stamp, RESOLVED: resolved_value(None, _digest(submit, text, statement))}
     for name, value in stamp.items():
         submit[f"MY.{name}"] = f'"{value}"'
-    lowered = text.lower()
-    late = any(command in lowered and submit.get(command, "") for command in items.LATE)
+    if statement.columns:
+        table = table_of(list(statement.columns), statement.rows)
+    count = statement.count_each
+    total = count * (table[2] if table else 1)
+    late = items.is_late(submit)
     if late and spooled:
         raise ValueError("jobs that the schedd builds late, as with max_idle, cannot be spooled")
-    with ExitStack() as files:
-        rows = total = None
-        if table:
-            rows, count = items.attach(submit, table, files), count or 1
-        else:
-            items.detach_inline(submit, text, files)
-            count = count or items.own_count(submit)
+    with ExitStack() as cleanup:
+        if not late and total > 1 and items.late_by_default():
+            late = total > _BUILT_AT_ONCE and not spooled
+            if not late:
+                cleanup.enter_context(items.building_at_once())
         if late:
-            total = count * (table[2] if table else items.own_rows(submit))
             submit[f"MY.{COUNT}"] = str(total)
+        rows = items.attach(submit, table, cleanup) if table else None
         if bindings.v1:
-            rows = rows or items.own(submit)
             if late and rows is None:
-                rows = iter([{"condor_isolate_first": "x"}])  # Without, 23.0 ignores the count.
+                rows = iter([{"condor_isolate_first": b"x"}])  # Without, 23.0 ignores the count.
             result = schedd.submit(submit, count, spooled, None, rows)
         else:
-            if len(submit.getQArgs()) < 2:
+            if not table:
                 submit.setQArgs("01")  # 24.0 fails on anything shorter, and `count` overrides it.
+            if "\\" in text or "@=" in text or INCLUDE.search(text):
+                _protect(submit)
             result = schedd.submit(submit, count, spooled)
-    reply = _outcome(result, total)
-    if not (late or reply[2]):  # v2 raises by itself.
-        raise ValueError("the queue statement has no items, so there is no job to submit")
+    reply = _outcome(result, total if late else None)
     if spooled:
         spool.remember(result)
     return reply
 
 
+def resolved(text: str, count: int | None, has_items: bool) -> str:
+    """What `submit` would store in `RESOLVED`, or only its beginning if the inputs are gone."""
+    try:
+        submit = _parsed(text)
+    except Exception:  # This very text was once submitted, so what it includes is to blame.
+        return resolved_value(None, "")
+    try:
+        statement = _statement(submit, text, count, has_items)
+    except FileNotFoundError:
+        return resolved_value(None, "")
+    return resolved_value(None, _digest(submit, text, statement) if statement.jobs else "")
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return bindings.htcondor.Submit(text)
+    except Exception as error:  # Its own text is empty, or names a C++ function.
+        error.args = (f"the description is not valid submit language. {error}".strip(),)
+        raise
+
+
+def _statement(submit: Any, text: str, count: int | None, has_items: bool) -> Statement:
+    """The caller's items replace the whole statement, its number included."""
+    return statements.resolve(submit, "" if has_items else submit.getQArgs(), text, count)
+
+
+def _digest(submit: Any, text: str, statement: Statement) -> str:
+    """Covers what the text does not show: its items, what it includes, and its file's name."""
+    if not (text.startswith(SUBMIT_FILE) or INCLUDE.search(text)):
+        return statement.digest()
+    commands = {name.lower(): value for name, value in items.commands_of(submit).items()}
+    if not any(SUBMIT_FILE in value.upper() for value in commands.values()):
+        commands.pop(SUBMIT_FILE.lower(), None)
+    return statement.digest(sorted(commands.items()))
+
+
 def _protect(submit: Any) -> None:
-    """v2 writes the commands out again, unescaped, and parses that."""
-    for name, value in [*iter(submit.items())]:  # len() recurses for ever in 24.0
-        if "\n" in value:
-            raise ValueError(f"the value of {name!r} has several lines, which a job cannot carry")
-        if value.endswith("\\"):
-            submit[name] = value + NOTHING
+    """v2 writes each command out again as "name = value", unescaped, and parses that."""
+    pairs = []
+    for name, value in items.commands_of(submit).items():
+        value = re.sub(r"(?m)(?<=\\)$", NOTHING, value)
+        if "\n" in value:  # The " = " that v2 adds lands in a comment.
+            tag = "condor_isolate_end"
+            name, value = f"{name} @={tag}\n{value}\n@{tag}\n#", ""
+        pairs.append((name, value))
+    submit.items = lambda: pairs

@@ -6,23 +6,98 @@ fields that its own result lacks are None.
 
 from __future__ import annotations
 
-from contextlib import suppress
+import re
+from contextlib import ExitStack, suppress
 from operator import length_hint
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..._wire.jobs import AD_RESULTS, COUNT, KEY, STEP
-from .. import bindings, items, lookup, operations, spool
+from ..._wire.jobs import AD_RESULTS, COUNT, KEY, RESOLVED, STEP, resolved_value
+from .. import bindings, items, lookup, operations, spool, statements
 from ..daemons import Located, Target, with_schedd
+from ..statements import Statement
 from .calls import reporting
 from .values import portable, unpack
 
 
-def single(schedd: Any, stamp: dict[str, str], step: bytes) -> list[Any]:
-    reply = reporting(lambda: queue(schedd, stamp, *unpack(step)))
+class _SubmitCall(NamedTuple):
+    """Those arguments of `Schedd.submit` that say which jobs a Submit gives."""
+
+    description: Any
+    count_each: Any
+    spooled: bool
+    rows: Any
+    #: Whether a queue statement applies. v1 ignores it, and so does v2 once `itemdata` is passed.
+    has_statement: bool
+    queue: str | None
+
+    @classmethod
+    def of(cls, name: str, args: list[Any], kwargs: dict[str, Any]) -> _SubmitCall | None:
+        names = ["description", "count", "spool", *["ad_results"] * bindings.v1, "itemdata"]
+        given = {**dict(zip([*names, "queue"], args)), **kwargs}
+        if name != "submit" or not isinstance(given.get("description"), bindings.htcondor.Submit):
+            return None
+        return cls(
+            given["description"],
+            given.get("count"),
+            bool(given.get("spool")),
+            given.get("itemdata"),
+            not bindings.v1 and "itemdata" not in given,
+            given.get("queue"),
+        )
+
+    def statement(self) -> Statement:
+        """Without columns if `rows` are the items. It gives no jobs if it cannot be resolved."""
+        try:
+            written, text = self.description.getQArgs() if self.has_statement else "", None
+            if self.queue is not None:
+                text = "queue " + re.sub(r"(?i)^queue ", "", self.queue) + "\n"
+                written = bindings.htcondor.Submit(text).getQArgs()
+            return statements.resolve(self.description, written, text, int(self.count_each or 0))
+        except Exception:  # The submit itself will say what is wrong.
+            return Statement(0)
+
+    def resolved(self, statement: Statement) -> str:
+        return resolved_value(self.queue, statement.digest() if statement.jobs else "")
+
+
+def single(schedd: Any, stamp: dict[str, str], step: bytes, keyed: bool) -> list[Any]:
+    reply = reporting(lambda: queue(schedd, stamp, *unpack(step), keyed=keyed))
     return [*reply["result"][:3], reply]
 
 
+def resolved(step: bytes) -> str:
+    """What `single` would store in `RESOLVED`, or only its beginning if the items are gone."""
+    call = _SubmitCall.of(*unpack(step))
+    return call.resolved(call.statement()) if call else ""
+
+
 def queue(
+    receiver: Any,
+    stamp: dict[str, str],
+    name: str,
+    args: list[Any],
+    kwargs: dict[str, Any],
+    *,
+    keyed: bool = False,
+) -> list[Any]:
+    """With a caller's key, the jobs are `keyed`: they record what their statement resolved to."""
+    call = _SubmitCall.of(name, args, kwargs)
+    with ExitStack() as cleanup:
+        if call:
+            by_default = items.late_by_default()
+            late = by_default or items.is_late(call.description)
+            statement = call.statement() if keyed or late else Statement(0)
+            if keyed:
+                stamp = {**stamp, RESOLVED: call.resolved(statement)}
+            if late:
+                rows = 1 if call.rows is None else length_hint(call.rows)
+                stamp = {**stamp, COUNT: str(statement.jobs * rows)}
+            if by_default and call.spooled:  # Jobs that are not built yet cannot get their files.
+                cleanup.enter_context(items.building_at_once())
+        return _queue(receiver, stamp, name, args, kwargs)
+
+
+def _queue(
     receiver: Any, stamp: dict[str, str], name: str, args: list[Any], kwargs: dict[str, Any]
 ) -> list[Any]:
     args = list(args)
@@ -39,9 +114,6 @@ def queue(
         argument(0, "cluster_ad", lambda ad: _stamped(ad, stamp))
         argument(1, "proc_ads", lambda pairs: [_proc(pair, stamp) for pair in pairs])
     elif name == "submit":
-        if _is_late(given := argument(0, "description")):
-            rows = argument(3 + bindings.v1, "itemdata")
-            stamp = {**stamp, COUNT: str(_size(given, argument(1, "count"), rows))}
         argument(0, "description", lambda given: _stamped(given, stamp))
     else:
         _stamped(receiver, stamp)
@@ -58,19 +130,6 @@ def queue(
         return [*ids, portable([result.clusterad()]), portable(ads)]
     except Exception as error:  # The jobs may be queued, so no failure here is definite.
         raise operations.Judged(error, "doubt") from None
-
-
-def _is_late(given: Any) -> bool:
-    is_submit = isinstance(given, bindings.htcondor.Submit)
-    return is_submit and any(given.get(command, "") for command in items.LATE)
-
-
-def _size(submit: Any, count: Any, rows: Any) -> int:
-    try:
-        each = int(count or (1 if bindings.v1 else items.own_count(submit)))
-        return each * (items.own_rows(submit) if rows is None else length_hint(rows))
-    except Exception:  # The submit itself will say what is wrong.
-        return 0
 
 
 def _stamped(given: Any, stamp: dict[str, str]) -> Any:
