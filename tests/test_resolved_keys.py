@@ -31,6 +31,12 @@ def _in_own_folder(condor, tag, monkeypatch):
     Path("input.1").write_text("x = a\n")
 
 
+@pytest.fixture
+def _queue_argument(dropin):
+    if dropin.htcondor.version().split()[1].startswith("24.0."):
+        pytest.skip("these bindings are older than queue=")
+
+
 def text(tag, ending):
     return f'executable = /bin/echo\nhold = true\n+Tag = "{tag}"\narguments = $(x)\n{ending}\n'
 
@@ -101,6 +107,7 @@ def test_the_label_of_infinity_is_that_of_its_text():
 
 
 @v2_only
+@pytest.mark.usefixtures("_queue_argument")
 @pytest.mark.parametrize("other", ["3", "x in (a b)", "x from no-such-file", None])
 def test_another_queue_argument_is_different_jobs(dropin, condor, tag, other):
     """In the drop-in, `queue=` is part of what a key stands for."""
@@ -125,6 +132,7 @@ def test_the_drop_in_sees_a_changed_item_file(dropin, pool, condor, tag):
 
 
 @v2_only
+@pytest.mark.usefixtures("_queue_argument")
 @pytest.mark.parametrize("queue", ["06", "queue 2 x in (a b c)", "3 x from (\n a\n b\n)"])
 def test_a_late_cluster_stores_the_size_that_queue_gives(dropin, tag, queue):
     """The description's own statement does not count."""

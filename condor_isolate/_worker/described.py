@@ -62,6 +62,8 @@ def submit(
                 cleanup.enter_context(items.building_at_once())
         if late:
             submit[f"MY.{COUNT}"] = str(total)
+        elif count > 1 and items.is_early_v2():
+            table, count = items.with_steps(submit, table, count), 1
         rows = items.attach(submit, table, cleanup) if table else None
         if bindings.v1:
             if late and rows is None:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from .._wire.jobs import rows_in
+from .._wire.jobs import SEPARATOR, rows_in
+from .._wire.jobs import table as table_of
 from . import bindings
 from .scratch import nameless_file
 
@@ -20,6 +21,28 @@ _PLAIN_COLUMN = re.compile(r"(?i)(?!(in|from|matching)$)[a-z]+(_[a-z]+)*[0-9]*")
 
 def commands_of(submit: Any) -> dict[str, str]:
     return dict(iter(submit.items()))  # Without iter(), 24.0's len() recurses for ever.
+
+
+def undefined(macros: list[str], submit: Any, columns: list[str]) -> list[str]:
+    """Those of HTCondor's own macros to which neither a command nor a column gives a value."""
+    taken = {name.lower() for name in (*columns, *commands_of(submit))}
+    return [name for name in macros if name.lower() not in taken]
+
+
+def is_early_v2() -> bool:
+    return not bindings.v1 and bindings.release()[1].startswith(("23.", "24.0."))
+
+
+def with_steps(submit: Any, table: list[Any] | None, count: int) -> list[Any]:
+    """The table with a row for each job, as early releases of v2 leave $(Step) at 0."""
+    names, text, _ = table or table_of([], [[]])
+    added = undefined(["Step", "ItemIndex", "Row"], submit, names)
+    rows = (
+        [*line.split(SEPARATOR)[1:-1], *(str(step if name == "Step" else index) for name in added)]
+        for index, line in enumerate(text.split("\n"))
+        for step in range(count)
+    )
+    return table_of([*names[1:-1], *added], rows)
 
 
 def is_late(submit: Any) -> bool:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from .._wire.jobs import SEPARATOR, digest
 from .._wire.language import queue_statements
 from . import bindings
-from .items import commands_of, file_of
+from .items import commands_of, file_of, is_early_v2, undefined
 
 _SLICE = r"\[[-+\d :]*\]"
 _TABLE = r"""table(?:\((?:[^()'"]|'[^']*'|"[^"]*")*\)|(?=\s))"""
@@ -165,10 +165,11 @@ def _matches(submit: Any, kind: str, patterns: list[str]) -> list[str]:
 def _listed(submit: Any) -> list[str]:
     """The items that the bindings find for the statement of `submit`, as lines."""
     try:
-        if not bindings.v1 and bindings.release()[1].startswith(("23.", "24.0.")):
+        if is_early_v2():
             # Their itemdata() keeps one letter of each item, so ask what it asks.
             ask = import_module("htcondor2._submit")._submit_itemdata
-            return (ask(submit, submit._handle)[1] or "").split("\n")
+            _, values = ask(submit, submit._handle)
+            return values.split("\n") if values else []
         items = submit.itemdata() or ()
         return [item if isinstance(item, str) else SEPARATOR.join(item.values()) for item in items]
     except UnicodeDecodeError as error:
@@ -204,6 +205,5 @@ def _sliced(
         raise ValueError(f"{written} must be [start:stop:step], with a step of 1 or more")
     start, stop, step = (int(number) if number else None for number in numbers.groups())
     chosen = range(len(rows))[start:stop:step]
-    taken = {name.lower() for name in (*columns, *commands_of(submit))}
-    added = [name for name in ("ItemIndex", "Row") if name.lower() not in taken]
+    added = undefined(["ItemIndex", "Row"], submit, columns)
     return columns + added, [rows[index] + [str(index)] * len(added) for index in chosen]
