@@ -137,5 +137,6 @@ def test_the_drop_in_sees_a_changed_item_file(dropin, pool, condor, tag):
 def test_a_late_cluster_stores_the_size_that_queue_gives(dropin, tag, queue):
     """The description's own statement does not count."""
     schedd, job = dropin.htcondor.Schedd(), dropin.job(tag, max_idle="1")
+    job.setQArgs("20")
     first, again = (schedd.submit(job, queue=queue, key=tag) for _ in range(2))
     assert first.num_procs() == again.num_procs() == 6

@@ -32,6 +32,7 @@ FILES = {
 ENDINGS = [
     "queue",
     "queue 3",
+    "queue 010",
     "QUEUE 1 + 1",
     "n = 3\nqueue $(n)",
     "n = 3\nqueue $INT(n) \\\n  - 1",

@@ -92,12 +92,13 @@ def _expanded(submit: Any, statement: str) -> str:
 
 
 def _count(number: str, statement: str) -> int:
-    try:
-        count: Any = bindings.classad.ExprTree(number).eval() if number.strip() else 1
+    number = number.strip() or "1"
+    try:  # An expression cannot begin with a zero, but a plain number can.
+        count: Any = int(number) if number.isdigit() else bindings.classad.ExprTree(number).eval()
     except Exception:
         count = None
     if type(count) not in (int, float):
-        raise ValueError(f"in 'queue {statement}', {number.strip()!r} is not a number of jobs")
+        raise ValueError(f"in 'queue {statement}', {number!r} is not a number of jobs")
     if count < 1:
         raise ValueError(f"'queue {statement}' asks for no jobs")
     return int(count)
