@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._ads import codec
 from ._context import Context
-from ._future import Future, ToFuture, Waiter, new_future
+from ._future import BlockingSink, Future, FutureSink, new_future
 from ._options import Options, number
 from ._supervisor.replay import READ, Policy, replaying
 from ._supervisor.scheduler import Limits
@@ -128,7 +128,7 @@ class Caller:
     ) -> Future[Any]:
         supervisor = self.client.supervisor
         future = new_future(supervisor, key)
-        future._request = request = self.request(plan, ToFuture(future), mutex, key)
+        future._request = request = self.request(plan, FutureSink(future), mutex, key)
         supervisor.start(request)
         return future
 
@@ -140,7 +140,7 @@ class Caller:
         *,
         even_if_closed: bool = False,
     ) -> Any:
-        waiter = Waiter()
+        waiter = BlockingSink()
         request = self.request(plan, waiter, mutex, key)
         self.client.supervisor.start(request, even_if_closed=even_if_closed)
         return waiter.wait(self.client.supervisor, request)

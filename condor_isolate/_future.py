@@ -1,4 +1,10 @@
-"""Futures, and the two ways in which a request's outcome reaches its caller."""
+"""Futures, and the two sinks through which a request's outcome reaches its caller.
+
+The I/O loop must never wait for a future's lock. The thread that holds the lock may be interrupted
+by a finaliser or a signal handler, which may in turn be waiting for the loop.
+
+So this file uses private names of the standard library: `Future._state` and `Future._condition`.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +20,11 @@ from ._supervisor.supervisor import Supervisor
 
 T = TypeVar("T")
 
+# Beginning and cancelling race to set this entry of a future's `__dict__`. `setdefault` is atomic,
+# so exactly one of them wins, and no lock is needed.
+_WINNER = "_race_winner"
+_BEGUN = object()
+
 
 class Future(concurrent.futures.Future[T]):
     """A `concurrent.futures.Future` that can also be awaited.
@@ -22,14 +33,14 @@ class Future(concurrent.futures.Future[T]):
     """
 
     _supervisor: Supervisor
-    _request: Request | None = None  # to withdraw on cancellation
-    _key: Callable[[], str] | None = None
+    _request: Request | None = None  # what to withdraw if the future is cancelled
+    _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
 
-    def __await__(self) -> Generator[Any, None, T]:
+    def __await__(self) -> Generator[object, None, T]:
         import asyncio
 
         if not self.done():
-            # Not asyncio.wrap_future, which would wait its turn among callbacks that may block.
+            # `asyncio.wrap_future` would queue behind the user's callbacks, which may block.
             loop = asyncio.get_running_loop()
             done = loop.create_future()
 
@@ -44,28 +55,28 @@ class Future(concurrent.futures.Future[T]):
                 yield from done
             except asyncio.CancelledError as interrupt:
                 if not self.cancel():
-                    _tell_key(interrupt, self._key)
+                    _attach_key(interrupt, self._key)
                 raise
         if self.cancelled():
             raise asyncio.CancelledError
         return self.result()
 
     def cancel(self) -> bool:
-        me = object()
-        fate = self.__dict__.setdefault("_fate", me)
-        if fate is me:
+        this_call = object()
+        winner = self.__dict__.setdefault(_WINNER, this_call)
+        if winner is this_call:
             super().cancel()
-            self.set_running_or_notify_cancel()  # or `as_completed` would not hear of it
+            self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
             if self._request:
                 self._supervisor.withdraw(self._request)
                 self._request = None
-        return fate is not True
+        return winner is not _BEGUN
 
     def result(self, timeout: float | None = None) -> T:
         try:
             return super().result(timeout)
         except KeyboardInterrupt as interrupt:
-            _tell_key(interrupt, self._key)
+            _attach_key(interrupt, self._key)
             raise
         finally:
             del self  # The exception's traceback would otherwise make a cycle.
@@ -74,7 +85,7 @@ class Future(concurrent.futures.Future[T]):
         try:
             return super().exception(timeout)
         except KeyboardInterrupt as interrupt:
-            _tell_key(interrupt, self._key)
+            _attach_key(interrupt, self._key)
             raise
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
@@ -83,33 +94,35 @@ class Future(concurrent.futures.Future[T]):
 
 
 def new_future(supervisor: Supervisor, key: Callable[[], str] | None = None) -> Future[Any]:
+    """Return a pending future, whose callbacks run on the supervisor's callback threads."""
     future: Future[Any] = Future()
     future._supervisor, future._key = supervisor, key
     return future
 
 
-def begin(future: Future[Any]) -> bool:
-    """Race `cancel` without a lock, which a finaliser might hold while it waits for us."""
-    if future.__dict__.setdefault("_fate", True) is not True:
+def begin(future: Future[T]) -> bool:
+    """Make it too late to cancel the future. Returns False if it was cancelled already."""
+    if future.__dict__.setdefault(_WINNER, _BEGUN) is not _BEGUN:
         return False
     if future._state == "PENDING":
         future._state = "RUNNING"
     return True
 
 
-def resolve(future: Future[Any], value: Any, error: BaseException | None) -> None:
+def resolve(future: Future[Any], value: object, error: BaseException | None) -> None:
+    """Set the future's outcome. If its lock is taken, another thread waits to do that."""
     if not begin(future):
         return
     future._request = None
     if not future._condition.acquire(False):
-        return future._supervisor.results.put(_set, future, value, error)
+        return future._supervisor.results.put(_set_outcome, future, value, error)
     try:
-        _set(future, value, error)
+        _set_outcome(future, value, error)
     finally:
         future._condition.release()
 
 
-def _set(future: Future[Any], value: Any, error: BaseException | None) -> None:
+def _set_outcome(future: Future[T], value: T, error: BaseException | None) -> None:
     with suppress(concurrent.futures.InvalidStateError):
         if error is None:
             future.set_result(value)
@@ -117,27 +130,31 @@ def _set(future: Future[Any], value: Any, error: BaseException | None) -> None:
             future.set_exception(error)
 
 
-def orphan(future: Future[Any], error: Exception) -> None:
+def orphan(future: Future[T], error: Exception) -> None:
+    """In a forked child, fail the future unless it is done: its request belongs to the parent.
+
+    Its lock is replaced either way, as one of the parent's threads may have held it at the fork.
+    """
     if future._state.startswith(("FINISHED", "CANCELLED")):
-        future._condition = threading.Condition()  # A thread that is gone may hold the old one.
+        future._condition = threading.Condition()
     else:
-        concurrent.futures.Future.__init__(future)  # new locks, and none of the parent's callbacks
-        future.__dict__["_fate"] = True
+        concurrent.futures.Future.__init__(future)  # This also drops the parent's callbacks.
+        future.__dict__[_WINNER] = _BEGUN
         future.set_exception(error)
 
 
-class ToFuture:
+class FutureSink:
     """A sink that resolves a future."""
 
     __slots__ = ("_future",)
 
-    def __init__(self, future: Future[Any]) -> None:
+    def __init__(self, future: Future[T]) -> None:
         self._future = future
 
     def begin(self) -> bool:
         return begin(self._future)
 
-    def finish(self, value: Any, error: Exception | None) -> None:
+    def finish(self, value: object, error: Exception | None) -> None:
         resolve(self._future, value, error)
 
     def cancel(self) -> bool:
@@ -147,43 +164,50 @@ class ToFuture:
         orphan(self._future, error)
 
 
-class Waiter:
+class BlockingSink:
     """A sink for a caller that blocks. It is cheaper than a future, and safe in a finaliser."""
 
     def __init__(self) -> None:
-        self._outcome: list[Any] = []
+        self._finished = False
+        self._value: object = None
+        self._error: Exception | None = None
         self._done = threading.Lock()
         self._done.acquire()
 
     def begin(self) -> bool:
         return True
 
-    def finish(self, value: Any, error: Exception | None) -> None:
-        self._outcome += value, error
+    def finish(self, value: object, error: Exception | None) -> None:
+        self._value, self._error, self._finished = value, error, True
         self._done.release()
 
     def cancel(self) -> bool:
         return False
 
     def orphan(self, error: Exception) -> None:
-        if not self._outcome:
+        if not self._finished:
             self.finish(None, error)
 
     def wait(self, supervisor: Supervisor, request: Request) -> Any:
+        """Return the result of `request`, whose sink this is, or raise its error."""
         try:
             self._done.acquire()
-        except BaseException as interrupt:  # from a signal handler
-            if request.key:  # A submit goes on, so that it settles if the program does.
-                _tell_key(interrupt, request.key)
+        except BaseException as interrupt:  # A signal handler raised it, as for Ctrl-C.
+            if request.key:  # A submit goes on, since aborting it would leave it in doubt.
+                _attach_key(interrupt, request.key)
             else:
                 supervisor.abort(request)
             raise
-        if self._outcome[1] is not None:
-            raise self._outcome.pop()
-        return self._outcome[0]
+        if self._error is None:
+            return self._value
+        try:
+            raise self._error
+        finally:
+            self._error = None  # The exception's traceback would otherwise make a cycle.
 
 
-def _tell_key(interrupt: BaseException, key: Callable[[], str] | None) -> None:
+def _attach_key(interrupt: BaseException, key: Callable[[], str] | None) -> None:
+    """Tell a user who interrupts a submit how to repeat it safely: in the log and the traceback."""
     if key is not None:
         note = (
             "The submit goes on in the background. If the program ends first, submit again with "
@@ -192,5 +216,6 @@ def _tell_key(interrupt: BaseException, key: Callable[[], str] | None) -> None:
         log.warning("Interrupted. %s", note)
         interrupt.__dict__["key"] = key()
         interrupt.__dict__.setdefault("__notes__", []).append(note)
-        if isinstance(interrupt, KeyboardInterrupt) and not interrupt.args:
-            interrupt.args = () if hasattr(interrupt, "add_note") else (note,)
+        shows_notes = hasattr(interrupt, "add_note")  # from Python 3.11 on
+        if isinstance(interrupt, KeyboardInterrupt) and not interrupt.args and not shows_notes:
+            interrupt.args = (note,)
