@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
@@ -14,23 +14,44 @@ from ._supervisor.diagnosis import CAUSES
 
 __all__ = ["PoolCollector"]
 
-# By name: the type, the description, and the key in `stats()` where the metric is just that.
+
+class _Definition(NamedTuple):
+    kind: str  #: Prometheus's type of metric
+    description: str
+    stats_key: str | None = None  #: the entry of `stats()`, if the metric is simply its value
+
+
+class _Sample(NamedTuple):
+    metric: str
+    suffix: str
+    labels: dict[str, str]
+    value: float
+
+
 _METRICS = {
-    "requests": ("counter", "Requests that ended, by outcome.", None),
-    "crashes": ("counter", "Workers that died or hung, by cause.", None),
-    "replays": ("counter", "Attempts repeated after a crash or a hang.", "replays"),
-    "retries": ("counter", "Attempts repeated because a daemon was out of reach.", "retries"),
-    "settled": ("counter", "Submits in doubt whose outcome was found out.", "settled"),
-    "unknown_outcomes": ("counter", "Requests that ended in OutcomeUnknown.", "unknown"),
-    "retired_workers": ("counter", "Workers replaced between requests.", "retired"),
-    "dropped_logs": ("counter", "Pieces of output that logging was too slow for.", "dropped_logs"),
-    "dropped_events": ("counter", "Events that on_event was too slow for.", "dropped_events"),
-    "queued_requests": ("gauge", "Requests that wait for a worker or to try again.", "queued"),
-    "running_requests": ("gauge", "Requests that a worker is running.", "running"),
-    "workers": ("gauge", "Worker processes, the spare included.", "workers"),
-    "workers_resident_bytes": ("gauge", "Resident memory of all workers.", None),
-    "largest_worker_resident_bytes": ("gauge", "Resident memory of the largest worker.", None),
-    "request_seconds": ("summary", "Time from accepting a request to its outcome.", None),
+    "requests": _Definition("counter", "Requests that ended, by outcome."),
+    "crashes": _Definition("counter", "Workers that died or hung, by cause."),
+    "replays": _Definition("counter", "Attempts repeated after a crash or a hang.", "replays"),
+    "retries": _Definition(
+        "counter", "Attempts repeated because a daemon was out of reach.", "retries"
+    ),
+    "settled": _Definition("counter", "Submits in doubt whose outcome was found out.", "settled"),
+    "unknown_outcomes": _Definition("counter", "Requests that ended in OutcomeUnknown.", "unknown"),
+    "retired_workers": _Definition("counter", "Workers replaced between requests.", "retired"),
+    "dropped_logs": _Definition(
+        "counter", "Pieces of output that logging was too slow for.", "dropped_logs"
+    ),
+    "dropped_events": _Definition(
+        "counter", "Events that on_event was too slow for.", "dropped_events"
+    ),
+    "queued_requests": _Definition(
+        "gauge", "Requests that wait for a worker or to try again.", "queued"
+    ),
+    "running_requests": _Definition("gauge", "Requests that a worker is running.", "running"),
+    "workers": _Definition("gauge", "Worker processes, the spare included.", "workers"),
+    "workers_resident_bytes": _Definition("gauge", "Resident memory of all workers."),
+    "largest_worker_resident_bytes": _Definition("gauge", "Resident memory of the largest worker."),
+    "request_seconds": _Definition("summary", "Time from accepting a request to its outcome."),
 }
 
 
@@ -53,13 +74,14 @@ class PoolCollector(Collector):
 
     def collect(self) -> list[Metric]:
         families = _families()
-        for own, stats in self._stats():
+        for pool_labels, stats in self._stats():
             for name, suffix, labels, value in _samples(stats):
                 family = families[name]
-                family.add_sample(family.name + suffix, {**own, **labels}, value)
+                family.add_sample(family.name + suffix, {**pool_labels, **labels}, value)
         return list(families.values())
 
     def _stats(self) -> list[tuple[dict[str, str], dict[str, Any]]]:
+        """For each pool, the labels that name it, and its `stats()`."""
         if isinstance(self._pool, Mapping):
             return [({"pool": name}, pool.stats()) for name, pool in list(self._pool.items())]
         return [({}, (self._pool or shared_client().supervisor).stats())]
@@ -72,20 +94,20 @@ def _families() -> dict[str, Metric]:
     }
 
 
-def _samples(stats: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, str], float]]:
-    for name, (kind, _, key) in _METRICS.items():
-        if key:
-            yield name, "_total" if kind == "counter" else "", {}, stats[key]
+def _samples(stats: dict[str, Any]) -> Iterator[_Sample]:
+    for name, (kind, _, stats_key) in _METRICS.items():
+        if stats_key:
+            yield _Sample(name, "_total" if kind == "counter" else "", {}, stats[stats_key])
     for outcome in ("completed", "failed"):
-        yield "requests", "_total", {"outcome": outcome}, stats[outcome]
+        yield _Sample("requests", "_total", {"outcome": outcome}, stats[outcome])
     # A series must exist at 0, or rate() misses the first crash of each cause.
     for cause, count in {**dict.fromkeys(CAUSES, 0), **stats["crashes_by_cause"]}.items():
-        yield "crashes", "_total", {"cause": cause}, count
+        yield _Sample("crashes", "_total", {"cause": cause}, count)
     memory = stats["worker_rss"].values()
-    yield "workers_resident_bytes", "", {}, sum(memory)
-    yield "largest_worker_resident_bytes", "", {}, max(memory, default=0)
+    yield _Sample("workers_resident_bytes", "", {}, sum(memory))
+    yield _Sample("largest_worker_resident_bytes", "", {}, max(memory, default=0))
     latency = stats["latency"]
     for quantile, key in (("0.5", "p50"), ("0.99", "p99"), ("1", "max")):
-        yield "request_seconds", "", {"quantile": quantile}, latency[key]
-    yield "request_seconds", "_sum", {}, latency["sum"]
-    yield "request_seconds", "_count", {}, stats["completed"] + stats["failed"]
+        yield _Sample("request_seconds", "", {"quantile": quantile}, latency[key])
+    yield _Sample("request_seconds", "_sum", {}, latency["sum"])
+    yield _Sample("request_seconds", "_count", {}, stats["completed"] + stats["failed"])
