@@ -1,5 +1,5 @@
 """Read job event logs.
 
-The parent finds the file (`reader`) and cuts it into events (`cutting`). A worker only parses whole
-events, so waiting takes none, and one that dies loses nothing.
+The caller's process finds the file (`reader`) and cuts it into events (`cutting`). A worker is used
+only to parse whole events. So a stream that waits holds no worker, and a crash loses no event.
 """

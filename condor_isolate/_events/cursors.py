@@ -4,8 +4,8 @@
     <log>    8 hex digits: the hash of the log's path
     <mark>   <inode>.<offset>.<length>.<checksum>, which is of the `length` bytes before `offset`
 
-The first mark is in the file being read. The second is in the one before it, which a job that was
-running when the log was rotated may still write to.
+A *mark* is a position in one file. The first mark is in the file being read. The second is in the
+file that was rotated before it, to which a job that was running at the rotation may still write.
 """
 
 from __future__ import annotations
@@ -17,30 +17,37 @@ from typing import NamedTuple
 
 _PREFIX = "condor-isolate-events:"
 _MARK = r"(\d{1,20})\.(\d{1,18})\.(\d{1,8})\.([0-9a-f]{16})"
-# On rotating its own log, HTCondor rewrites the first event in place. This much of it stays.
+# When HTCondor rotates its own log, it rewrites the first event in place. Only this part is kept.
 _HEADER = re.compile(rb"Global JobLog: ctime=\d+ id=\S+ sequence=\d+")
 
 
 def digest(event: bytes) -> str:
+    """The checksum of an event, by which a file is recognised."""
     header = _HEADER.search(event)
     return sha256(header[0] if header else event).hexdigest()[:16]
 
 
 def log_id(path: str) -> str:
+    """What a cursor holds in place of its log's path."""
     return sha256(os.fsencode(path)).hexdigest()[:8]
 
 
 class Mark(NamedTuple):
+    """A position in a file, with the length and the checksum of the event that ends there."""
+
     inode: int
     offset: int = 0
     length: int = 0
     checksum: str = digest(b"")
 
-    def after(self, piece: bytes, end: int) -> Mark:
-        return Mark(self.inode, end, len(piece), digest(piece))
+    def after(self, event: bytes, end: int) -> Mark:
+        """The mark in the same file after `event`, which ends at the offset `end`."""
+        return Mark(self.inode, end, len(event), digest(event))
 
 
 class Cursor(NamedTuple):
+    """A position in a log, which may span rotated files. `str` gives the stored format."""
+
     log: str
     mark: Mark
     previous: Mark | None = None
@@ -51,6 +58,7 @@ class Cursor(NamedTuple):
 
 
 def parse(text: object) -> Cursor:
+    """Read the stored format. Raises `TypeError` or `ValueError` for anything else."""
     if not isinstance(text, str):
         raise TypeError(f"cursor must be the text of an event's .cursor, not {type(text).__name__}")
     version = re.match(rf"\s*{_PREFIX}(\d{{1,9}}):", text)

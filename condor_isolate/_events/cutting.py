@@ -1,6 +1,6 @@
 """Find where the events of a log begin and end, without reading what they say.
 
-Each event shows its own format, as jobs with different formats can share a log.
+The format is told for each event on its own, because jobs with different formats can share a log.
 """
 
 from __future__ import annotations
@@ -9,45 +9,52 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_CLASSIC = rb"\d{3} \(-?\d+\.-?\d+\.-?\d+\) "
-_OPENING = re.compile(rb"^(?:(%s)|(<c>)|(\{\r?\n|\{ ?\"))" % _CLASSIC, re.MULTILINE)
-# By the group of `_OPENING`. A nested ad is indented, or has more after it on its line.
+_OPENING = re.compile(
+    rb'^(?:(?P<classic>\d{3} \(-?\d+\.-?\d+\.-?\d+\) )|(?P<xml><c>)|(?P<json>\{\r?\n|\{ ?"))',
+    re.MULTILINE,
+)
+# The end of a nested ad does not match these: it is indented, or has more after it on its line.
 _CLOSING = {
-    1: re.compile(rb"^\.\.\.\r?\n", re.MULTILINE),
-    2: re.compile(rb"^(?:<c>.*)?</c>\r?\n", re.MULTILINE),
-    3: re.compile(rb"^(?:\{.*)?\}\r?\n", re.MULTILINE),
+    "classic": re.compile(rb"^\.\.\.\r?\n", re.MULTILINE),
+    "xml": re.compile(rb"^(?:<c>.*)?</c>\r?\n", re.MULTILINE),
+    "json": re.compile(rb"^(?:\{.*)?\}\r?\n", re.MULTILINE),
 }
+# A line that may stand between events.
 _FILLER = re.compile(rb"(?:[ \t\r]*|\.\.\.\r?|(?:<\?xml|<!DOCTYPE|</?classads>).*)\n")
+# A last line, with no newline yet, that may still become filler or the start of an event.
 _UNFINISHED = re.compile(rb"[ \t\r]*\Z|\d{1,3}(?: ?\Z| \()|[.<{]")
 
 
-class Piece(NamedTuple):
+class Span(NamedTuple):
+    """A range of bytes that holds one event, or damaged text."""
+
     start: int
     end: int
-    whole: bool  #: whether it is an event, rather than damage
+    whole: bool  #: True for an event, and False for damaged text
 
 
-def cut(data: bytes) -> Iterator[Piece]:
-    """The pieces of `data`, which starts between events. What is still being written is left."""
-    lines = data.rfind(b"\n") + 1
+def cut(data: bytes) -> Iterator[Span]:
+    """Cut `data`, which must start between events. An event still being written is left out."""
+    end_of_lines = data.rfind(b"\n") + 1
     at = 0
-    while at < lines:
+    while at < end_of_lines:
         if filler := _FILLER.match(data, at):
             at = filler.end()
             continue
-        opening = _OPENING.match(data, at, lines)
-        following = _OPENING.search(data, at + 1, lines)
-        end = following.start() if following else lines
-        if opening and (closing := _CLOSING[opening.lastindex or 0].search(data, at, end)):
+        opening = _OPENING.match(data, at, end_of_lines)
+        following = _OPENING.search(data, at + 1, end_of_lines)
+        end = following.start() if following else end_of_lines
+        if opening and (closing := _CLOSING[str(opening.lastgroup)].search(data, at, end)):
             end = closing.end()
-            yield Piece(at, end, data.find(b"\0", at, end) < 0)
+            # A crash of the writer's machine can leave zeros in the middle of an event.
+            yield Span(at, end, data.find(b"\0", at, end) < 0)
         elif opening and not following:
-            return
-        else:  # It is no event, or its writer never finished it.
-            yield Piece(at, end, False)
+            return  # The event's writer may yet finish it.
+        else:  # This is no event, or another one began before its writer finished it.
+            yield Span(at, end, False)
         at = end
     if not _UNFINISHED.match(data, at):
-        yield Piece(at, len(data), False)
+        yield Span(at, len(data), False)
 
 
 def is_blank(data: bytes) -> bool:

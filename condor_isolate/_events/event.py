@@ -67,14 +67,14 @@ class JobEventType(enum.IntEnum):
         member._name_, member._value_ = f"EVENT_{value}", value
         return member
 
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return JobEventType, (self.value,)
 
 
 class JobEvent(Mapping[str, Any]):
     """An event's attributes, by names that ignore case. `str` gives it in the classic format.
 
-    `cursor` resumes its log after it.
+    Pass its `cursor` to `WorkerPool.events` to go on reading after this event.
     """
 
     __slots__ = ("_ad", "_text", "cluster", "cursor", "proc", "timestamp", "type")
@@ -115,13 +115,13 @@ class JobEvent(Mapping[str, Any]):
             f"timestamp={self.timestamp})"
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         fields = int(self.type), self.cluster, self.proc, self.timestamp
         return restore, (1, self.cursor, *fields, self._text, self._ad)
 
 
 def restore(version: int, *fields: Any) -> JobEvent:
-    """Pickles name this function, so it must stay where it is."""
+    """Unpickle an event. Pickles name this function and its module, so neither may move."""
     if version != 1:
         raise ValueError(f"this event was pickled in format {version}, by a later condor_isolate")
     return JobEvent(*fields)

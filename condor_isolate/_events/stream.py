@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._client import Caller, Client
 from .._options import number
@@ -19,7 +19,19 @@ from . import cursors
 from .event import JobEvent
 from .reader import Entry, Reader
 
-_MIN_PAUSE, _MAX_PAUSE = 0.01, 0.5
+_MIN_PAUSE, _MAX_PAUSE = 0.01, 0.5  # seconds between two looks at a log that has nothing new
+
+
+class _Parse(NamedTuple):
+    """Have a worker parse these events."""
+
+    entries: list[Entry]
+
+
+class _Pause(NamedTuple):
+    """Wait before looking at the log again."""
+
+    seconds: float
 
 
 class EventStream:
@@ -43,16 +55,17 @@ class EventStream:
             raise TypeError(f"path must be text or a Path, not {type(path).__name__}")
         if timeout is not None:
             number("timeout", timeout, zero=True)
-        self._pool = pool  # which would shut down if nothing held it
+        self._pool = pool  # A pool shuts down when nothing refers to it.
         self._client = client
         self._follow = follow
         self._timeout = math.inf if timeout is None else timeout
         self._closed = False
         self._ready: deque[JobEvent] = deque()
-        self._batch: int | None = None  # a limit, while we look for an event that kills workers
+        # After a crash, events are parsed in smaller batches, to find the one that causes it.
+        self._batch_limit: int | None = None
         start = None if cursor is None else cursors.parse(cursor)
         self._reader = Reader(os.path.abspath(os.fsdecode(path)), start, kept)
-        #: Resumes after the last event given, or where this stream began.
+        #: The position after the last event given, or else where this stream began.
         self.cursor = str(self._reader.cursor)
 
     def close(self) -> None:
@@ -72,69 +85,74 @@ class EventStream:
         return self
 
     def __next__(self) -> JobEvent:
-        for step in self._steps():
-            if isinstance(step, list):
-                with self._parsing(step) as (caller, plan):
-                    self._accept(step, caller.wait(plan))
+        for task in self._tasks_until_ready():
+            if isinstance(task, _Parse):
+                with self._parsing(task.entries) as (caller, plan):
+                    self._queue_parsed(task.entries, caller.wait(plan))
             else:
-                time.sleep(step)
-        return self._take(StopIteration)
+                time.sleep(task.seconds)
+        return self._pop_ready(StopIteration)
 
     async def __anext__(self) -> JobEvent:
         import asyncio
 
-        for step in self._steps():
-            if isinstance(step, list):
-                with self._parsing(step) as (caller, plan):
-                    self._accept(step, await caller.future(plan))
+        for task in self._tasks_until_ready():
+            if isinstance(task, _Parse):
+                with self._parsing(task.entries) as (caller, plan):
+                    self._queue_parsed(task.entries, await caller.future(plan))
             else:
-                await asyncio.sleep(step)
-        return self._take(StopAsyncIteration)
+                await asyncio.sleep(task.seconds)
+        return self._pop_ready(StopAsyncIteration)
 
-    def _steps(self) -> Iterator[list[Entry] | float]:
-        """Events to parse and seconds to wait, until an event is ready or the stream ends."""
+    def _tasks_until_ready(self) -> Iterator[_Parse | _Pause]:
+        """Yield what must be done until an event is ready or the stream ends.
+
+        Each task involves waiting, which `__next__` and `__anext__` do in their own ways.
+        """
         started = time.monotonic()
         while not self._ready and not self._closed:
             if self._client.supervisor.closed:
                 raise PoolClosed(f"the pool that was reading {self._reader.path} is shut down")
             if entries := self._reader.read():
-                yield entries[: self._batch]
+                yield _Parse(entries[: self._batch_limit])
                 continue
             if not self._follow:
                 return
             waited = time.monotonic() - started
             if waited >= self._timeout:
                 raise CallTimeout(f"{self._reader.path} had no new event in {self._timeout} s")
-            yield min(max(waited / 8, _MIN_PAUSE), _MAX_PAUSE, self._timeout - waited)
+            yield _Pause(min(max(waited / 8, _MIN_PAUSE), _MAX_PAUSE, self._timeout - waited))
 
     @contextmanager
-    def _parsing(self, entries: list[Entry]) -> Iterator[tuple[Caller, Plan[Any]]]:
+    def _parsing(self, entries: list[Entry]) -> Iterator[tuple[Caller, Plan[object]]]:
+        """Give the plan that parses `entries`, and handle a crash while the block runs it."""
         caller = Caller(self._client, "events")
         try:
             yield caller, caller.plan(READ, "events:parse", [entry.text for entry in entries])
         except WorkerCrashed as crash:
             if len(entries) > 1:
-                self._batch = 1
-            elif crash.cause in ("killed", "unknown"):  # That says nothing against the event.
+                self._batch_limit = 1
+            elif crash.cause in ("killed", "unknown"):  # The event is probably not to blame.
                 raise
             else:
-                raise self._unreadable(entries[0], f"they crash: {crash.cause}") from crash
+                raise self._parse_error(entries[0], f"they crash: {crash.cause}") from crash
 
-    def _accept(self, entries: list[Entry], reply: list[Any]) -> None:
+    def _queue_parsed(self, entries: list[Entry], reply: list[Any]) -> None:
+        """Queue the events that the worker could parse, and move the reader past them."""
         parsed, problem = reply
         if not parsed:
-            raise self._unreadable(entries[0], problem)
+            raise self._parse_error(entries[0], problem)
         events = [JobEvent(str(entry.after), *fields) for entry, fields in zip(entries, parsed)]
         self._reader.cursor, self._ready = entries[len(events) - 1].after, deque(events)
-        self._batch = self._batch and self._batch * 2
+        self._batch_limit = self._batch_limit and self._batch_limit * 2
 
-    def _take(self, end: type[Exception]) -> JobEvent:
+    def _pop_ready(self, end: type[Exception]) -> JobEvent:
         if self._closed or not self._ready:
             raise end
         self.cursor = self._ready[0].cursor
         return self._ready.popleft()
 
-    def _unreadable(self, entry: Entry, reason: str) -> EventLogError:
+    def _parse_error(self, entry: Entry, reason: str) -> EventLogError:
         return EventLogError(
             f"{self._reader.path} has a damaged event, which the bindings cannot parse ({reason}): "
             f"it reads {entry.text[:60]!r}",
