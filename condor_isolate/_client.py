@@ -16,6 +16,7 @@ from ._supervisor.scheduler import Limits
 from ._supervisor.steps import Call, Lease, Plan, Request, Sink
 from ._supervisor.supervisor import Supervisor
 from ._wire.frames import frame
+from ._wire.messages import Location
 from ._wire.values import Decoder, Extend, Readers, encode
 
 if TYPE_CHECKING:
@@ -82,7 +83,9 @@ class Caller:
         self.lane = lane
         self.where = None if schedd is None else _where(schedd)
         if lane == "schedd":
-            name, place = self.where[:2] if isinstance(self.where, list) else [self.where] * 2
+            where = self.where
+            name, place = where[:2] if isinstance(where, Location) else (where, where)
+            name = name or place
             self.lane = f"schedd {place or ''}"
             self.what = f'{label} to schedd "{name}"' if name else f"{label} to the local schedd"
         self.hang_timeout = hang_timeout or client.options.hang_timeout
@@ -146,8 +149,7 @@ class Caller:
         return waiter.wait(self.client.supervisor, request)
 
 
-def _where(schedd: Any) -> Any:
-    """A name, or a location as its name, address and version."""
+def _where(schedd: Any) -> Location | str:
     if isinstance(schedd, str) and schedd:
         return schedd
     if not hasattr(schedd, "keys"):  # v1's ads are no Mapping.
@@ -159,4 +161,6 @@ def _where(schedd: Any) -> Any:
     )
     if not (name or address):
         raise ValueError("a schedd's location ad needs MyAddress or Name")
-    return [name or address, address, version] if address else name
+    if not address:
+        return name
+    return Location(name if name not in ("", address) else None, address, version)

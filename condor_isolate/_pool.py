@@ -21,15 +21,16 @@ from ._submit.factories import StalledCluster, stalled
 from ._submit.itemdata import rows_of, with_items
 from ._submit.resolving import comparison
 from ._submit.results import JobId, SubmitResult
-from ._submit.single import submitter_for, submitting, writing
+from ._submit.single import submitter_for, submitting, target_of, writing
 from ._supervisor.observer import PoolEvent
 from ._supervisor.replay import HARMLESS, ONCE, READ
 
 Description = Union[Mapping[str, Any], str, "os.PathLike[str]"]
 Schedd = Union[str, Mapping[str, Any], None]
 
-# Twice is the same as once for these. A second vacate could evict a job that has started again.
-_HARMLESS_ACTIONS = {"hold", "release", "remove", "removex"}
+# Twice is the same as once for these. A second vacate could evict a job that has started again,
+# and a second release could free one that has run and was held again.
+_HARMLESS_ACTIONS = {"hold", "remove", "removex"}
 
 
 class WorkerPool:
@@ -158,7 +159,7 @@ class WorkerPool:
         caller = self._caller("query", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("limit", limit)
         arguments = _arguments.constraint(constraint), _arguments.projection(projection), limit
-        return caller.future(caller.plan(READ, "calls:query", [caller.where, None], *arguments))
+        return caller.future(caller.plan(READ, "calls:query", target_of(caller), *arguments))
 
     def history(
         self,
@@ -176,7 +177,7 @@ class WorkerPool:
         caller = self._caller("history", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("match", match)
         arguments = _arguments.constraint(constraint), _arguments.projection(projection), match
-        target = [caller.where, None]
+        target = target_of(caller)
         return caller.future(caller.plan(READ, "calls:history", target, *arguments, since))
 
     def act(
@@ -215,7 +216,7 @@ class WorkerPool:
         if not isinstance(attr, str):
             raise TypeError(f"attr must be the name of an attribute, not {attr!r}")
         jobs, text = _arguments.jobs(job_spec), descriptions.expression_of(attr, value)
-        return caller.future(writing(caller, HARMLESS, "calls:edit", jobs, attr, text))
+        return caller.future(writing(caller, HARMLESS, "calls:edit", jobs, attr, text, unmatched=0))
 
     def spool(
         self,

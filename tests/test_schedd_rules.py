@@ -4,6 +4,7 @@ Jobs are submitted by the bare bindings or HTCondor's tools, so settling cannot 
 """
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
@@ -132,7 +133,7 @@ def test_record_can_be_written_twice(condor, pool, tag):
     log.write_bytes(before)  # as if it had died before it wrote the rest
     condor.wait_ready()
     assert history(pool)[0] == ours
-    anchor = pool._client.ask("lookup:anchor", [None, None])
+    anchor = pool._client.ask("history:anchor", [None, None])
     assert anchor and "#{}.{}#".format(*ours) not in anchor
     finish(condor, tag)
     assert history(pool)[:2] == [ours, ours]
@@ -159,6 +160,22 @@ def test_rotation_keeps_a_full_file(private_condor, tag):
         files = list(history_file(condor).parent.glob("history*"))
         if len(files) > 1 or not ids(condor, tag):
             assert sum(file.stat().st_size for file in files) > 10_000
+
+
+def test_two_rotations_in_a_second_lose_a_file(private_condor, tag):
+    """Records vanish from the middle of the history, and over half a file is left after them."""
+    condor = private_condor(config={"MAX_HISTORY_LOG": 10_000, "MAX_HISTORY_ROTATIONS": 1000})
+    (oldest,) = queue(condor, tag)
+    finish(condor, tag)
+    spool = history_file(condor).parent
+    while not (rotated := list(spool.glob("history.*"))):
+        add_history(condor, 1)
+    wait_for(lambda: time.strftime("%Y%m%dT%H%M%S") > rotated[0].suffix[1:], what="the next second")
+    burst = queue(condor, f"{tag}-burst", 200)
+    finish(condor, f"{tag}-burst")
+    assert ids(condor, tag) == [oldest]
+    assert len(ids(condor, f"{tag}-burst")) < len(burst)
+    assert sum(file.stat().st_size for file in set(spool.glob("history*")) - {*rotated}) > 5000
 
 
 def test_history_off_is_an_error(private_condor):

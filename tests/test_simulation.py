@@ -15,7 +15,8 @@ pytestmark = pytest.mark.any_daemons
 EVERYTHING = (
     "success, cancelled, OutcomeUnknown, CallTimeout, PoolClosed, WorkerCrashed, WorkerStartError, "
     "DaemonError, crash, hang, late commit, void commit, reply lost, schedd killed, "
-    "schedd stalled, rotation, scan skips a file, record written twice, settled found, "
+    "schedd stalled, rotation, history file lost, "
+    "scan skips a file, record written twice, settled found, "
     "settled absent, replay, retry, retire, retry with a token, exit"
 )
 

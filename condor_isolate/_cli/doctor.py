@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .. import _shared
 from .._client import Caller, Client
 from .._options import Options
-from .._submit.settling import never_cut
+from .._submit.settling import EMPTY, nothing_is_lost
 from .._supervisor.replay import READ
 from ..errors import CallTimeout, WorkerCrashed, WorkerStartError
 
@@ -159,7 +159,7 @@ class Doctor:
 
     def schedd(self) -> Finding:
         try:
-            name = self._ask_schedd("daemons:schedd_name")
+            name = self._ask_schedd("daemons:schedd_name").name
             self._ask_schedd("lookup:ping")
         except CallTimeout:
             advice = "The schedd or the collector is stalled, or a firewall drops its traffic."
@@ -178,7 +178,7 @@ class Doctor:
 
     def identity(self) -> Finding:
         try:
-            identity = self._ask_schedd("lookup:identity")
+            identity = self._ask_schedd("ownership:identity")
         except Exception as error:
             return Finding(FAILED, f"you may not write: {_story(error)}", _AUTHENTICATE)
         user, _, domain = identity.partition("@")
@@ -191,9 +191,9 @@ class Doctor:
     def history(self) -> Finding:
         risk = "Until then, a submit in doubt whose jobs are not queued ends in OutcomeUnknown."
         try:
-            if self._ask_schedd("lookup:anchor"):
+            if self._ask_schedd("history:anchor"):
                 return Finding(OK, "readable, so submits in doubt can be settled")
-            if never_cut(*self._ask_schedd("lookup:census")):
+            if nothing_is_lost(EMPTY, self._ask_schedd("history:extent", EMPTY)):
                 return Finding(OK, "empty but readable, so submits in doubt can be settled")
         except Exception as error:
             advice = f"Ask the administrator to set HISTORY and to allow remote queries. {risk}"
@@ -204,8 +204,8 @@ class Doctor:
         caller = Caller(self._client, operation.partition(":")[2], timeout=self._timeout)
         return caller.wait(caller.plan(READ, operation, *arguments))
 
-    def _ask_schedd(self, operation: str) -> Any:
-        return self._ask(operation, [self._schedd, None])
+    def _ask_schedd(self, operation: str, *arguments: object) -> Any:
+        return self._ask(operation, [self._schedd, None], *arguments)
 
 
 def _story(error: BaseException) -> str:

@@ -10,17 +10,25 @@ from .._client import Caller
 from .._future import Future, begin, new_future, orphan, resolve
 from .._supervisor.replay import READ, Tries
 from .._supervisor.steps import Expired, Failed, Note, Plan
+from .._wire.messages import ErrorKind, Found
 from .._wire.values import encode
 from ..errors import OutcomeUnknown, WorkerCrashed
 from . import description, grouping, keys
 from .description import Description
 from .results import JobId
-from .settling import Found, Submitter
+from .settling import Submitter
 from .single import DIFFERENT_JOBS, submitter_for
 
 # The schedd answers nobody during a transaction. Either of these takes it about a quarter second.
 _GROUP_SIZE = 1000
 _LATE_GROUP_SIZE = 10_000
+_NO_JOB_TO_BLAME = (
+    ErrorKind.UNREACHABLE,
+    ErrorKind.MOVED,
+    ErrorKind.UNCONNECTED,
+    ErrorKind.DENIED,
+    ErrorKind.UNSENT,
+)
 
 
 def start_campaign(
@@ -48,6 +56,7 @@ class Campaign:
         self.futures: list[Future[JobId]] = []
         self.jobs: dict[int, Description] = {}  #: those still to be resolved, by position
         self._sources: dict[int, Description] = {}  # as given, where that was text
+        self._adopted: set[int] = set()  # the clusters that an earlier call queued
         self._caller = caller
         self._max_idle = max_idle
         self._token = submitter.token
@@ -80,12 +89,16 @@ class Campaign:
     def _resume(self) -> Plan[None]:
         try:
             self._adopt((yield from self.submitter.earlier(every=True)))
+            if self._adopted and self.jobs:
+                self._adopt((yield from self.submitter.rest_of_campaign()))
         except OutcomeUnknown:
             self._adopt(self.submitter.seen)  # These, at least, are not in doubt.
             raise
 
     def _adopt(self, clusters: list[Found]) -> None:
         """Resolve the jobs that an earlier call queued, provided that all of them are ours."""
+        clusters = [found for found in clusters if found.cluster not in self._adopted]
+        self._adopted.update(found.cluster for found in clusters)
         queued = []
         for found in clusters:
             digest, positions = keys.read_label(found.label, len(self.futures)) or ("", [])
@@ -138,7 +151,7 @@ class Campaign:
         except WorkerCrashed as crashed:
             error, divisible = crashed, crashed.cause != "hang"
         except Failed as failed:
-            if failed.verdict in ("unreachable", "unsent") or "to connect" in str(failed.error):
+            if failed.verdict in _NO_JOB_TO_BLAME:
                 raise  # It would be the same for all the rest.
             error, divisible = failed.error, True
         else:

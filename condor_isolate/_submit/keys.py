@@ -3,6 +3,8 @@
     CondorIsolateKey   = "1:<id>"                   32 hex digits: random, or a caller's key hashed
     CondorIsolateJobs  = "1:<digest>:<positions>"   which jobs these are; see `digest`, `pack`
     CondorIsolateUser  = "1:<hash>"                 with a caller's key: who the schedd took us for
+    CondorIsolateAttempt = "1:<id>"                 with a caller's key: random for each call
+    CondorIsolateStart = "1:<anchor>"               in a campaign: the anchor from before it
     CondorIsolateStep  = "1:<n>"                    which call of a deferred transaction queued it
     CondorIsolateCount = <n>                        how many jobs a cluster built late will have
     CondorIsolateResolved = "1:<digest>:<digest>"   with a caller's key: the drop-in's `queue=`, and

@@ -5,23 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 from .._client import Caller
-from .._supervisor.replay import READ, replaying
+from .._supervisor.replay import ONCE, READ, UNTIL_SENT, replaying
 from .._supervisor.steps import Failed, Note, Plan
+from .._wire.messages import Found, Location, ScheddRef
 from .._wire.values import encode
 from ..errors import IsolateError, OutcomeUnknown
 from . import keys
 from .resolving import Comparison
 from .results import SubmitResult
-from .settling import Found, Knowledge, Submitter, schedd_name
+from .settling import Knowledge, Submitter, named
 
 DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
 
 
 def submitter_for(caller: Caller, key: object) -> Submitter:
     policy = caller.client.policy
-    return Submitter(
-        caller.call, policy, caller.what, caller.where, keys.key_for(key), _known(caller)
-    )
+    return Submitter(caller.call, policy, caller.what, keys.key_for(key), _known(caller))
 
 
 def submitting(
@@ -78,27 +77,35 @@ def _spooling(caller: Caller, submitter: Submitter, cluster: int) -> Plan[None]:
         ) from error
 
 
-def writing(caller: Caller, safety: str, operation: str, *arguments: object) -> Plan[Any]:
+def writing(
+    caller: Caller, safety: str, operation: str, *arguments: object, unmatched: object = None
+) -> Plan[Any]:
     """Call `operation(target, *arguments)`, on the same schedd however often it is replayed."""
-    known = _known(caller)
-    name = known.name
-    call = caller.call(operation, [caller.where, name], *arguments)  # also checks the arguments
+    known, once = _known(caller), safety == ONCE
+    guess = known.target._replace(ping_first=once)
+    call = caller.call(operation, guess, *arguments)  # also checks the arguments
 
     def plan() -> Plan[Any]:
-        found = yield from schedd_name(
-            known, lambda asked: caller.plan(READ, asked, [caller.where, None])
-        )
-        same = found == name
-        pinned = call if same else caller.call(operation, [caller.where, found], *arguments)
-        return (yield from replaying(pinned, caller.client.policy, caller.what, safety))
+        target = yield from named(known, lambda *asked: caller.plan(READ, *asked))
+        target = target._replace(ping_first=once)
+        pinned = call if target == guess else caller.call(operation, target, *arguments)
+        policy, rule = caller.client.policy, UNTIL_SENT if once else safety
+        return (yield from replaying(pinned, policy, caller.what, rule, unmatched))
 
     return plan()
 
 
+def target_of(caller: Caller) -> ScheddRef:
+    """The schedd for a read, which need not be the same on a replay."""
+    if not isinstance(caller.where, Location):
+        return ScheddRef(caller.where)
+    return _known(caller).target._replace(name=None)
+
+
 def _known(caller: Caller) -> Knowledge:
     schedds = caller.client.schedds
-    key = caller.lane, caller.snapshot.identity, caller.snapshot.settings
+    key = caller.where, caller.snapshot.identity, caller.snapshot.settings
     if len(schedds) > 4096:
         schedds.clear()
-    known: Knowledge = schedds.get(key) or schedds.setdefault(key, Knowledge())
+    known: Knowledge = schedds.get(key) or schedds.setdefault(key, Knowledge(caller.where))
     return known

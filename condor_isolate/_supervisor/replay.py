@@ -1,8 +1,7 @@
 """What to do when a call is lost, fails or runs out of time. No I/O.
 
-Workers give each error a verdict. "unreachable" is retried for `retry_for`, "suspect" (it looked
-like the network, but the other side answers now) once, and "moved" (it answers at a new address) at
-once, as each worker has to learn that for itself. Any other is raised.
+Workers give each error an `ErrorKind`. UNREACHABLE is retried for `retry_for`, SUSPECT and
+UNCONNECTED once, and MOVED at once, as each worker has to learn the new address for itself.
 """
 
 from __future__ import annotations
@@ -11,6 +10,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .._wire.messages import ErrorKind
 from ..errors import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed
 from .steps import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
 
@@ -18,6 +18,10 @@ from .steps import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
 READ = "read"  # It changes nothing.
 HARMLESS = "harmless"  # Twice is the same as once.
 ONCE = "once"
+UNTIL_SENT = "until sent"  # Like ONCE, but its errors of the network show that it was not made.
+
+SUSPECT_KINDS = (ErrorKind.SUSPECT, ErrorKind.UNCONNECTED)
+_NETWORK_KINDS = (*SUSPECT_KINDS, ErrorKind.UNREACHABLE, ErrorKind.MOVED, ErrorKind.IN_DOUBT)
 
 _MAX_MOVES = 20
 
@@ -62,9 +66,9 @@ class Tries:
     def retry(self, failed: Failed) -> Plan[None]:
         """Return, after a pause, if the call may be made again."""
         self._last_error = failed.error
-        self._suspects += failed.verdict == "suspect"
+        self._suspects += failed.verdict in SUSPECT_KINDS
         self._moves += failed.verdict == "moved"
-        if (failed.verdict == "suspect" and self._suspects <= 1 + self._failures) or (
+        if (failed.verdict in SUSPECT_KINDS and self._suspects <= 1 + self._failures) or (
             failed.verdict == "moved" and self._moves <= _MAX_MOVES
         ):
             yield Note("retry", str(failed.error))
@@ -95,15 +99,20 @@ def crashed(what: str, crash: Crash) -> WorkerCrashed:
     return WorkerCrashed(f"{what} ({crash})" + (output and f":\n{output}"), **crash._asdict())
 
 
-def replaying(call: Call, policy: Policy, what: str, safety: str = READ) -> Plan[Any]:
-    """Make `call`, as often as its `safety` and `policy` allow."""
+def replaying(
+    call: Call, policy: Policy, what: str, safety: str = READ, unmatched: object = None
+) -> Plan[Any]:
+    """Make `call`, as often as its `safety` and `policy` allow.
+
+    An edit can make its own constraint false. If a replay matches nothing, it returns `unmatched`.
+    """
     tries, in_doubt = Tries(policy, what), False
     try:
         while True:
             try:
                 return (yield call)
             except Lost as lost:
-                if safety == ONCE:
+                if safety in (ONCE, UNTIL_SENT):
                     raise OutcomeUnknown(
                         f"{what} lost its worker ({lost.crash}), so it may or may not have taken "
                         "effect. It was not repeated."
@@ -113,7 +122,22 @@ def replaying(call: Call, policy: Policy, what: str, safety: str = READ) -> Plan
             except Failed as failed:
                 if safety == ONCE:
                     raise
-                yield from tries.retry(failed)
+                if in_doubt and failed.verdict == ErrorKind.UNMATCHED:
+                    return unmatched
+                unanswered = failed.verdict == ErrorKind.IN_DOUBT
+                in_doubt = in_doubt or unanswered
+                try:
+                    if unanswered and safety != UNTIL_SENT:
+                        yield from tries.replay(failed, call)
+                    else:
+                        yield from tries.retry(failed)
+                except Failed:
+                    if safety == READ or not in_doubt or failed.verdict not in _NETWORK_KINDS:
+                        raise
+                    raise OutcomeUnknown(
+                        f"{what} got no clear answer ({failed.error}), so it may or may not have "
+                        "taken effect." + (" It is safe to repeat." if safety == HARMLESS else "")
+                    ) from failed.error
     except Expired as expired:
         if safety == READ or not (in_doubt or expired.begun):
             error = tries.expired(expired)

@@ -11,6 +11,8 @@ from typing import Any
 KEY = "CondorIsolateKey"
 JOBS = "CondorIsolateJobs"
 USER = "CondorIsolateUser"
+ATTEMPT = "CondorIsolateAttempt"
+START = "CondorIsolateStart"
 STEP = "CondorIsolateStep"
 COUNT = "CondorIsolateCount"
 RESOLVED = "CondorIsolateResolved"

@@ -24,6 +24,7 @@ from itertools import chain
 from typing import Any
 
 from .frames import Garbage, check_size
+from .messages import RECORDS
 
 MAX_DEPTH = 100
 _CHUNK_VALUES = 4000
@@ -104,6 +105,8 @@ class _Writer:
             return {kind.__name__: self.items(value, depth)}
         if kind is Tagged:
             return {value.tag: self.plain(value.content, depth + 1)}
+        if RECORDS.get(kind.__name__) is kind:
+            return {"record": self.items([kind.__name__, *value], depth)}
         return self.plain(self.extend(value) or simplified(value), depth)
 
     def items(self, values: Iterable[Any], depth: int) -> Any:
@@ -173,6 +176,7 @@ def _keys(keys: list[Any]) -> list[Any]:
 _READERS: Readers = {
     "int": lambda text: int(text, 16),
     "dict": lambda flat: dict(zip(_keys(flat[::2]), flat[1::2])),
+    "record": lambda fields: RECORDS[fields[0]](*fields[1:]),
     "tuple": tuple,
     "set": lambda keys: set(_keys(keys)),
     "frozenset": lambda keys: frozenset(_keys(keys)),

@@ -8,12 +8,12 @@ from importlib import import_module, invalidate_caches
 from typing import Any
 
 from .._wire.values import Tagged
-from . import bindings, codec, context
+from . import bindings, codec, constraints, context
 from .daemons import Target, with_collector, with_schedd
 
 
 def query(target: Target, constraint: str, projection: list[str], limit: int) -> Tagged:
-    _check(constraint)
+    constraint = constraints.checked(constraint)
     return with_schedd(
         target, lambda found: codec.ads(found.schedd.query(constraint, projection, limit=limit))
     )
@@ -22,28 +22,30 @@ def query(target: Target, constraint: str, projection: list[str], limit: int) ->
 def history(
     target: Target, constraint: str, projection: list[str], match: int, since: Any
 ) -> Tagged:
-    _check(constraint)
-    _check(since)
+    constraint = constraints.checked(constraint)
+    since = _checked(since)
     return with_schedd(
         target, lambda found: codec.ads(found.schedd.history(constraint, projection, match, since))
     )
 
 
 def act(target: Target, action: str, jobs: Any, reason: str | None) -> Any:
-    _check(jobs)
+    jobs = _checked(jobs)
     why = reason if bindings.v1 else (reason, None)  # v2 drops a reason that comes alone.
     arguments = (bindings.enum("JobAction", action), jobs, *([why] if reason else []))
     return with_schedd(target, lambda found: found.schedd.act(*arguments))
 
 
 def edit(target: Target, jobs: Any, attribute: str, value: str) -> int:
-    _check(jobs)
-    _check(value)  # The schedd would take it, and leave the attribute undefined.
-    return with_schedd(target, lambda found: int(found.schedd.edit(jobs, attribute, value)))
+    jobs = _checked(jobs)
+    constraints.check_syntax(value)  # The schedd would take it, and leave the attribute undefined.
+    return with_schedd(
+        target, lambda found: int(found.schedd.edit(jobs, attribute, value)), edited=jobs
+    )
 
 
 def retrieve(target: Target, constraint: str) -> None:
-    _check(constraint)
+    constraint = constraints.checked(constraint)
     with_schedd(target, lambda found: found.schedd.retrieve(constraint))
 
 
@@ -57,18 +59,13 @@ def locate(pool: str | None, kind: str, name: str | None) -> Any:
 
 
 def collector_query(pool: str | None, kind: str, constraint: str, projection: list[str]) -> Tagged:
-    _check(constraint)
+    constraint = constraints.checked(constraint)
     arguments = (bindings.enum("AdType", kind), constraint, projection)
     return with_collector(pool, lambda collector: codec.ads(collector.query(*arguments)))
 
 
-def _check(constraint: Any) -> None:
-    """v2 reports a mistyped constraint as it does a failure of the network."""
-    if isinstance(constraint, str):
-        try:
-            bindings.classad.ExprTree(constraint)
-        except Exception as error:
-            raise ValueError(f"{constraint!r:.200} is not a ClassAd expression") from error
+def _checked(given: Any) -> Any:
+    return constraints.checked(given) if isinstance(given, str) else given
 
 
 def call(target: str, args: list[Any], kwargs: dict[str, Any] | None) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._wire.jobs import COUNT
-from . import bindings
+from . import bindings, constraints
 from .daemons import Located, Target, with_schedd
 
 _FIELDS = [
@@ -37,7 +37,7 @@ def rules(target: Target) -> str:
 
 def states(target: Target, constraint: str) -> list[dict[str, Any]]:
     """Those fields of each factory's cluster ad that say how it is doing."""
-    bindings.classad.ExprTree(constraint)
+    constraint = constraints.checked(constraint)
     wanted = f"ProcId is undefined && JobMaterializeDigestFile isnt undefined && ({constraint})"
     options = bindings.enum("QueryOpt", "IncludeClusterAd")
     ads = with_schedd(target, lambda found: found.schedd.query(wanted, _FIELDS, opts=options))

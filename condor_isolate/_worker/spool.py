@@ -19,6 +19,7 @@ from .operations import Judged
 
 _VERDICT_DUE = 3.0
 _WAITING = "JobStatus == 5 && HoldReasonCode == 16"
+_PREPARING = "JobStatus == 10"  # From 25.14 on a site can run tasks on a job before it is held.
 _last: Any = None
 
 
@@ -35,6 +36,8 @@ def transfer(target: Target, cluster: int) -> None:
     def attempt(found: Located) -> None:
         global _last
         schedd, result, _last = found.schedd, _last, None
+        while schedd.query(f"ClusterId == {cluster} && {_PREPARING}", ["ProcId"], limit=1):
+            time.sleep(0.1)
         ads = schedd.query(f"ClusterId == {cluster} && {_WAITING}")
         again = any(ad.get("StageInStart") for ad in ads)
         if not ads or (again and not _waiting(schedd, cluster, _VERDICT_DUE)):
@@ -89,7 +92,7 @@ def _waiting(schedd: Any, cluster: int, patience: float) -> bool:
 def _check_arrived(schedd: Any, cluster: int, cause: Exception | None = None) -> None:
     """Raise unless the jobs, none of which is waiting any more, have their files."""
     constraint = f"ClusterId == {cluster}"
-    wanted = ["JobStatus", "StageInFinish", "RemoveReason"]
+    wanted = ["JobStatus", "StageInFinish", "RemoveReason", "HoldReason", "SUBMIT_Iwd"]
     ads = schedd.query(constraint, wanted, limit=1) or list(schedd.history(constraint, wanted, 1))
     if not ads:
         raise RuntimeError(f"cluster {cluster} is neither in the queue nor in the history")
@@ -98,6 +101,9 @@ def _check_arrived(schedd: Any, cluster: int, cause: Exception | None = None) ->
         raise Judged(cause or error, "undone" if cause else "void")
     if ads[0]["JobStatus"] == 3 and not ads[0].get("StageInFinish"):
         raise RuntimeError(f"cluster {cluster} was removed before its files arrived")
+    if "SUBMIT_Iwd" in ads[0] and not ads[0].get("StageInFinish"):  # It was submitted for spooling.
+        reason = ads[0].get("HoldReason") or "it is no longer held for them"
+        raise RuntimeError(f"cluster {cluster} cannot be sent its files: {reason}")
 
 
 def _spool_ads(schedd: Any, cluster: int, ads: list[Any]) -> None:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from .._wire.jobs import USER
-from . import bindings, codec, operations
-from .daemons import Located, Target, looks_like_network, text_of, with_schedd
-from .lookup import user_stamp
-
-_REFUSAL = re.compile(r"SCHEDD:\d+:|Unable to commit transaction: \S")
+from .._wire.messages import ErrorKind
+from . import bindings, codec, operations, ownership, symptoms
+from .daemons import Located, Target, with_schedd
+from .symptoms import Stage
 
 
 def run(target: Target, operation: str, payload: bytes, stamp: dict[str, str], own: bool) -> Any:
@@ -21,26 +19,29 @@ def run(target: Target, operation: str, payload: bytes, stamp: dict[str, str], o
 
     def attempt(found: Located) -> Any:
         if own:
-            stamp[USER] = user_stamp(found)
+            stamp[USER] = ownership.user_stamp(found)
         with judging_commit():
-            return submit(found.schedd, stamp, *arguments)
+            queued = submit(found.schedd, stamp, *arguments)
+        if own:
+            ownership.warn_unless_recognised(found, queued[0])
+        return queued
 
     return with_schedd(target, attempt)
 
 
 @contextmanager
 def judging_commit() -> Iterator[None]:
+    """An error leaves a commit in doubt, unless it arose before it or is the schedd's refusal."""
     try:
         yield
     except Exception as error:
-        text = text_of(error)
-        if bindings.v1 and looks_like_network(error) and "Failed to connect" not in text:
+        stage = symptoms.stage_of(error)
+        if bindings.v1 and stage not in (None, Stage.CONNECTING) and not symptoms.is_refusal(error):
             operations.taint()  # It may believe that it is still connected.
-        at_commit = re.search(r"(Unable|Failed) to commit", text)
-        anywhere = isinstance(error, (SystemError, MemoryError))  # so perhaps after the commit
-        if (at_commit or anywhere) and not _REFUSAL.search(text):
+        if symptoms.is_refusal(error):
+            raise operations.Judged(error, ErrorKind.REFUSED) from None
+        # The bindings raise these wherever they lose track, which may be after the commit.
+        if stage is Stage.COMMITTING or isinstance(error, (SystemError, MemoryError, Warning)):
             operations.taint()  # Its death closes the connection for certain.
-            raise operations.Judged(error, "doubt") from None
-        if at_commit:
-            raise operations.Judged(error, "refused") from None
+            raise operations.Judged(error, ErrorKind.IN_DOUBT) from None
         raise

@@ -32,7 +32,15 @@ class NoAnchor(Submitter):
 
     def _insist(self, operation, *arguments):
         reply = yield from super()._insist(operation, *arguments)
-        return [reply[0], True] if operation == "lookup:in_history" else reply
+        return reply._replace(reached_anchor=True) if operation == "lookup:in_history" else reply
+
+
+class AnchorIsEnough(Submitter):
+    """Takes a scan that reached the anchor for proof, however many old files the schedd keeps."""
+
+    def _insist(self, operation, *arguments):
+        reply = yield from super()._insist(operation, *arguments)
+        return reply._replace(old_files=2) if operation == "history:extent" else reply
 
 
 class OneScan(Submitter):
@@ -68,5 +76,6 @@ WITHOUT = {
     "queue-first": _schedule(submitter_class=HistoryFirst),
     "waiting": _schedule(scheduler_class=Impatient),
     "anchor": _schedule(submitter_class=NoAnchor),
+    "lost-file": _schedule(submitter_class=AnchorIsEnough),
     "second-scan": _schedule(submitter_class=OneScan),
 }

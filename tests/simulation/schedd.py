@@ -1,5 +1,7 @@
 """The model schedd. Each of its rules names the test that shows it on a real one."""
 
+from condor_isolate._wire.jobs import JOBS, KEY
+
 #: The tests are in tests/test_schedd_rules.py.
 RULES = {
     "Nobody is answered during a transaction": "test_transaction_blocks_queries",
@@ -12,6 +14,7 @@ RULES = {
     "After a crash, a queued job may be recorded twice": "test_record_can_be_written_twice",
     "A scan runs from the newest record, and stops silently": "test_scan_stops_silently",
     "Rotation keeps a full file, and deletes the oldest": "test_rotation_keeps_a_full_file",
+    "Two rotations in one second lose a file": "test_two_rotations_in_a_second_lose_a_file",
     "With no history, a scan is an error": "test_history_off_is_an_error",
 }
 IDLE_LIMIT = 20.0
@@ -35,7 +38,8 @@ class Schedd:
         self.cap = clock.pick(2, 6, 50, 50)  # records that a scan reads
         self.file_size = clock.pick(3, 8, 100, 100)  # in records
         self.files = [[]]  # the history, oldest first
-        self._rotations = clock.pick(1, 2)
+        self.rotations = clock.pick(1, 2, 2, 5, 20)  # old files that are kept
+        self._rotated_at = -1.0
         self._stalls = 0
         self._waiting = []
         self._clusters = 0
@@ -71,7 +75,7 @@ class Schedd:
             return self.when_free(self.commit, holder, stamp, call)
         if not call.refused:
             self._clusters += 1
-            holder.job = job = Job(self._clusters, *stamp.values(), call)
+            holder.job = job = Job(self._clusters, stamp[KEY], stamp[JOBS], call)
             self.clock.note("commit", job.cluster, call)
             self._on_commit(job)
             self.queue.append(job)
@@ -85,7 +89,10 @@ class Schedd:
             return self.when_free(self._finish, job)
         if not self.up:
             return self.clock.after(1, self._finish, job)
+        burst = self.file_size if self.file_size < 10 and self.clock.random() < 0.2 else 0
+        self.fill(burst)  # It leaves in the midst of a large cluster.
         self._record(job)
+        self.fill(2 * burst)
         if self.clock.random() < 0.02:
             self.clock.note("record written twice", job.cluster)
             self.restart()
@@ -107,7 +114,12 @@ class Schedd:
         if self.keeps_history:
             if len(self.files[-1]) >= self.file_size:
                 self.clock.note("rotation")
-                self.files = [*self.files[-self._rotations :], []]
+                *old, full = self.files[-self.rotations :]
+                # The clock may or may not have passed into a new second.
+                if old and self.clock.now < self._rotated_at + 1 and self.clock.random() < 0.5:
+                    self.clock.note("history file lost")
+                    old.pop()
+                self.files, self._rotated_at = [*old, full, []], self.clock.now
             self.files[-1].append(job)
 
     def scan(self, rotating=False):

@@ -119,7 +119,7 @@ class Schedule:
         if kind == "submit":
             elsewhere = retry_of and clock.random() < 0.5
             known = Knowledge() if elsewhere else self._known
-            submitter = self.submitter_class(call.call, self.policy, "", None, key_for(key), known)
+            submitter = self.submitter_class(call.call, self.policy, "", key_for(key), known)
             plan = submitting(call, submitter, "", [], None)
             mutex, call.attribute = submitter.key.id, submitter.key.attribute
         elif kind == "query":

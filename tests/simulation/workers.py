@@ -3,9 +3,12 @@
 An operation is a generator. Wherever it yields, time passes, and its worker may crash or hang.
 """
 
+from itertools import takewhile
+
 from condor_isolate._supervisor.replies import Reply
 from condor_isolate._supervisor.reports import ReportKind
 from condor_isolate._supervisor.steps import Crash, Failed
+from condor_isolate._wire.messages import Found, HistoryExtent, HistoryScan
 from simulation.schedd import IDLE_LIMIT
 
 MAX_KILL_LAG = 2.0
@@ -154,7 +157,7 @@ class Workers:
         return self.schedd.scan(rotating)
 
     def name(self, process, origin, target):
-        return "schedd"
+        return target._replace(name="schedd")
         yield
 
     def query(self, process, origin, target):
@@ -176,26 +179,28 @@ class Workers:
     def in_queue(self, process, origin, target, search):
         yield TURN
         self._connect(process)
-        self._may_skip[search[0]] = True
+        self._may_skip[search.key] = True
         found = [_found(job) for job in self.schedd.queue if _matches(job, search)]
         yield 0.003
         return found[:1]
 
     def in_history(self, process, origin, target, search, anchor):
         yield TURN
-        reply = [[], False]
-        for job in self._scan(process, search[0]):
+        reply = HistoryScan([], False)
+        for job in self._scan(process, search.key):
             if _matches(job, search) or str(job.cluster) == anchor:
-                reply = [[_found(job)] if _matches(job, search) else [], str(job.cluster) == anchor]
+                found = [_found(job)] if _matches(job, search) else []
+                reply = HistoryScan(found, str(job.cluster) == anchor)
                 break
         yield 0.015
         return reply
 
-    def census(self, process, origin, target):
+    def extent(self, process, origin, target, anchor):
         yield TURN
-        records = len(self._scan(process, origin.attribute))
+        schedd, scan = self.schedd, self._scan(process, origin.attribute)
+        newer = len(list(takewhile(lambda job: str(job.cluster) != anchor, scan)))
         yield 0.015
-        return [records, records, self.schedd.cap, self.schedd.file_size, False]
+        return HistoryExtent(newer, newer, schedd.cap, schedd.file_size, schedd.rotations, False)
 
     def submit(self, process, origin, target, operation, payload, stamp, own):
         clock, schedd = self.clock, self.schedd
@@ -226,20 +231,20 @@ class Workers:
 
 
 def _matches(job, search):
-    return job.key == search[0] and search[1] in (None, job.label)
+    return job.key == search.key and search.label in (None, job.label)
 
 
 def _found(job):
-    return [job.cluster, job.label, 1, None]
+    return Found(job.cluster, job.label, 1, None)
 
 
 OPERATIONS = {
     "daemons:schedd_name": Workers.name,
     "lookup:ping": Workers.query,
-    "lookup:anchor": Workers.anchor,
+    "history:anchor": Workers.anchor,
     "lookup:in_queue": Workers.in_queue,
     "lookup:in_history": Workers.in_history,
-    "lookup:census": Workers.census,
+    "history:extent": Workers.extent,
     "submit:run": Workers.submit,
     "query": Workers.query,
     "write": Workers.write,

@@ -1,0 +1,110 @@
+"""The records that pass between parent and worker, and the kinds of error that a worker reports."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple
+
+
+class ErrorKind(str, enum.Enum):
+    """What a call's error means for the call. The worker decides this, where the error arose."""
+
+    #: The call itself is at fault, and would fail again.
+    FINAL = "final"
+    #: The daemon does not answer.
+    UNREACHABLE = "unreachable"
+    #: The daemon answers at a new address.
+    MOVED = "moved"
+    #: It looked like a fault of the network, but the daemon answers now.
+    SUSPECT = "suspect"
+    #: The same, but while connecting, so the content of the call is not at fault.
+    UNCONNECTED = "unconnected"
+    #: The daemon will not serve this caller.
+    DENIED = "denied"
+    #: No worker could be started, so the call was never made.
+    UNSENT = "unsent"
+    #: The call failed at its last step, so it may have taken effect.
+    IN_DOUBT = "doubt"
+    #: The schedd refused the commit, and nothing took effect.
+    REFUSED = "refused"
+    #: An edit matched no job.
+    UNMATCHED = "unmatched"
+    #: The schedd keeps no history, or does not show it.
+    HISTORY_OFF = "off"
+    #: This transfer of files failed, and the schedd has removed the jobs.
+    SPOOL_FAILED = "undone"
+    #: An earlier transfer broke off, and the schedd has removed the jobs.
+    EARLIER_SPOOL_FAILED = "void"
+    #: The schedd has dropped an open transaction.
+    TRANSACTION_DROPPED = "dropped"
+
+
+class Location(NamedTuple):
+    """A schedd as a location ad gives it."""
+
+    name: str | None
+    address: str
+    version: str
+
+
+class ScheddRef(NamedTuple):
+    """The schedd that a call is for."""
+
+    #: What the caller gave: a location, a name, or None for the local schedd.
+    where: Location | str | None
+    #: The name that it must turn out to have. It keeps a replay on the first attempt's schedd.
+    name: str | None = None
+    #: When the location's address was known to answer, in seconds since the epoch.
+    answered_at: float | None = None
+    #: Ping before the call. A network error after that leaves the call in doubt.
+    ping_first: bool = False
+
+
+class KeySearch(NamedTuple):
+    """Which jobs to look for."""
+
+    key: str  #: the value of their key attribute
+    label: str | None  #: the value of their jobs attribute, or None for any
+    own_only: bool  #: whether only the caller's jobs count, as others may use the same key
+    every: bool  #: whether to find every cluster, or stop at the first
+    attempt: str | None = None  #: Jobs with this attempt id count, whoever owns them.
+
+
+class Found(NamedTuple):
+    """A cluster that a search found."""
+
+    cluster: int
+    label: object
+    size: int
+    ad: Any  #: one of its jobs; None in a search for every cluster
+    start: str | None = None  #: the anchor from before its campaign began, if it records one
+
+
+class HistoryScan(NamedTuple):
+    clusters: list[Found]
+    reached_anchor: bool
+
+
+class HistoryExtent(NamedTuple):
+    """How much of the history is newer than an anchor, and the schedd's limits on its history."""
+
+    records: int
+    size: int  #: in bytes
+    max_records: int  #: that one scan reads
+    max_size: float  #: of one file
+    old_files: int  #: how many rotated files are kept
+    rotates_by_clock: bool
+
+    @property
+    def is_within_one_file(self) -> bool:
+        """Whether it was counted in full, and is too small to include a full file."""
+        return self.records < self.max_records and self.size * 2 < self.max_size
+
+
+#: With no more rotated files than this, a file is overwritten only after all older ones are gone.
+SAFE_OLD_FILES = 2
+
+RECORDS = {
+    record.__name__: record
+    for record in (Location, ScheddRef, KeySearch, Found, HistoryScan, HistoryExtent)
+}

@@ -1,0 +1,104 @@
+"""Read the schedd's history: its records, its newest record, and its extent."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+from .._wire.messages import SAFE_OLD_FILES, ErrorKind, HistoryExtent
+from . import bindings
+from .daemons import Located, Target, with_schedd
+from .operations import Judged
+
+_PAGE = 5000  # whole records that are held in memory at once
+_SMALLEST_RECORD = 300  # bytes
+_DEFAULT_FILE_SIZE = 20 * 1024 * 1024
+_OFF = re.compile(r"undefined in remote configuration|history has been disabled|No history file")
+_BUSY = re.compile(r"Cowardly refusing|Failed to launch history helper")
+
+
+def records(
+    found: Located, constraint: str, projection: list[str], limit: int, after: str | None = None
+) -> list[Any]:
+    """Up to `limit` records that match, newest first. The scan stops before the record `after`."""
+    since = is_record(after) if after else None
+    try:
+        return list(found.schedd.history(constraint, projection, limit, since))
+    except Exception as error:
+        for words, kind in ((_OFF, ErrorKind.HISTORY_OFF), (_BUSY, ErrorKind.UNREACHABLE)):
+            if words.search(str(error)):
+                raise Judged(error, kind) from None
+        raise
+
+
+def is_record(anchor: str) -> str:
+    return f"GlobalJobId =?= {bindings.classad.quote(anchor)}"
+
+
+def anchor(target: Target) -> str:
+    """The id of the newest record in the history, or "" if there is none.
+
+    A schedd that dies between writing a record and dropping its job writes it again later, perhaps
+    after the jobs that we will look for. So the record of a job that is still queued will not do.
+    """
+
+    def newest(found: Located) -> str:
+        usable = "GlobalJobId =!= undefined"
+        while ads := records(found, usable, ["GlobalJobId", "ClusterId", "ProcId"], 1):
+            record, cluster, proc = (ads[0][key] for key in ("GlobalJobId", "ClusterId", "ProcId"))
+            if not found.schedd.query(f"ClusterId == {cluster} && ProcId == {proc}", ["ProcId"]):
+                return str(record)
+            usable += f" && !({is_record(record)})"
+        return ""
+
+    return with_schedd(target, newest)
+
+
+def extent(target: Target, anchor: str) -> HistoryExtent:
+    """Measure the records that are newer than `anchor`, as far as a proof of absence needs."""
+
+    def measure(found: Located) -> HistoryExtent:
+        if not records(found, "true", ["ClusterId"], 1, anchor):
+            return HistoryExtent(0, 0, 1, 1, 0, False)  # Nothing is lost, whatever the limits.
+        limits = _limits(found)
+        if anchor and limits.old_files <= SAFE_OLD_FILES:
+            return limits
+        most = int(min(limits.max_records, limits.max_size / _SMALLEST_RECORD + 1))
+        count = len(records(found, "true", ["ClusterId"], most, anchor))
+        measured = limits._replace(records=count, max_records=most)
+        pages = count // _PAGE + 1
+        for page in range(pages):
+            if measured.is_within_one_file:
+                share = f"((ClusterId ?: 0) + (ProcId ?: 0)) % {pages} == {page}"
+                size = sum(map(_size, records(found, share, [], -1, anchor)))
+                measured = measured._replace(size=measured.size + size)
+        return measured
+
+    return with_schedd(target, measure)
+
+
+def _limits(found: Located) -> HistoryExtent:
+    settings = found.settings()
+
+    def setting(name: str, default: float) -> float:
+        text = settings.get(name)
+        return float(bindings.classad.ExprTree(str(text)).eval()) if text else default
+
+    rotates = setting("ENABLE_HISTORY_ROTATION", True)
+    by_clock = any(setting(f"ROTATE_HISTORY_{period}", False) for period in ("DAILY", "MONTHLY"))
+    return HistoryExtent(
+        records=0,
+        size=0,
+        max_records=int(setting("HISTORY_HELPER_MAX_HISTORY", 0)) or 2**31 - 1,
+        max_size=setting("MAX_HISTORY_LOG", _DEFAULT_FILE_SIZE) if rotates else math.inf,
+        old_files=int(setting("MAX_HISTORY_ROTATIONS", 2)) if rotates else 0,
+        rotates_by_clock=bool(rotates and by_clock),
+    )
+
+
+def _size(ad: Any) -> int:
+    try:
+        return len(ad.printOld())
+    except UnicodeDecodeError:
+        return len(repr(ad))

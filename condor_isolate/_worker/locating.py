@@ -1,0 +1,122 @@
+"""Find the schedd that a call is for, and find it again after it has restarted."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from .._wire.messages import Location, ScheddRef
+from . import bindings
+
+_ADDRESS = re.compile(r"<\[?(?P<host>[^?>\]]+?)\]?:(?P<port>\d+)(?:.*\balias=(?P<alias>[^&>]+))?")
+
+
+class Located(NamedTuple):
+    schedd: Any
+    name: str
+    ad: Any
+
+    @property
+    def address(self) -> str:
+        return str(self.ad["MyAddress"])
+
+    def ping(self) -> None:
+        self.schedd.query("false", ["ClusterId"], limit=1)
+
+    def settings(self) -> Any:
+        return bindings.htcondor.RemoteParam(self.ad)
+
+
+def locate(ref: ScheddRef) -> Located:
+    where = ref.where
+    if isinstance(where, Location):
+        name = where.name or _own_ad(where.address).get("Name") or ref.name or where.address
+        fields = {"Name": name, "MyAddress": where.address, "CondorVersion": where.version}
+        ad = bindings.classad.ClassAd(fields)
+    else:
+        ad = _look_up(where)
+    # A key from an OutcomeUnknown has the address in place of a name that could not be learnt.
+    if ref.name is not None and ref.name.lower() not in (
+        ad["Name"].lower(),
+        ad["MyAddress"].lower(),
+    ):
+        if where is not None:
+            raise ValueError(f"the request belongs to schedd {ref.name!r}, not {ad['Name']!r}")
+        ad = _look_up(ref.name)
+    return Located(bindings.htcondor.Schedd(ad), ad["Name"], ad)
+
+
+def locate_again(ref: ScheddRef) -> Located:
+    """Find a schedd after a failure, and see that it answers. Raises if it does not."""
+    try:
+        found = locate(ref)
+        found.ping()
+    except Exception:
+        successor = isinstance(ref.where, Location) and _successor(ref, ref.where)
+        if not successor:
+            raise
+        found = successor
+        found.ping()
+    return found
+
+
+def _successor(ref: ScheddRef, old: Location) -> Located | None:
+    """The schedd at `old` after a restart, if the default pool knows it.
+
+    A location may be from another pool, and names are unique only within a pool. So a schedd of
+    the same name must also be on the same machine, and must not have run beside the old one.
+    """
+    name, before = old.name or ref.name, _ADDRESS.match(old.address)
+    if not name or not before or name == old.address:
+        return None
+    shared_port = "sock=" in old.address  # It keeps its number, and outlives the daemons behind it.
+    if not shared_port and not _refuses_connections(before["host"], int(before["port"])):
+        return None
+    with suppress(Exception):
+        ad = _look_up(name)
+        after = _ADDRESS.match(ad["MyAddress"])
+        if not after or not any(
+            before[part] and before[part] == after[part] for part in ("host", "alias")
+        ):
+            return None
+        if shared_port and "sock=" in ad["MyAddress"] and before["port"] != after["port"]:
+            return None
+        if ref.answered_at and _own_ad(ad["MyAddress"])["DaemonStartTime"] < int(ref.answered_at):
+            return None
+        return Located(bindings.htcondor.Schedd(ad), ad["Name"], ad)
+    return None
+
+
+def _own_ad(address: str) -> Any:
+    """What the schedd at `address` says of itself, which is nothing if it does not answer."""
+    with suppress(Exception):
+        schedd = bindings.htcondor.Collector(
+            address
+        )  # It answers such queries as a collector does.
+        return schedd.query(bindings.enum("AdType", "Schedd"))[0]
+    return {}
+
+
+def _look_up(name: str | None) -> Any:
+    collector, kind = bindings.htcondor.Collector(), bindings.enum("DaemonType", "Schedd")
+    try:
+        ad = collector.locate(kind) if name is None else collector.locate(kind, name)
+    except Exception as error:
+        if name is None:
+            raise
+        raise type(error)(f"Unable to locate schedd {name!r}: {error}") from None
+    if ad is None:
+        error_class = getattr(bindings.htcondor, "HTCondorException", OSError)
+        raise error_class(f"Unable to locate schedd {name!r}")
+    return ad
+
+
+def _refuses_connections(host: str, port: int) -> bool:
+    import socket
+
+    try:
+        socket.create_connection((host, port), timeout=2).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False

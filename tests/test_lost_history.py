@@ -1,0 +1,97 @@
+"""What a history that has lost records can no longer prove."""
+
+import time
+
+import pytest
+
+from condor_isolate import OutcomeUnknown, WorkerPool
+from support import wait_for
+from support.settling import add_history, finish, ids, ids_of, job
+from support.tripwire import AFTER_COMMIT, BEFORE_COMMIT, Tripwire
+
+pytestmark = pytest.mark.once
+
+SMALL_FILES = {"MAX_HISTORY_LOG": 30_000}
+
+
+def files(condor):
+    return sorted((condor.config_file.parent / "spool").glob("history*"))
+
+
+def holder(condor, text):
+    return next((file for file in files(condor) if text in file.read_text()), None)
+
+
+def rotate(condor):
+    """Fill the current file until it is rotated, and return in a later second."""
+    before = files(condor)[1:]
+    while files(condor)[1:] == before:
+        add_history(condor, 4)
+    newest = files(condor)[-1].suffix[1:]
+    wait_for(lambda: time.strftime("%Y%m%dT%H%M%S") > newest, what="the next second")
+
+
+def test_a_file_lost_from_the_middle(private_condor, tag):
+    """A scan reaches the anchor and misses the job, which is not taken for absent."""
+    condor = private_condor(config={**SMALL_FILES, "MAX_HISTORY_ROTATIONS": 100})
+    add_history(condor, 1)
+
+    def lose_the_job():
+        rotate(condor)
+        finish(condor, tag)
+        rotate(condor)
+        overwritten = holder(condor, tag)
+        rotate(condor)
+        files(condor)[-1].replace(overwritten)  # as a rotation in the same second does
+
+    with Tripwire() as tripwire, WorkerPool(env=tripwire.env) as pool:
+        fault = tripwire.kill(AFTER_COMMIT, lose_the_job)
+        with pytest.raises(OutcomeUnknown, match="may have lost a file"):
+            pool.submit(job(tag)).result()
+    assert (fault.fired, ids(condor, tag)) == (1, [])
+
+
+@pytest.mark.parametrize("old_files", [2, 100])
+def test_absence_is_still_proved(private_condor, tag, old_files):
+    """With two old files that survives a rotation, and with many it survives a few records."""
+    condor = private_condor(config={**SMALL_FILES, "MAX_HISTORY_ROTATIONS": old_files})
+    rotate(condor)
+    meanwhile = (lambda: rotate(condor)) if old_files == 2 else (lambda: add_history(condor, 2))
+    with Tripwire() as tripwire, WorkerPool(env=tripwire.env) as pool:
+        fault = tripwire.kill(BEFORE_COMMIT, meanwhile)
+        assert ids_of(pool.submit(job(tag)).result()) == ids(condor, tag)
+    assert fault.fired == 1
+
+
+def test_a_campaign_that_the_history_has_partly_forgotten(private_condor, tag):
+    """While the history reaches its start it is resumed. Later the missing jobs are in doubt."""
+    condor = private_condor(config=SMALL_FILES)
+    rotate(condor)
+    jobs = [job(f"{tag}{name}", **{name: "x"}) for name in ("kept", "gone", "later")]
+    with WorkerPool() as pool:
+        first = [future.result() for future in pool.submit_many(jobs[:2], key=tag)]
+        finish(condor, f"{tag}gone")
+        rotate(condor)
+        second = [future.result() for future in pool.submit_many(jobs, key=tag)]
+        assert second[:2] == first
+        while holder(condor, f"{tag}gone"):
+            rotate(condor)
+        key = tag
+        for _ in ("the caller's key", "the error's key"):
+            kept, gone, later = pool.submit_many(jobs, key=key)
+            assert [kept.result(), later.result()] == second[::2]
+            with pytest.raises(OutcomeUnknown):
+                gone.result()
+            assert key != tag or "submit the rest with a new key" in str(gone.exception())
+            key = gone.exception().key
+    assert ids(condor, f"{tag}gone") == []
+
+
+def test_a_campaign_with_the_history_off(private_condor, tag, caplog):
+    """The jobs that are not found are submitted, with a warning."""
+    condor = private_condor(config={"HISTORY": ""})
+    jobs = [job(tag, **{name: "x"}) for name in ("first", "second")]
+    with WorkerPool() as pool:
+        pool.submit_many(jobs[:1], key=tag)[0].result()
+        assert [f.result() for f in pool.submit_many(jobs, key=tag)] == ids(condor, tag)
+    assert "shows no history" in caplog.text
