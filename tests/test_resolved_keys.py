@@ -140,3 +140,13 @@ def test_a_late_cluster_stores_the_size_that_queue_gives(dropin, tag, queue):
     job.setQArgs("20")
     first, again = (schedd.submit(job, queue=queue, key=tag) for _ in range(2))
     assert first.num_procs() == again.num_procs() == 6
+
+
+@v2_only
+def test_the_drop_in_runs_a_command_once(dropin, condor, tag):
+    """A key needs its items, but a second run could give others or have other effects."""
+    Path("items.sh").write_text("echo run >> runs; echo a; echo b\n")
+    job = dropin.htcondor.Submit(text(tag, "queue 2 x from sh items.sh |"))
+    dropin.htcondor.Schedd().submit(job, key=tag)
+    assert Path("runs").read_text() == "run\n" and job.getQArgs().endswith("|")
+    assert [ad["Args"] for ad in condor.jobs(f'Tag == "{tag}"', ["Args"])] == list("aabb")

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from typing import Any
 
 from .._wire.jobs import COUNT, NOTHING, RESOLVED, resolved_value
-from .._wire.jobs import table as table_of
 from .._wire.language import INCLUDE, SUBMIT_FILE
 from . import bindings, codec, items, operations, spool, statements
 from .statements import Statement
@@ -49,7 +48,7 @@ def submit(
     for name, value in stamp.items():
         submit[f"MY.{name}"] = f'"{value}"'
     if statement.columns:
-        table = table_of(list(statement.columns), statement.rows)
+        table = statement.table()
     count = statement.count_each
     total = count * (table[2] if table else 1)
     late = items.is_late(submit)

@@ -56,6 +56,9 @@ class _SubmitCall(NamedTuple):
         except Exception:  # The submit itself will say what is wrong.
             return Statement(0)
 
+    def runs_command(self) -> bool:
+        return str(self.queue or self.description.getQArgs()).rstrip().endswith("|")
+
     def resolved(self, statement: Statement) -> str:
         return resolved_value(self.queue, statement.digest() if statement.jobs else "")
 
@@ -92,6 +95,9 @@ def queue(
             if late:
                 rows = 1 if call.rows is None else length_hint(call.rows)
                 stamp = {**stamp, COUNT: str(statement.jobs * rows)}
+            if statement.rows and call.runs_command():  # It has run, and must not run twice.
+                items.attach(call.description, statement.table(), cleanup)
+                args, kwargs = [call.description, statement.count_each, call.spooled], {}
             if by_default and call.spooled:  # Jobs that are not built yet cannot get their files.
                 cleanup.enter_context(items.building_at_once())
         return _queue(receiver, stamp, name, args, kwargs)
