@@ -1,12 +1,13 @@
 """A drop-in call that loses its worker has the effect of one call, or says that it cannot tell."""
 
 import os
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from condor_isolate import OutcomeUnknown
+from condor_isolate import OutcomeUnknown, configure
 from support.dropin import dropin, shared_pool  # noqa: F401
 
 # ruff: noqa: F811
@@ -68,3 +69,86 @@ def test_from_dag_leaves_a_dag_that_has_started(dropin, dag):
     with pytest.raises(OutcomeUnknown):
         from_dag_with_crash(dropin, dag, files)
     assert {ending: Path(dag + ending).read_text() for ending in files} == files
+
+
+@pytest.fixture
+def die_after(bindings, tmp_path):
+    """A function that has one worker die right after a method of the bindings, and a statement.
+
+    It returns the file that appears when the worker dies.
+    """
+
+    def arrange(method, statement="pass"):
+        died = tmp_path / "died"
+        (tmp_path / "sitecustomize.py").write_text(
+            textwrap.dedent(f"""
+                import os, {bindings} as htcondor
+                real = htcondor.{method}
+
+                def dying(self, *args):
+                    if os.path.exists("{died}"):
+                        return real(self, *args)
+                    try:
+                        real(self, *args)
+                        {statement}
+                    finally:
+                        open("{died}", "w").close()
+                        os.kill(os.getpid(), 9)
+
+                htcondor.{method} = dying
+            """)
+        )
+        configure(env={"PYTHONPATH": str(tmp_path)})
+        return died
+
+    return arrange
+
+
+def test_replayed_edit_that_matches_no_more_is_no_error(dropin, die_after, condor, tag):
+    """An edit that made its own constraint false counts 0 jobs, and a first miss still raises."""
+    died, schedd = die_after("Schedd.edit"), dropin.htcondor.Schedd()
+    schedd.submit(dropin.job(tag, **{"MY.Stage": "1"}))
+    constraint = dropin.classad.ExprTree(f'Tag == "{tag}" && Stage == 1')
+    edited = schedd.edit(constraint, "Stage", "2")
+    assert died.exists()
+    assert (int(edited), str(edited)) == (0, "edited 0 jobs" if dropin.v1 else "0")
+    assert [ad["Stage"] for ad in condor.jobs(f'Tag == "{tag}"', ["Stage"])] == [2]
+    with pytest.raises(dropin.htcondor.HTCondorException, match="Unable to edit"):
+        schedd.edit(constraint, "Stage", "2")
+
+
+@pytest.mark.v1
+@pytest.mark.parametrize("bindings", ["htcondor"])
+def test_deferred_edits_do_not_advance_a_job_twice(dropin, die_after, condor, tag):
+    """A replay of this block would move the job that the first attempt took to stage 2 on to 3."""
+    died = die_after("Transaction.__exit__")
+    configure(transactions="deferred")
+    schedd, mine = dropin.htcondor.Schedd(), f'Tag == "{tag}"'
+    for stage in "12":
+        schedd.submit(dropin.job(tag, **{"MY.Stage": stage}))
+    with pytest.raises(OutcomeUnknown), schedd.transaction():
+        schedd.edit(f"{mine} && Stage == 2", "Stage", "3")
+        schedd.edit(f"{mine} && Stage != 2", "Stage", "2")
+    assert died.exists()
+    assert [ad["Stage"] for ad in condor.jobs(mine, ["Stage"])] == [2, 3]
+
+
+def test_release_is_not_replayed(dropin, die_after, condor, tag):
+    """A job that is held again after a lost release stays held."""
+    died = die_after("Schedd.act", "real(self, htcondor.JobAction.Hold, args[1])")
+    schedd, mine = dropin.htcondor.Schedd(), f'Tag == "{tag}"'
+    schedd.submit(dropin.job(tag, requirements="false"))
+    with pytest.raises(OutcomeUnknown):
+        schedd.act(dropin.htcondor.JobAction.Release, mine)
+    (ad,) = condor.jobs(mine, ["JobStatus", "HoldReasonCode"])
+    assert died.exists() and (ad["JobStatus"], ad["HoldReasonCode"]) == (5, 1)
+
+
+def test_refused_replay_does_not_deny_the_first_attempt(dropin, die_after):
+    """A job can leave between two attempts, so the second one's error proves nothing."""
+    died, schedd = die_after("Schedd.refreshGSIProxy"), dropin.htcondor.Schedd()
+    with pytest.raises(OutcomeUnknown):
+        schedd.refreshGSIProxy(2**30, 0, "absent", 60)
+    assert died.exists()
+    with pytest.raises(dropin.htcondor.HTCondorException):
+        schedd.refreshGSIProxy(2**30, 0, "absent", 60)

@@ -160,6 +160,7 @@ def test_only_calls_in_the_table_are_replayed(dropin, condor, tag):
     )
     with Relay(condor) as relay:
         schedd = htcondor.Schedd(dropin.classad.ClassAd(relay.location))
+        schedd.reschedule()  # The first write begins with a read, which would be replayed.
         fault = relay.at(lambda message: message.request, dropin.kill_busy)
         with pytest.raises(OutcomeUnknown) as caught:
             schedd.act(htcondor.JobAction.Vacate, [f"{cluster}.0"])

@@ -13,7 +13,7 @@ from typing import Any
 
 from .._client import Caller, Client
 from .._shared import shared_client
-from .._submit.single import writing
+from .._submit.single import target_of, writing
 from .._supervisor.observer import log
 from .._supervisor.replay import HARMLESS, ONCE, READ, crashed
 from .._supervisor.steps import Crash, Lease, Plan
@@ -206,11 +206,14 @@ class Generation:
         if owner == "Schedd" and isinstance(receiver, Proxy):
             where = receiver._schedd_location()  # type: ignore[attr-defined]
             caller = self.caller(label, residence, schedd=where, lane="schedd")
-            arguments = "dropin.calls:on_schedd", step, bool(residence)
+            operation = "dropin.calls:on_schedd"
             if safety == READ or residence:
-                plan = caller.plan(safety, arguments[0], [caller.where, None], *arguments[1:])
+                plan = caller.plan(safety, operation, target_of(caller), step, bool(residence))
+            elif name in ("edit", "edit_multiple"):
+                unmatched = {"result": self._nothing_edited()}
+                plan = writing(caller, safety, "dropin.calls:edit", step, unmatched=unmatched)
             else:
-                plan = writing(caller, safety, *arguments)
+                plan = writing(caller, safety, operation, step)
             reply = self.wait(caller, plan)
         else:
             patience = math.inf if residence and name in table.WAITING else None
@@ -233,6 +236,14 @@ class Generation:
         result = self.result(reply, files)
         if residence and isinstance(getattr(result, "_proxy_origin", None), int):
             result._residence = residence
+        return result
+
+    def _nothing_edited(self) -> Any:
+        """What `edit` would return for a count of 0."""
+        if not self.v1:
+            return 0
+        result = object.__new__(self.find("htcondor.EditResult"))
+        result._answers = {"__int__": 0, "__str__": "edited 0 jobs"}
         return result
 
     def _invoke(self, caller: Caller, safety: str, *call: object) -> Any:

@@ -1,10 +1,13 @@
-"""Which calls may be made again when their worker dies. A call that is not here never is."""
+"""Which calls may be made again when their worker dies. A call that is not here never is.
+
+`Schedd.spool` and `Submit.from_dag` have rules of their own, in `submits` and `dags`.
+"""
 
 from __future__ import annotations
 
 from functools import cache
 
-from .._supervisor.replay import HARMLESS, ONCE, READ
+from .._supervisor.replay import HARMLESS, ONCE, READ, REFUSABLE
 
 CHANGE = "change"  #: It changes only its own object, which then remembers the call.
 SETTING = "setting"  #: It changes global state, so every worker must make it.
@@ -47,9 +50,10 @@ _TABLE = {
         "Collector": "advertise",
         "Negotiator": "setPriority setFactor setCeiling setBeginUsage setLastUsage",
         "RemoteParam": "__setitem__ update setdefault refresh",
-        "Schedd": "edit edit_multiple reschedule retrieve refreshGSIProxy "
-        "act:Hold act:Release act:Remove act:RemoveX",
+        # Release is missing: a replay could free a job that has been held again.
+        "Schedd": "edit edit_multiple reschedule act:Hold act:Remove act:RemoveX",
     },
+    REFUSABLE: {"Schedd": "retrieve refreshGSIProxy"},  # The job may leave between two attempts.
     CHANGE: {
         "SecMan": "setTag setPoolPassword setGSICredential setToken setConfig",
         "Submit": "__setitem__ __delitem__ update setdefault setQArgs setSubmitMethod",

@@ -10,7 +10,7 @@ from .._client import Caller
 from .._shared import defers_transactions
 from .._submit import keys
 from .._submit.single import submitter_for, submitting, writing
-from .._supervisor.replay import HARMLESS, Tries, crashed
+from .._supervisor.replay import HARMLESS, ONCE, Tries, crashed
 from .._supervisor.steps import Call, Expired, Failed, Lost, Plan
 from ..errors import CallTimeout, OutcomeUnknown
 from . import table
@@ -260,7 +260,10 @@ class _Deferred(_Block):
             )
             results = generation.wait(caller, plan, submitter.key.id, submitter.token)._ad
         else:
-            edits = writing(caller, HARMLESS, "dropin.transactions:edits", *arguments)
+            # One edit can make a job match another's constraint, which a replay would then apply.
+            by_id = all(args and isinstance(args[0], list) for *_, args, _ in self._waiting)
+            safety = HARMLESS if by_id or len(calls) == 1 else ONCE
+            edits = writing(caller, safety, "dropin.transactions:edits", *arguments)
             results = generation.wait(caller, edits)
         if not isinstance(results, list):  # It was found by its key.
             found = found_by_key(generation, caller, submitter)

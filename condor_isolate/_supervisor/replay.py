@@ -17,6 +17,7 @@ from .steps import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
 # How safe a call is to repeat.
 READ = "read"  # It changes nothing.
 HARMLESS = "harmless"  # Twice is the same as once.
+REFUSABLE = "refusable"  # Like HARMLESS, but a replay can be refused where the first call was not.
 ONCE = "once"
 UNTIL_SENT = "until sent"  # Like ONCE, but its errors of the network show that it was not made.
 
@@ -132,7 +133,8 @@ def replaying(
                     else:
                         yield from tries.retry(failed)
                 except Failed:
-                    if safety == READ or not in_doubt or failed.verdict not in _NETWORK_KINDS:
+                    unclear = safety == REFUSABLE or failed.verdict in _NETWORK_KINDS
+                    if safety == READ or not (in_doubt and unclear):
                         raise
                     raise OutcomeUnknown(
                         f"{what} got no clear answer ({failed.error}), so it may or may not have "

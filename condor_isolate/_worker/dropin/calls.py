@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -90,6 +91,27 @@ def _calling(
 
 def on_schedd(target: Target, step: bytes, resident: bool = False) -> dict[str, Any]:
     return with_schedd(target, lambda found: _calling(lambda: found.schedd, step, resident, True))
+
+
+def edit(target: Target, step: bytes) -> dict[str, Any]:
+    """Like `on_schedd`, but an error that means "no job matches" is judged as that."""
+    return with_schedd(
+        target,
+        lambda found: _calling(lambda: found.schedd, step, False, True),
+        edited=edited_jobs(step),
+    )
+
+
+def edited_jobs(step: bytes) -> str | list[str] | None:
+    """The jobs that a call of `edit` names, as a constraint or as ids."""
+    name, args, kwargs = unpack(step)
+    if name != "edit":
+        return None
+    jobs = args[0] if args else kwargs.get("job_spec")
+    if isinstance(jobs, list):
+        return [str(each) for each in jobs]
+    text = "true" if jobs is None else str(jobs) or "true"
+    return [text] if re.fullmatch(r"\d+(\.\d+)?", text) else text
 
 
 def on_collector(receiver: bytes, step: bytes) -> dict[str, Any]:
