@@ -150,3 +150,14 @@ def test_the_drop_in_runs_a_command_once(dropin, condor, tag):
     dropin.htcondor.Schedd().submit(job, key=tag)
     assert Path("runs").read_text() == "run\n" and job.getQArgs().endswith("|")
     assert [ad["Args"] for ad in condor.jobs(f'Tag == "{tag}"', ["Args"])] == list("aabb")
+
+
+def test_a_campaign_sees_a_changed_include(pool, condor, tag):
+    """Repeated unchanged it finds its jobs, and after a change it queues nothing."""
+    jobs = [text(tag, "x = plain"), text(tag, "include : input.1")]
+    first, again = ([job.result() for job in pool.submit_many(jobs, key=tag)] for _ in range(2))
+    change_input()
+    for future in pool.submit_many([*jobs, text(tag, "x = more")], key=tag):
+        with pytest.raises(ValueError, match="different jobs"):
+            future.result()
+    assert first == again == ids(condor, tag)

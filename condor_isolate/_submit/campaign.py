@@ -15,8 +15,8 @@ from .._wire.values import encode
 from ..errors import OutcomeUnknown, WorkerCrashed
 from . import description, grouping, keys
 from .description import Description
+from .resolving import comparison
 from .results import JobId
-from .settling import Submitter
 from .single import DIFFERENT_JOBS, submitter_for
 
 # The schedd answers nobody during a transaction. Either of these takes it about a quarter second.
@@ -36,7 +36,7 @@ def start_campaign(
 ) -> list[Future[JobId]]:
     if isinstance(descriptions, (str, bytes, Mapping, os.PathLike)):
         raise TypeError("submit_many takes an iterable of descriptions; for one, use submit")
-    campaign = Campaign(caller, submitter_for(caller, key), max_idle)
+    campaign = Campaign(caller, key, max_idle)
     for given in descriptions:
         campaign.add(given)
     futures = campaign.futures.copy()
@@ -51,15 +51,16 @@ def start_campaign(
 class Campaign:
     """Also the request's sink: what ends the request fails the jobs that are left."""
 
-    def __init__(self, caller: Caller, submitter: Submitter, max_idle: int | None) -> None:
-        self.submitter = submitter
+    def __init__(self, caller: Caller, key: object, max_idle: int | None) -> None:
+        self.submitter = submitter_for(caller, key)
+        self._given_key = key
         self.futures: list[Future[JobId]] = []
         self.jobs: dict[int, Description] = {}  #: those still to be resolved, by position
         self._sources: dict[int, Description] = {}  # as given, where that was text
         self._adopted: set[int] = set()  # the clusters that an earlier call queued
         self._caller = caller
         self._max_idle = max_idle
-        self._token = submitter.token
+        self._token = self.submitter.token
 
     def add(self, given: object) -> None:
         position = len(self.futures)
@@ -88,14 +89,14 @@ class Campaign:
 
     def _resume(self) -> Plan[None]:
         try:
-            self._adopt((yield from self.submitter.earlier(every=True)))
+            yield from self._adopt((yield from self.submitter.earlier(every=True)))
             if self._adopted and self.jobs:
-                self._adopt((yield from self.submitter.rest_of_campaign()))
+                yield from self._adopt((yield from self.submitter.rest_of_campaign()))
         except OutcomeUnknown:
-            self._adopt(self.submitter.seen)  # These, at least, are not in doubt.
+            yield from self._adopt(self.submitter.seen)  # These, at least, are not in doubt.
             raise
 
-    def _adopt(self, clusters: list[Found]) -> None:
+    def _adopt(self, clusters: list[Found]) -> Plan[None]:
         """Resolve the jobs that an earlier call queued, provided that all of them are ours."""
         clusters = [found for found in clusters if found.cluster not in self._adopted]
         self._adopted.update(found.cluster for found in clusters)
@@ -105,6 +106,13 @@ class Campaign:
             known = positions and all(position in self.jobs for position in positions)
             if not known or digest != self._digest(positions):
                 raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+            if found.resolved:
+                text = (self._sources.get(positions[0]) or self.jobs[positions[0]]).text
+                same = comparison(
+                    self._caller, self._given_key, "described:resolved", text, 1, False
+                )
+                if not (yield from same(found)):
+                    raise ValueError(DIFFERENT_JOBS.format(found.cluster))
             queued.append((found.cluster, positions))
         for cluster, positions in queued:
             self._succeed(cluster, positions)
@@ -136,12 +144,14 @@ class Campaign:
 
     def _submit(self, part: list[int], max_idle: int | None) -> Plan[bool]:
         """False if the jobs are known not to be queued, and some one of them may be to blame."""
+        keyed = False
         if len(part) == 1:
-            arguments = [(self._sources.get(part[0]) or self.jobs[part[0]]).text, 1, None]
+            job = self._sources.get(part[0]) or self.jobs[part[0]]
+            arguments, keyed = [job.text, 1, None], self.submitter.key.own and job.depends_on_files
         else:
             more = [("max_idle", str(max_idle))] if max_idle else []
             arguments = grouping.cluster_of([self.jobs[position] for position in part], more)
-        payload = encode([*arguments, False], self._caller.client.extend)
+        payload = encode([*arguments, False, keyed], self._caller.client.extend)
         label = keys.label(self._digest(part), part)
         error: Exception
         try:

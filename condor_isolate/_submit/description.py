@@ -47,6 +47,11 @@ class Description(NamedTuple):
             return written(zip(self.names, self.values))
         return written([(SUBMIT_FILE, self.file)]) + self.source if self.file else self.source
 
+    @property
+    def depends_on_files(self) -> bool:
+        """Whether the same commands can give another job, by an include or $(SUBMIT_FILE)."""
+        return bool(self.file or INCLUDE.search(self.source or ""))
+
     def identity(self) -> object:
         """What a key's digest is taken of. A stored format: it must never change."""
         return self.source or sorted(zip(map(str.lower, self.names), self.printed or self.values))
@@ -160,7 +165,7 @@ def _printed(value: object) -> str:
 
 def _from_file(path: os.PathLike[Any]) -> Description:
     description = _from_text(_file_text(path))
-    if SUBMIT_FILE in description.text.upper() or INCLUDE.search(description.text):
+    if SUBMIT_FILE in description.text.upper() or description.depends_on_files:
         return description._replace(file=text_of(SUBMIT_FILE, path))
     return description
 

@@ -40,7 +40,7 @@ def submitting(
         earlier = yield from submitter.earlier(every=False)
         if earlier and earlier[0].label != label:
             raise ValueError(DIFFERENT_JOBS.format(earlier[0].cluster))
-        if earlier and is_same and not (yield from is_same(earlier[0].ad)):
+        if earlier and is_same and not (yield from is_same(earlier[0])):
             raise ValueError(DIFFERENT_JOBS.format(earlier[0].cluster))
         reply: list[Any] | Found | None = earlier[0] if earlier else None
         replays = caller.client.policy.max_replays

@@ -78,6 +78,7 @@ class Found(NamedTuple):
     size: int
     ad: Any  #: one of its jobs; None in a search for every cluster
     start: str | None = None  #: the anchor from before its campaign began, if it records one
+    resolved: object = None  #: what its description resolved to, if it records that
 
 
 class HistoryScan(NamedTuple):

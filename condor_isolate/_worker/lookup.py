@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._wire.jobs import ATTEMPT, COUNT, JOBS, KEY, START, USER
+from .._wire.jobs import ATTEMPT, COUNT, JOBS, KEY, RESOLVED, START, USER
 from .._wire.messages import Found, HistoryScan, KeySearch
 from . import bindings, history, ownership
 from .daemons import Located, Target, with_schedd
@@ -15,7 +15,7 @@ _COPY_MARKS = ("RoutedFromJobId", "SubmitterGlobalJobId")
 # What a search for every cluster reads of a job. It is enough to evaluate the search's constraint.
 _PROJECTION = [
     *("ClusterId", "GlobalJobId", "Owner", "User", "RemoveReason", "TotalSubmitProcs"),
-    *(KEY, JOBS, USER, ATTEMPT, START, COUNT, *_COPY_MARKS),
+    *(KEY, JOBS, USER, ATTEMPT, START, COUNT, RESOLVED, *_COPY_MARKS),
 ]
 
 
@@ -90,5 +90,6 @@ def _clusters(ads: list[Any], search: KeySearch) -> list[Found]:
                 size,
                 None if search.every else ad,
                 start[2:] if start.startswith("1:") else None,
+                ad.get(RESOLVED),
             )
     return list(clusters.values())
