@@ -1,11 +1,11 @@
 """The public names."""
 
 from ._ads.classad import ClassAd, ExprTree, Value
+from ._client.future import Future
 from ._credentials import Credentials
 from ._dropin.install import install
 from ._events.event import JobEvent, JobEventType
 from ._events.stream import EventStream
-from ._future import Future
 from ._pool import WorkerPool
 from ._shared import configure
 from ._submit.factories import StalledCluster

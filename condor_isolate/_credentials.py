@@ -11,22 +11,12 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ._options import variables
+from ._client.context import Grant
+from ._client.options import variables
 from .errors import CredentialsError
 
 _MAX_FILE_BYTES = 2**20
 _JWT = re.compile(r"([\w-]+)\.([\w-]+)\.[\w-]+", re.ASCII)
-
-
-class Grant(NamedTuple):
-    """Credentials as they are at one moment."""
-
-    identity: str  #: differs whenever the rest does; a worker serves one identity for life
-    env: dict[str, str]
-    settings: list[tuple[str, list[Any]]]  #: operations for the worker, with their arguments
-
-    def __repr__(self) -> str:
-        return f"<Grant {self.identity[:8]}>"
 
 
 class _Token(NamedTuple):

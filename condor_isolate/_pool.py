@@ -10,20 +10,20 @@ from typing import Any, Union
 from . import _arguments
 from ._ads.classad import ClassAd, ExprTree
 from ._arguments import Constraint, JobSpec
-from ._client import Caller, Client
+from ._client.caller import Caller, Client
+from ._client.future import Future
+from ._client.options import Options, number
 from ._credentials import Credentials
 from ._events.stream import EventStream
-from ._future import Future
-from ._options import Options, number
 from ._submit import description as descriptions
-from ._submit.campaign import start_campaign
+from ._submit.batch import start_campaign
 from ._submit.factories import StalledCluster, stalled
 from ._submit.itemdata import rows_of, with_items
 from ._submit.resolving import comparison
 from ._submit.results import JobId, SubmitResult
 from ._submit.single import submitter_for, submitting, target_of, writing
 from ._supervisor.observer import PoolEvent
-from ._supervisor.replay import HARMLESS, ONCE, READ
+from ._supervisor.retry import HARMLESS, ONCE, READ
 
 Description = Union[Mapping[str, Any], str, "os.PathLike[str]"]
 Schedd = Union[str, Mapping[str, Any], None]

@@ -6,8 +6,8 @@ import json
 import os
 from typing import Any
 
-from ._client import Client
-from ._options import Options
+from ._client.caller import Client
+from ._client.options import Options
 
 _PREFIX = "CONDOR_ISOLATE_"
 _NOT_OPTIONS = {"CORE_DUMPS"}  # variables that other parts of this package read

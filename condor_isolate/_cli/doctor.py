@@ -11,10 +11,10 @@ import textwrap
 from typing import Any, NamedTuple
 
 from .. import _shared
-from .._client import Caller, Client
-from .._options import Options
-from .._submit.settling import EMPTY, nothing_is_lost
-from .._supervisor.replay import READ
+from .._client.caller import Caller, Client
+from .._client.options import Options
+from .._submit.exactly_once import EMPTY, nothing_is_lost
+from .._supervisor.retry import READ
 from ..errors import CallTimeout, WorkerCrashed, WorkerStartError
 
 OK, WARNING, FAILED, SKIPPED = "ok", "warning", "failed", "skipped"

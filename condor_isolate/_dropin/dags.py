@@ -5,14 +5,14 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from .._supervisor.replay import HARMLESS, ONCE, READ, replaying
-from .._supervisor.steps import Note, Plan
+from .._supervisor.request import Note, Plan
+from .._supervisor.retry import HARMLESS, ONCE, READ, replaying
 from .._wire import exceptions
 from .._wire.dags import DagFiles, Printed, look_beside
 from ..errors import OutcomeUnknown, WorkerCrashed
 
 if TYPE_CHECKING:
-    from .._client import Caller
+    from .._client.caller import Caller
     from .generation import Generation
 
 

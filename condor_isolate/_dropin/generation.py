@@ -11,12 +11,12 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from .._client import Caller, Client
+from .._client.caller import Caller, Client
 from .._shared import shared_client
 from .._submit.single import target_of, writing
 from .._supervisor.observer import log
-from .._supervisor.replay import HARMLESS, ONCE, READ, crashed
-from .._supervisor.steps import Crash, Lease, Plan
+from .._supervisor.request import Crash, Lease, Plan
+from .._supervisor.retry import HARMLESS, ONCE, READ, crashed
 from .._wire.changes import Change, participants
 from .._wire.exceptions import class_for
 from .._wire.values import Decoder, Tagged, encode

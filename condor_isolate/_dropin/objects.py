@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from .._credentials import Grant
+from .._client.context import Grant
 from .._wire.values import Tagged
 from .proxy import Proxy, overrides
 

@@ -6,7 +6,7 @@ import copyreg
 import os
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from .._supervisor.replay import READ
+from .._supervisor.retry import READ
 from .._wire.changes import Change
 from .._wire.values import Tagged
 from . import table

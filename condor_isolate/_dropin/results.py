@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._client import Caller
-from .._submit.settling import Submitter
-from .._supervisor.replay import READ
+from .._client.caller import Caller
+from .._submit.exactly_once import Submitter
+from .._supervisor.retry import READ
 from .._wire.jobs import AD_RESULTS
 from ..errors import OutcomeUnknown
 from .generation import Generation

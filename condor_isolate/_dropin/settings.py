@@ -6,11 +6,11 @@ import itertools
 import os
 from typing import TYPE_CHECKING, Any
 
-from .._supervisor.replay import Tries, crashed
-from .._supervisor.steps import Expired, Lost, Plan
+from .._supervisor.request import Expired, Lost, Plan
+from .._supervisor.retry import Tries, crashed
 
 if TYPE_CHECKING:
-    from .._client import Caller
+    from .._client.caller import Caller
     from .generation import Generation
 
 _serials = itertools.count()

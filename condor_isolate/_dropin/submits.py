@@ -8,7 +8,7 @@ from .._submit import description as descriptions
 from .._submit.itemdata import rows_of
 from .._submit.resolving import comparison
 from .._submit.single import submitter_for, submitting, writing
-from .._supervisor.replay import HARMLESS, ONCE
+from .._supervisor.retry import HARMLESS, ONCE
 from .._wire.values import Tagged
 from ..errors import OutcomeUnknown
 from .generation import Generation

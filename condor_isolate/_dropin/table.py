@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from .._supervisor.replay import HARMLESS, ONCE, READ, REFUSABLE
+from .._supervisor.retry import HARMLESS, ONCE, READ, REFUSABLE
 
 CHANGE = "change"  #: It changes only its own object, which then remembers the call.
 SETTING = "setting"  #: It changes global state, so every worker must make it.

@@ -6,12 +6,12 @@ import os
 import time
 from typing import TYPE_CHECKING, Any
 
-from .._client import Caller
+from .._client.caller import Caller
 from .._shared import defers_transactions
 from .._submit import keys
 from .._submit.single import submitter_for, submitting, writing
-from .._supervisor.replay import HARMLESS, ONCE, Tries, crashed
-from .._supervisor.steps import Call, Expired, Failed, Lost, Plan
+from .._supervisor.request import Call, Expired, Failed, Lost, Plan
+from .._supervisor.retry import HARMLESS, ONCE, Tries, crashed
 from ..errors import CallTimeout, OutcomeUnknown
 from . import table
 from .generation import Generation, Residence

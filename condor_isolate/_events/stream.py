@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from .._client import Caller, Client
-from .._options import number
-from .._supervisor.replay import READ
-from .._supervisor.steps import Plan
+from .._client.caller import Caller, Client
+from .._client.options import number
+from .._supervisor.request import Plan
+from .._supervisor.retry import READ
 from ..errors import CallTimeout, EventLogError, PoolClosed, WorkerCrashed
 from . import cursors
 from .event import JobEvent

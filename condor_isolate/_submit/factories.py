@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .._client import Caller
-from .._supervisor.replay import READ
-from .._supervisor.steps import Plan, Sleep
+from .._client.caller import Caller
+from .._supervisor.request import Plan, Sleep
+from .._supervisor.retry import READ
 from .._wire.jobs import COUNT
 
 _DONE = 2  # the value of JobMaterializePaused when no items are left

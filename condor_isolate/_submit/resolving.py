@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._client import Caller
-from .._supervisor.replay import READ
-from .._supervisor.steps import Plan
+from .._client.caller import Caller
+from .._supervisor.request import Plan
+from .._supervisor.retry import READ
 from .._wire.messages import Found
 from .keys import as_token
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd
-from .._client import Client
+from .._client.caller import Client
 
 
 class JobId(NamedTuple):

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._client import Caller
-from .._supervisor.replay import ONCE, READ, UNTIL_SENT, replaying
-from .._supervisor.steps import Failed, Note, Plan
+from .._client.caller import Caller
+from .._supervisor.request import Failed, Note, Plan
+from .._supervisor.retry import ONCE, READ, UNTIL_SENT, replaying
 from .._wire.messages import Found, Location, ScheddRef
 from .._wire.values import encode
 from ..errors import IsolateError, OutcomeUnknown
 from . import keys
+from .exactly_once import Knowledge, Submitter, named
 from .resolving import Comparison
 from .results import SubmitResult
-from .settling import Knowledge, Submitter, named
 
 DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
 

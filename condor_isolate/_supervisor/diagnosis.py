@@ -6,7 +6,7 @@ import os
 import re
 import signal
 
-from .steps import Crash
+from .request import Crash
 
 _FAULT_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 # faulthandler prints these two on a signal. They do not mean that the interpreter itself gave up.

@@ -24,8 +24,8 @@ from .observer import Observer
 from .process import Launch, Process
 from .replies import Reply, ReplyReader
 from .reports import ReportKind
+from .request import Call, Crash, Request
 from .scheduler import KillReason, Limits, Scheduler, Worker, WorkerState
-from .steps import Call, Crash, Request
 from .threads import new_thread
 
 #: Something to do on the loop's thread. It is called with the scheduler and the time.

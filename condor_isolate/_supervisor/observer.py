@@ -14,7 +14,7 @@ from typing import NamedTuple
 from .._wire.frames import RECORD_MARK
 from .callback_queue import CallbackQueue
 from .reports import ReportKind
-from .steps import Crash
+from .request import Crash
 
 _COUNTER_NAMES = {
     ReportKind.CRASH: "crashes",

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from .observer import log
-from .steps import Request
+from .request import Request
 
 PATIENCE = 5.0  # seconds without progress after which we stop waiting
 

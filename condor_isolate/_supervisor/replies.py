@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .._wire import exceptions
 from .._wire.frames import check_size
 from .._wire.values import Decoder, is_piece
-from .steps import Failed
+from .request import Failed
 
 
 class Reply(NamedTuple):

@@ -27,7 +27,7 @@ from typing import NamedTuple, Protocol, Union
 from ..errors import WorkerStartError
 from .replies import Reply
 from .reports import ReportKind
-from .steps import Call, Crash, Expired, Failed, Lease, Limit, Lost, Note, Now, Request, Setback
+from .request import Call, Crash, Expired, Failed, Lease, Limit, Lost, Note, Now, Request, Setback
 
 STALL_AFTER = 0.2  # seconds without a reply after which a call counts as stalled
 MAX_EXTRA_WORKERS = 16  # beyond the usual number, for stalled calls and for further identities

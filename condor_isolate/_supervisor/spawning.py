@@ -20,7 +20,7 @@ _SIGINT, _SIGKILL = 2, 9  # Importing `signal` would import `enum`, which is slo
 _BOOTSTRAP = (
     "import sys;sys.path[:]=filter(None,sys.path);"
     "p=sys.modules['_condor_isolate']=type(sys)('_condor_isolate');p.__path__=[sys.argv[1]];"
-    "from _condor_isolate._worker.serve import main;main(int(sys.argv[2]))"
+    "from _condor_isolate._worker.main import main;main(int(sys.argv[2]))"
 )
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 

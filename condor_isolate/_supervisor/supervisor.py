@@ -24,8 +24,8 @@ from .io_loop import Action, IOLoop
 from .observer import Observer, PoolEvent
 from .process import Launch
 from .reports import ReportKind
+from .request import Expired, Failed, Lease, Request
 from .scheduler import Limits, Scheduler
-from .steps import Expired, Failed, Lease, Request
 from .threads import in_uwsgi_master, new_thread
 
 # Seconds for which workers are kept idle, where they start only on demand.

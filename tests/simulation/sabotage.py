@@ -1,8 +1,8 @@
 """Schedules in which the product lacks one of its protections."""
 
-from condor_isolate._submit.settling import Submitter
+from condor_isolate._submit.exactly_once import Submitter
+from condor_isolate._supervisor.request import Crash
 from condor_isolate._supervisor.scheduler import Scheduler, WorkerState
-from condor_isolate._supervisor.steps import Crash
 from simulation.schedule import Schedule
 
 

@@ -4,12 +4,12 @@ from collections import Counter
 from heapq import heappop
 
 from condor_isolate import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed, WorkerStartError
+from condor_isolate._submit.exactly_once import Knowledge, Submitter
 from condor_isolate._submit.keys import key_for
-from condor_isolate._submit.settling import Knowledge, Submitter
 from condor_isolate._submit.single import submitting
-from condor_isolate._supervisor.replay import ONCE, READ, Policy, replaying
+from condor_isolate._supervisor.request import Call, Request
+from condor_isolate._supervisor.retry import ONCE, READ, Policy, replaying
 from condor_isolate._supervisor.scheduler import Limits, Scheduler
-from condor_isolate._supervisor.steps import Call, Request
 from simulation.clock import Clock
 from simulation.schedd import Schedd
 from simulation.workers import MAX_KILL_LAG, DaemonError, Workers

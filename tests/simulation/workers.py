@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from condor_isolate._supervisor.replies import Reply
 from condor_isolate._supervisor.reports import ReportKind
-from condor_isolate._supervisor.steps import Crash, Failed
+from condor_isolate._supervisor.request import Crash, Failed
 from condor_isolate._wire.messages import Found, HistoryExtent, HistoryScan
 from simulation.schedd import IDLE_LIMIT
 

@@ -8,16 +8,13 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from ._options import Options, variables
-from ._supervisor.process import Launch
-from ._supervisor.spawning import command
-from ._wire.frames import frame
-from ._wire.values import encode
-
-if TYPE_CHECKING:
-    from ._credentials import Credentials
+from .._supervisor.process import Launch
+from .._supervisor.spawning import command
+from .._wire.frames import frame
+from .._wire.values import encode
+from .options import Options, variables
 
 # The bindings cache security sessions, so a change to one of these needs another worker.
 _IDENTIFYING = ("X509_USER_PROXY", "BEARER_TOKEN", "BEARER_TOKEN_FILE", "KRB5CCNAME")
@@ -32,6 +29,23 @@ class Setting(NamedTuple):
     generation: str | None
     operation: str
     arguments: list[Any]
+
+
+class Grant(NamedTuple):
+    """Credentials as they are at one moment."""
+
+    identity: str  #: It differs whenever the rest does. A worker serves one identity for life.
+    env: dict[str, str]
+    settings: list[tuple[str, list[Any]]]  #: what a worker must do to take on this identity
+
+    def __repr__(self) -> str:
+        return f"<Grant {self.identity[:8]}>"
+
+
+class Credentials(Protocol):
+    """Whatever can say who a call is made for."""
+
+    def _grant(self) -> Grant: ...
 
 
 class Snapshot(NamedTuple):

@@ -5,22 +5,19 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ._ads import codec
-from ._context import Context
-from ._future import BlockingSink, Future, FutureSink, new_future
-from ._options import Options, number
-from ._supervisor.replay import READ, Policy, replaying
-from ._supervisor.scheduler import Limits
-from ._supervisor.steps import Call, Lease, Plan, Request, Sink
-from ._supervisor.supervisor import Supervisor
-from ._wire.frames import frame
-from ._wire.messages import Location
-from ._wire.values import Decoder, Extend, Readers, encode
-
-if TYPE_CHECKING:
-    from ._credentials import Credentials
+from .._ads import codec
+from .._supervisor.request import Call, Lease, Plan, Request, Sink
+from .._supervisor.retry import READ, Policy, replaying
+from .._supervisor.scheduler import Limits
+from .._supervisor.supervisor import Supervisor
+from .._wire.frames import frame
+from .._wire.messages import Location
+from .._wire.values import Decoder, Extend, Readers, encode
+from .context import Context, Credentials
+from .future import BlockingSink, Future, FutureSink, new_future
+from .options import Options, number
 
 
 class Client:

@@ -14,9 +14,9 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ._supervisor.observer import log
-from ._supervisor.steps import Request
-from ._supervisor.supervisor import Supervisor
+from .._supervisor.observer import log
+from .._supervisor.request import Request
+from .._supervisor.supervisor import Supervisor
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ._supervisor.observer import PoolEvent
+from .._supervisor.observer import PoolEvent
 
 
 class Options(NamedTuple):

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._client import Caller
-from .._future import Future, begin, new_future, orphan, resolve
-from .._supervisor.replay import READ, Tries
-from .._supervisor.steps import Expired, Failed, Note, Plan
+from .._client.caller import Caller
+from .._client.future import Future, begin, new_future, orphan, resolve
+from .._supervisor.request import Expired, Failed, Note, Plan
+from .._supervisor.retry import READ, Tries
 from .._wire.messages import ErrorKind, Found
 from .._wire.values import encode
 from ..errors import OutcomeUnknown, WorkerCrashed

@@ -17,8 +17,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .._supervisor.replay import SUSPECT_KINDS, Policy, Tries, replaying
-from .._supervisor.steps import Call, Expired, Failed, Limit, Lost, Note, Now, Plan
+from .._supervisor.request import Call, Expired, Failed, Limit, Lost, Note, Now, Plan
+from .._supervisor.retry import SUSPECT_KINDS, Policy, Tries, replaying
 from .._wire.jobs import ATTEMPT, JOBS, KEY, START
 from .._wire.messages import (
     SAFE_OLD_FILES,

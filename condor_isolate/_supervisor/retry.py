@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._wire.messages import ErrorKind
 from ..errors import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed
-from .steps import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
+from .request import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
 
 # How safe a call is to repeat.
 READ = "read"  # It changes nothing.
