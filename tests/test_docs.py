@@ -1,5 +1,6 @@
 """The manual's samples run, and its links lead somewhere."""
 
+import contextlib
 import re
 
 import pytest
@@ -23,6 +24,10 @@ def test_samples_run(page, condor, tag):
     folder.chmod(0o777)
     (folder / "sample.py").write_text("\n".join(samples(page)))
     assert run_program(folder / "sample.py", cwd=folder).returncode == 0
+    # A sample's campaign would keep the shared slots from later tests for up to a minute.
+    if clusters := {job["ClusterId"] for job in condor.jobs(f'Iwd == "{folder}"', ["Iwd"])}:
+        with contextlib.suppress(RuntimeError):  # Some may have just ended.
+            condor.run("condor_rm", *clusters)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
