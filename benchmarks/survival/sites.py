@@ -132,7 +132,12 @@ class Trial:
         if portion and time.monotonic() > self._next_removal:
             self._site.condor.run("condor_rm", *(f"{cluster}.{proc}" for cluster, proc in portion))
             self._removed.update(portion)
+            # A rotation while a submit is in doubt rightly leaves its outcome unknown.
+            wait_for(self._removals_done, interval=0.05)
             self._next_removal = time.monotonic() + PORTION_INTERVAL
+
+    def _removals_done(self):
+        return not self._site.condor.jobs("JobStatus == 3", ["JobStatus"])
 
     def _count(self):
         journal, errors = [], set()

@@ -69,7 +69,7 @@ class Relay:
             "CondorVersion": self._address_file.read_text().splitlines()[1],
         }
         self.disguise()  # An earlier relay may have had this port.
-        threading.Thread(target=self._accept, daemon=True).start()
+        serve_in_threads(self._listener, self._serve)
 
     def __enter__(self):
         return self
@@ -87,12 +87,6 @@ class Relay:
         """Call `actions` before passing on a message that `matches`. It waits while they run."""
         self._faults.append(Fault(matches, actions, times))
         return self._faults[-1]
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                client = self._listener.accept()[0]
-                threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client):
         with client, contextlib.suppress(OSError):
@@ -137,6 +131,17 @@ class Relay:
                 if fault.fires(message):
                     return fault.actions
         return ()
+
+
+def serve_in_threads(listener, serve):
+    """Call `serve` on a thread of its own for each connection, until the listener is shut down."""
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=serve, args=(listener.accept()[0],), daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
 
 
 def _packets(source, state):

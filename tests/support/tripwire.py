@@ -11,7 +11,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from support.relay import Fault
+from support.relay import Fault, serve_in_threads
 from support.settling import kill
 
 #: The worker is about to call `Schedd.submit`, and the schedd has none of the jobs.
@@ -32,7 +32,7 @@ class Tripwire:
         self._listener = socket.create_server(address, family=socket.AF_UNIX)
         path = [str(Path(__file__).with_name("tripwire_hook")), os.environ.get("PYTHONPATH")]
         self.env = {"TRIPWIRE_SOCKET": address, "PYTHONPATH": os.pathsep.join(filter(None, path))}
-        threading.Thread(target=self._accept, daemon=True).start()
+        serve_in_threads(self._listener, self._serve)
 
     def __enter__(self):
         return self
@@ -56,12 +56,6 @@ class Tripwire:
 
         self._faults.append(Fault(matches, actions, times))
         return self._faults[-1]
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                worker = self._listener.accept()[0]
-                threading.Thread(target=self._serve, args=(worker,), daemon=True).start()
 
     def _serve(self, worker):
         with worker, worker.makefile() as stream:
