@@ -449,7 +449,7 @@ def test_bad_cursors_are_named(shared, log, tmp_path):
     for cursor, kind, message in [
         (next(shared.events(tmp_path / "other")).cursor, ValueError, "from another log"),
         (shared.events(tmp_path / "other").cursor, ValueError, "from another log"),
-        (good.replace(":1:", ":2:"), ValueError, "format 2, from a later"),
+        (good.replace(":1:", ":3:"), ValueError, "format 3, from a later"),
         (good[:-3], ValueError, "damaged"),
         ("", ValueError, "not a cursor"),
         (81, TypeError, "cursor must be"),

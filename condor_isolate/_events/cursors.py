@@ -1,11 +1,15 @@
 """The stored format of a place in a log. Later releases must read it as it is.
 
-    condor-isolate-events:1:<log>:<mark>[:<mark>]
+    condor-isolate-events:<version>:<log>:<mark>[:<mark>]
     <log>    8 hex digits: the hash of the log's path
     <mark>   <inode>.<offset>.<length>.<checksum>, which is of the `length` bytes before `offset`
 
 A *mark* is a position in one file. The first mark is in the file being read. The second is in the
 file that was rotated before it, to which a job that was running at the rotation may still write.
+
+At the start of a file there are no bytes to recognise it by. In version 1 such a mark has the
+checksum of no bytes, and in version 2 that of the file's handle. The versions differ in nothing
+else, so a cursor without such a mark is written as version 1, which every release reads.
 """
 
 from __future__ import annotations
@@ -27,6 +31,9 @@ def digest(event: bytes) -> str:
     return sha256(header[0] if header else event).hexdigest()[:16]
 
 
+NO_CHECKSUM = digest(b"")
+
+
 def log_id(path: str) -> str:
     """What a cursor holds in place of its log's path."""
     return sha256(os.fsencode(path)).hexdigest()[:8]
@@ -38,7 +45,12 @@ class Mark(NamedTuple):
     inode: int
     offset: int = 0
     length: int = 0
-    checksum: str = digest(b"")
+    checksum: str = NO_CHECKSUM
+
+    @property
+    def has_handle(self) -> bool:
+        """Whether the checksum is that of the file's handle, for lack of an event."""
+        return not self.length and self.checksum != NO_CHECKSUM
 
     def after(self, event: bytes, end: int) -> Mark:
         """The mark in the same file after `event`, which ends at the offset `end`."""
@@ -53,8 +65,10 @@ class Cursor(NamedTuple):
     previous: Mark | None = None
 
     def __str__(self) -> str:
-        marks = (".".join(map(str, mark)) for mark in (self.mark, self.previous) if mark)
-        return f"{_PREFIX}1:{self.log}:{':'.join(marks)}"
+        marks = [mark for mark in (self.mark, self.previous) if mark]
+        version = 2 if any(mark.has_handle for mark in marks) else 1
+        texts = (".".join(map(str, mark)) for mark in marks)
+        return f"{_PREFIX}{version}:{self.log}:{':'.join(texts)}"
 
 
 def parse(text: object) -> Cursor:
@@ -64,9 +78,9 @@ def parse(text: object) -> Cursor:
     version = re.match(rf"\s*{_PREFIX}(\d{{1,9}}):", text)
     if not version:
         raise ValueError(f"{text!r:.80} is not a cursor; take one from an event's .cursor")
-    if version[1] != "1":
+    if version[1] not in ("1", "2"):
         raise ValueError(f"this cursor is in format {version[1]}, from a later condor_isolate")
-    found = re.fullmatch(rf"{_PREFIX}1:([0-9a-f]{{8}}):{_MARK}(?::{_MARK})?", text.strip())
+    found = re.fullmatch(rf"{_PREFIX}[12]:([0-9a-f]{{8}}):{_MARK}(?::{_MARK})?", text.strip())
     if found:
         marks = [
             Mark(int(found[n]), int(found[n + 1]), int(found[n + 2]), found[n + 3])

@@ -2,7 +2,8 @@
 
 No file stays open between reads. So a thousand logs cost no descriptors, and following a log works
 just like resuming it from a cursor. Each read finds the file again, by checking that it has the
-expected event just before the cursor. A rotated file must have the expected inode as well.
+expected event just before the cursor. A rotated file must have the expected inode as well. At the
+start of a file, where there is no such event, the file's handle is checked in its place.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from ..errors import EventGap, EventLogError
 from . import cursors, rotation
 from .cursors import Cursor, Mark
 from .cutting import cut, is_blank
+from .handles import file_handle
 
 _BATCH_BYTES = 2**16
 _MAX_EVENT_BYTES = 2**24
@@ -64,7 +66,7 @@ class Reader:
         self._suffixes: dict[int, str] = {}  # where rotated files were last seen, by inode
         if cursor is None:
             with self._open("") as file:
-                cursor = Cursor(self._log_id, Mark(file.status.st_ino))
+                cursor = Cursor(self._log_id, _start_of(file))
         self.cursor = cursor
 
     def read(self) -> list[Entry]:
@@ -146,7 +148,7 @@ class Reader:
             # A rotation renames the oldest file first. So if our file still has its name, the one
             # that we have just opened had not been renamed either.
             if os.stat(self._real_path + file.suffix).st_ino == mark.inode:
-                self.cursor = Cursor(self._log_id, Mark(following.status.st_ino), mark)
+                self.cursor = Cursor(self._log_id, _start_of(following), mark)
             return True
         return False
 
@@ -204,7 +206,7 @@ class Reader:
             if self.cursor.log != self._log_id:
                 return ValueError(f"this cursor is from another log than {self.path}")
             what_happened = "replaced, and the file that it was is not beside it"
-            if file.status.st_ino == self.cursor.mark.inode:
+            if file.status.st_ino == self.cursor.mark.inode and not self.cursor.mark.has_handle:
                 what_happened = "truncated or overwritten"
         return EventGap(
             f"{self.path} was {what_happened}, so any events after byte "
@@ -240,7 +242,13 @@ class _Opened:
         os.close(self._file.descriptor)
 
 
+def _start_of(file: _File) -> Mark:
+    return Mark(file.status.st_ino, checksum=cursors.digest(file_handle(file.descriptor)))
+
+
 def _matches_mark(file: _File, mark: Mark) -> bool:
-    """Whether the file has the event that `mark` expects just before its offset."""
+    """Whether the file has the handle, or the event before the offset, that `mark` expects."""
+    if mark.has_handle:
+        return _start_of(file).checksum == mark.checksum
     before = os.pread(file.descriptor, mark.length, mark.offset - mark.length)
     return len(before) == mark.length and cursors.digest(before) == mark.checksum
