@@ -9,10 +9,12 @@ import re
 import time
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ._client.context import Grant
 from ._client.options import variables
+from ._wire import operations as ops
+from ._wire.messages import Expiry
 from .errors import CredentialsError
 
 _MAX_FILE_BYTES = 2**20
@@ -75,18 +77,18 @@ class Credentials:
         if tokens and not valid:
             raise CredentialsError(tokens[-1].expired)
         last = max(valid, key=lambda token: token.expires or float("inf"), default=None)
-        arguments: list[Any] = [
-            last and last.method,
+        adopt = ops.adopt_credentials(
+            last.method if last else None,
             "".join(f"{token.text}\n" for token in valid if last and token.method == last.method),
             self._proxy,
             self._settings,
-            last and last.expires and [last.expires, last.expired],
-        ]
-        identity = sha256(json.dumps(arguments).encode())
+            Expiry(last.expires, last.expired) if last and last.expires else None,
+        )
+        identity = sha256(json.dumps(adopt.args).encode())
         if self._proxy:
             identity.update(_read("proxy", self._proxy))
         env = {"X509_USER_PROXY": self._proxy} if self._proxy else {}
-        return Grant(identity.hexdigest(), env, [("credentials:adopt", arguments)])
+        return Grant(identity.hexdigest(), env, [adopt])
 
 
 def _path(name: str, given: str | os.PathLike[str] | None) -> str | None:

@@ -18,19 +18,14 @@ from ._events.stream import EventStream
 from ._submit import description as descriptions
 from ._submit.batch import start_campaign
 from ._submit.factories import StalledCluster, stalled
-from ._submit.itemdata import rows_of, with_items
-from ._submit.resolving import comparison
 from ._submit.results import JobId, SubmitResult
-from ._submit.single import submitter_for, submitting, target_of, writing
+from ._submit.single import start_submit
 from ._supervisor.observer import PoolEvent
-from ._supervisor.retry import HARMLESS, ONCE, READ
+from ._wire import operations as ops
+from ._wire.replay import Replay, rule_for
 
 Description = Union[Mapping[str, Any], str, "os.PathLike[str]"]
 Schedd = Union[str, Mapping[str, Any], None]
-
-# Twice is the same as once for these. A second vacate could evict a job that has started again,
-# and a second release could free one that has run and was held again.
-_HARMLESS_ACTIONS = {"hold", "remove", "removex"}
 
 
 class WorkerPool:
@@ -95,15 +90,7 @@ class WorkerPool:
         caller = self._caller("submit", schedd, timeout, hang_timeout, credentials)
         if count is not None:
             number("count", count, whole=True)
-        job = descriptions.read(description)
-        rows = None if itemdata is None else rows_of(itemdata)
-        text, table = with_items(job, rows) if rows else (job.text, None)
-        submitter = submitter_for(caller, key)
-        identity = descriptions.identity_of(job, count, rows)
-        arguments = [text, count, table, bool(spool), submitter.key.own]
-        same = comparison(caller, key, "described:resolved", text, count, bool(table))
-        plan = submitting(caller, submitter, "described:submit", arguments, identity, same, spool)
-        return caller.future(plan, submitter.key.id, submitter.token)
+        return start_submit(caller, description, count, itemdata, bool(spool), key)
 
     def submit_many(
         self,
@@ -159,7 +146,7 @@ class WorkerPool:
         caller = self._caller("query", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("limit", limit)
         arguments = _arguments.constraint(constraint), _arguments.projection(projection), limit
-        return caller.future(caller.plan(READ, "calls:query", target_of(caller), *arguments))
+        return caller.future(caller.plan(ops.query(caller.schedd, *arguments)))
 
     def history(
         self,
@@ -177,8 +164,7 @@ class WorkerPool:
         caller = self._caller("history", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("match", match)
         arguments = _arguments.constraint(constraint), _arguments.projection(projection), match
-        target = target_of(caller)
-        return caller.future(caller.plan(READ, "calls:history", target, *arguments, since))
+        return caller.future(caller.plan(ops.history(caller.schedd, *arguments, since)))
 
     def act(
         self,
@@ -194,9 +180,11 @@ class WorkerPool:
         """Apply a `JobAction`, or one by name such as "Hold". The ad counts what happened."""
         caller = self._caller("act", schedd, timeout, hang_timeout, credentials)
         name = _arguments.member("action", action)
-        safety = HARMLESS if name.lower() in _HARMLESS_ACTIONS else ONCE
+        rule = rule_for("Schedd", f"act:{name}")
         jobs = _arguments.jobs(job_spec)
-        return caller.future(writing(caller, safety, "calls:act", name, jobs, reason))
+        return caller.future(
+            caller.write(lambda to: ops.act(to, name, jobs, reason).replayed_as(rule))
+        )
 
     def edit(
         self,
@@ -216,7 +204,7 @@ class WorkerPool:
         if not isinstance(attr, str):
             raise TypeError(f"attr must be the name of an attribute, not {attr!r}")
         jobs, text = _arguments.jobs(job_spec), descriptions.expression_of(attr, value)
-        return caller.future(writing(caller, HARMLESS, "calls:edit", jobs, attr, text, unmatched=0))
+        return caller.future(caller.write(lambda to: ops.edit(to, jobs, attr, text), unmatched=0))
 
     def spool(
         self,
@@ -229,7 +217,7 @@ class WorkerPool:
     ) -> Future[None]:
         """Send the input files of those jobs of a cluster that are still held for them."""
         caller = self._caller("spool", schedd, timeout, hang_timeout, credentials)
-        return caller.future(writing(caller, HARMLESS, "spool:transfer", int(cluster)))
+        return caller.future(caller.write(lambda to: ops.spool(to, int(cluster))))
 
     def retrieve(
         self,
@@ -242,8 +230,8 @@ class WorkerPool:
     ) -> Future[None]:
         """Fetch the output files of spooled jobs."""
         caller = self._caller("retrieve", schedd, timeout, hang_timeout, credentials)
-        jobs = _arguments.jobs(job_spec, as_constraint=True)
-        return caller.future(writing(caller, HARMLESS, "calls:retrieve", jobs))
+        jobs = str(_arguments.jobs(job_spec, as_constraint=True))
+        return caller.future(caller.write(lambda to: ops.retrieve(to, jobs)))
 
     def reschedule(
         self,
@@ -255,7 +243,7 @@ class WorkerPool:
     ) -> Future[None]:
         """Ask the schedd to negotiate for its idle jobs now."""
         caller = self._caller("reschedule", schedd, timeout, hang_timeout, credentials)
-        return caller.future(writing(caller, HARMLESS, "calls:reschedule"))
+        return caller.future(caller.write(ops.reschedule))
 
     def locate(
         self,
@@ -271,7 +259,7 @@ class WorkerPool:
         lane = f"collector {collector}"
         caller = self._caller("locate", None, timeout, hang_timeout, credentials, lane)
         kind = _arguments.member("daemon_type", daemon_type)
-        return caller.future(caller.plan(READ, "calls:locate", collector, kind, name))
+        return caller.future(caller.plan(ops.locate(collector, kind, name)))
 
     def collector_query(
         self,
@@ -289,7 +277,7 @@ class WorkerPool:
         caller = self._caller("collector_query", None, timeout, hang_timeout, credentials, lane)
         kind = _arguments.member("ad_type", ad_type)
         arguments = kind, _arguments.constraint(constraint), _arguments.projection(projection)
-        return caller.future(caller.plan(READ, "calls:collector_query", collector, *arguments))
+        return caller.future(caller.plan(ops.collector_query(collector, *arguments)))
 
     def call(
         self,
@@ -305,8 +293,8 @@ class WorkerPool:
         """Run "module:function" in a worker. Say `replay` only if running it twice does no harm."""
         _arguments.check_call(target, args, kwargs)
         caller = self._caller(f"call {target}", None, timeout, hang_timeout, credentials, None)
-        safety = READ if replay else ONCE
-        return caller.future(caller.plan(safety, "calls:call", target, list(args), kwargs or None))
+        call = ops.call_function(target, list(args), dict(kwargs) if kwargs else None)
+        return caller.future(caller.plan(call.replayed_as(Replay.READ) if replay else call))
 
     def events(
         self,

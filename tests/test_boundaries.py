@@ -21,7 +21,7 @@ BELOW = "any part above it in this table"
 LAYERS = {
     # part: (our parts that it may import, others' packages that it may import)
     "errors": ([], []),
-    "_wire": ([], []),
+    "_wire": ([], ["typing_extensions"]),  # for mypy only
     "_supervisor": (["errors", "_wire"], ["psutil"]),
     "_worker": (["_wire"], BINDINGS),  # Another interpreter runs it, so no part imports it.
     "_ads": (["errors", "_wire"], []),

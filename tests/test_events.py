@@ -21,6 +21,7 @@ from condor_isolate import (
     WorkerPool,
 )
 from condor_isolate._events.cutting import cut
+from condor_isolate._wire.operations import call_function
 from support import TESTS, assert_no_bindings, run_program, stopped, wait_for
 
 SAMPLES = TESTS / "samples/events"
@@ -391,7 +392,7 @@ def test_an_event_that_crashes_workers_is_singled_out(log):
     write(log, 11, 12, 13, 14)
     with pytest.MonkeyPatch.context() as patch, WorkerPool(workers=1, max_replays=0) as pool:
         patch.syspath_prepend(log.parent)
-        pool._client.context.record("fault", None, "calls:call", "fragile:install", [], None)
+        pool._client.context.record("fault", None, call_function("fragile:install", [], None))
         stream = pool.events(log, follow=False)
         assert [next(stream).cluster, next(stream).cluster] == [11, 12]
         with pytest.raises(EventLogError, match="crash: abort") as raised:

@@ -167,7 +167,9 @@ def on_event(event):
 def child(method, colour, generations):
     support.assert_no_bindings()
     assert htcondor.param["COLOUR"] == colour
-    os.kill(condor_isolate._shared_client().ask("calls:call", "os:getpid", [], None), 9)
+    from condor_isolate._wire.operations import call_function
+
+    os.kill(condor_isolate._shared_client().ask(call_function("os:getpid", [], None)), 9)
     assert heard.wait(60)
     if generations > 1:
         start(method, colour, generations - 1)

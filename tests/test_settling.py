@@ -450,7 +450,7 @@ def test_schedd_that_moved(rig_for, private_condor, tag):
 @pytest.mark.once
 def test_local_schedd_under_a_new_name(rig_for, private_condor, tag, monkeypatch):
     """The name holds for one request, and not for the life of the pool."""
-    monkeypatch.setattr("condor_isolate._submit.exactly_once._NAME_LIFE", 0)
+    monkeypatch.setattr("condor_isolate._client.caller._NAME_LIFE", 0)
     condor = private_condor()
     pool = rig_for(condor, retry_for=0).pool
     results = ids_of(pool.submit(job(tag)).result())

@@ -52,7 +52,7 @@ def test_a_seed_replays():
     assert status == 1
     status, steps = run(seed, "--without", "lookup")
     assert (status, steps) == run(seed, "--without", "lookup")
-    assert status == 1 and "submit:run" in "".join(steps)
+    assert status == 1 and "submit submit" in "".join(steps)
 
 
 def test_every_rule_of_the_model_has_its_test():

@@ -10,13 +10,15 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, Protocol
 
 from .._wire import ads as marks
+from .._wire import operations as ops
+from .._wire.invocation import Invocation
 from . import homes
 
 
 class Home(Protocol):
     """Where a value goes for what needs the bindings."""
 
-    def ask(self, operation: str, *arguments: object) -> Any: ...
+    def ask(self, invocation: Invocation[Any]) -> Any: ...
 
 
 def default_home() -> Home:
@@ -44,7 +46,7 @@ class ExprTree:
     def eval(self, scope: ClassAd | None = None) -> Any:
         """The value, with attribute names looked up in `scope`."""
         home = self._home or (scope is not None and scope._home) or default_home()
-        return home.ask("calls:method", self, "eval", *([] if scope is None else [scope]))
+        return home.ask(ops.call_ad_method(self, "eval", *([] if scope is None else [scope])))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ExprTree) and self._text == other._text
@@ -123,7 +125,7 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
     def __init__(self, input: Mapping[str, Any] | str | None = None) -> None:
         self._data, self._folded, self._home = {}, None, None
         if isinstance(input, str):
-            self._data = default_home().ask("calls:parse", "ClassAd", input)._data
+            self._data = default_home().ask(ops.parse_ad(input))._data
         elif input is not None:
             self.update(input)
 
@@ -193,7 +195,7 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
         return restore, (1, self._data.copy())
 
     def _ask(self, name: str, *arguments: object) -> Any:
-        return (self._home or default_home()).ask("calls:method", self, name, *arguments)
+        return (self._home or default_home()).ask(ops.call_ad_method(self, name, *arguments))
 
 
 def stored(value: Any) -> Any:

@@ -8,14 +8,18 @@ import math
 import os
 import subprocess
 import textwrap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .. import _shared
 from .._client.caller import Caller, Client
 from .._client.options import Options
-from .._submit.exactly_once import EMPTY, nothing_is_lost
-from .._supervisor.retry import READ
+from .._submit.settling import EMPTY, nothing_is_lost
+from .._wire import operations as ops
+from .._wire.invocation import Invocation
+from .._wire.messages import ScheddRef
 from ..errors import CallTimeout, WorkerCrashed, WorkerStartError
+
+T = TypeVar("T")
 
 OK, WARNING, FAILED, SKIPPED = "ok", "warning", "failed", "skipped"
 
@@ -87,7 +91,7 @@ class Doctor:
         options = options._replace(**chosen, workers=1, max_replays=1, retry_for=0)
         self._python = options.interpreter()[0]
         self._client = Client(options)
-        self._schedd = schedd
+        self._schedd = ScheddRef(schedd)
         self._timeout = timeout
 
     def examine(self) -> dict[str, Finding]:
@@ -126,7 +130,7 @@ class Doctor:
 
     def bindings(self) -> Finding:
         try:
-            return Finding(OK, "{} {}".format(*self._ask("bindings:release")))
+            return Finding(OK, "{} {}".format(*self._ask(ops.bindings_release())))
         except WorkerStartError as error:
             if "cannot import the bindings" not in error.stderr and "Config" in error.stderr:
                 advice = "Correct that line of the configuration."
@@ -159,8 +163,8 @@ class Doctor:
 
     def schedd(self) -> Finding:
         try:
-            name = self._ask_schedd("daemons:schedd_name").name
-            self._ask_schedd("lookup:ping")
+            name = self._ask(ops.name_schedd(self._schedd)).name
+            self._ask(ops.ping(self._schedd))
         except CallTimeout:
             advice = "The schedd or the collector is stalled, or a firewall drops its traffic."
             return Finding(FAILED, f"no answer within {self._timeout:g} s", advice)
@@ -178,7 +182,7 @@ class Doctor:
 
     def identity(self) -> Finding:
         try:
-            identity = self._ask_schedd("ownership:identity")
+            identity = self._ask(ops.identity(self._schedd))
         except Exception as error:
             return Finding(FAILED, f"you may not write: {_story(error)}", _AUTHENTICATE)
         user, _, domain = identity.partition("@")
@@ -191,21 +195,18 @@ class Doctor:
     def history(self) -> Finding:
         risk = "Until then, a submit in doubt whose jobs are not queued ends in OutcomeUnknown."
         try:
-            if self._ask_schedd("history:anchor"):
+            if self._ask(ops.newest_record(self._schedd)):
                 return Finding(OK, "readable, so submits in doubt can be settled")
-            if nothing_is_lost(EMPTY, self._ask_schedd("history:extent", EMPTY)):
+            if nothing_is_lost(EMPTY, self._ask(ops.measure_history(self._schedd, EMPTY))):
                 return Finding(OK, "empty but readable, so submits in doubt can be settled")
         except Exception as error:
             advice = f"Ask the administrator to set HISTORY and to allow remote queries. {risk}"
             return Finding(WARNING, f"not readable: {_story(error)}", advice)
         return Finding(WARNING, "shows no newest record", f"Run this check again. {risk}")
 
-    def _ask(self, operation: str, *arguments: object) -> Any:
-        caller = Caller(self._client, operation.partition(":")[2], timeout=self._timeout)
-        return caller.wait(caller.plan(READ, operation, *arguments))
-
-    def _ask_schedd(self, operation: str, *arguments: object) -> Any:
-        return self._ask(operation, [self._schedd, None], *arguments)
+    def _ask(self, invocation: Invocation[T]) -> T:
+        caller = Caller(self._client, invocation.name, timeout=self._timeout)
+        return caller.wait(caller.plan(invocation))
 
 
 def _story(error: BaseException) -> str:

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from .._ads import codec
-from .._supervisor.request import Call, Lease, Plan, Request, Sink
-from .._supervisor.retry import READ, Policy, replaying
+from .._supervisor.request import Call, Lease, Now, Plan, Request, Sink
+from .._supervisor.retry import Policy, replaying
 from .._supervisor.scheduler import Limits
 from .._supervisor.supervisor import Supervisor
+from .._wire import operations as ops
 from .._wire.frames import frame
-from .._wire.messages import Location
+from .._wire.invocation import Invocation
+from .._wire.messages import Location, ScheddRef
+from .._wire.replay import Replay
 from .._wire.values import Decoder, Extend, Readers, encode
 from .context import Context, Credentials
 from .future import BlockingSink, Future, FutureSink, new_future
 from .options import Options, number
 
+T = TypeVar("T")
+
+_NAME_LIFE = 10.0  # seconds for which a schedd's name is taken as known
+_MAX_CACHES = 10_000
+
 
 class Client:
+    """One set of workers, with the options and the context in which requests are made."""
+
     def __init__(self, options: Options) -> None:
         options.check()
         self.options = options
@@ -31,7 +41,7 @@ class Client:
         self.supervisor = Supervisor(
             limits, self.context.launch(), options.max_pending, options.on_event
         )
-        self.schedds: dict[object, Any] = {}  #: what submits have learnt of each
+        self._caches: dict[Hashable, Any] = {}
         self.generation: str | None = None
         self.extend: Extend = codec.extend
         self.readers = codec.readers(self)
@@ -47,10 +57,24 @@ class Client:
         other.decoder = Decoder(other.readers)
         return other
 
-    def ask(self, operation: str, *arguments: object) -> Any:
+    def ask(self, invocation: Invocation[T]) -> T:
         """Wait for a read that needs no daemon. It works after shutdown too, for ads' sake."""
-        caller = Caller(self, operation.partition(":")[2])
-        return caller.wait(caller.plan(READ, operation, *arguments), even_if_closed=True)
+        caller = Caller(self, invocation.name)
+        return caller.wait(caller.plan(invocation), even_if_closed=True)
+
+    def cache(self, kind: Callable[[], T], *key: Hashable) -> T:
+        """The object of this `kind` that requests with the same `key` share. It may be dropped."""
+        if len(self._caches) > _MAX_CACHES:
+            self._caches.clear()
+        found: T = self._caches.get((kind, key)) or self._caches.setdefault((kind, key), kind())
+        return found
+
+
+class _ScheddName:
+    """What the schedd that a caller's `schedd=` stands for was last found to be."""
+
+    ref: ScheddRef | None = None
+    fresh_until = float("-inf")
 
 
 class Caller:
@@ -91,10 +115,14 @@ class Caller:
         self.lease = lease
         self.snapshot = client.context.snapshot(client.generation, credentials)
 
-    def call(self, operation: str, *arguments: object) -> Call:
+    @property
+    def policy(self) -> Policy:
+        return self.client.policy
+
+    def call(self, invocation: Invocation[T]) -> Call:
         """Raises `TypeError` or `ValueError` for arguments that cannot be sent."""
         return Call(
-            frame(encode([list(arguments), operation], self.client.extend)),
+            frame(encode(invocation.fields(), self.client.extend)),
             self.client.decoder,
             setup=self.snapshot.setup,
             identity=self.snapshot.identity,
@@ -102,8 +130,48 @@ class Caller:
             lease=self.lease,
         )
 
-    def plan(self, safety: str, operation: str, *arguments: object) -> Plan[Any]:
-        return replaying(self.call(operation, *arguments), self.client.policy, self.what, safety)
+    def plan(self, invocation: Invocation[T]) -> Plan[T]:
+        """The plan that makes one call, and repeats it as far as its rule allows."""
+        return replaying(self.call(invocation), self.policy, self.what, invocation.replay)
+
+    def schedd_cache(self, kind: Callable[[], T]) -> T:
+        """The `kind` that requests share if they name the schedd alike, for the same identity."""
+        return self.client.cache(kind, self.where, self.snapshot.identity, self.snapshot.settings)
+
+    @property
+    def schedd(self) -> ScheddRef:
+        """The schedd for a read, which need not be the same one on a replay."""
+        known = isinstance(self.where, Location) and self.schedd_cache(_ScheddName).ref
+        return known._replace(name=None) if known else ScheddRef(self.where)
+
+    def named_schedd(self) -> Plan[ScheddRef]:
+        """The schedd for a write. Its name keeps a replay on it, whatever the settings say then."""
+        known, now = self.schedd_cache(_ScheddName), (yield Now())
+        if known.ref is None or now >= known.fresh_until:
+            found = yield from self.plan(ops.name_schedd(self.schedd))
+            # A location without a name learns it from the schedd, which may be restarting just now.
+            silent = isinstance(found.where, Location) and found.name == found.where.address
+            known.ref = known.ref if silent and known.ref else found
+            known.fresh_until = now + _NAME_LIFE
+        return known.ref
+
+    def write(
+        self, change: Callable[[ScheddRef], Invocation[T]], unmatched: object = None
+    ) -> Plan[T]:
+        """The plan for a change to the schedd. A replayed edit of no job gives `unmatched`."""
+        guess = self.schedd_cache(_ScheddName).ref or ScheddRef(self.where)
+        rule = change(guess).replay
+        once = rule is Replay.ONCE
+        call = self.call(change(guess._replace(ping_first=once)))  # It checks the arguments now.
+
+        def plan() -> Plan[T]:
+            schedd = yield from self.named_schedd()
+            named = call if schedd == guess else self.call(change(schedd._replace(ping_first=once)))
+            safe = Replay.UNTIL_SENT if once else rule
+            result: T = yield from replaying(named, self.policy, self.what, safe, unmatched)
+            return result
+
+        return plan()
 
     def request(
         self,
@@ -124,8 +192,8 @@ class Caller:
         )
 
     def future(
-        self, plan: Plan[Any], mutex: str | None = None, key: Callable[[], str] | None = None
-    ) -> Future[Any]:
+        self, plan: Plan[T], mutex: str | None = None, key: Callable[[], str] | None = None
+    ) -> Future[T]:
         supervisor = self.client.supervisor
         future = new_future(supervisor, key)
         future._request = request = self.request(plan, FutureSink(future), mutex, key)
@@ -134,16 +202,17 @@ class Caller:
 
     def wait(
         self,
-        plan: Plan[Any],
+        plan: Plan[T],
         mutex: str | None = None,
         key: Callable[[], str] | None = None,
         *,
         even_if_closed: bool = False,
-    ) -> Any:
+    ) -> T:
         waiter = BlockingSink()
         request = self.request(plan, waiter, mutex, key)
         self.client.supervisor.start(request, even_if_closed=even_if_closed)
-        return waiter.wait(self.client.supervisor, request)
+        result: T = waiter.wait(self.client.supervisor, request)
+        return result
 
 
 def _where(schedd: Any) -> Location | str:

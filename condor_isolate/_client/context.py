@@ -12,7 +12,9 @@ from typing import Any, NamedTuple, Protocol
 
 from .._supervisor.process import Launch
 from .._supervisor.spawning import command
+from .._wire import operations as ops
 from .._wire.frames import frame
+from .._wire.invocation import Invocation
 from .._wire.values import encode
 from .options import Options, variables
 
@@ -27,8 +29,7 @@ class Setting(NamedTuple):
     key: str
     serial: int
     generation: str | None
-    operation: str
-    arguments: list[Any]
+    invocation: list[object]  #: the fields of an `Invocation`
 
 
 class Grant(NamedTuple):
@@ -36,7 +37,7 @@ class Grant(NamedTuple):
 
     identity: str  #: It differs whenever the rest does. A worker serves one identity for life.
     env: dict[str, str]
-    settings: list[tuple[str, list[Any]]]  #: what a worker must do to take on this identity
+    settings: list[Invocation[None]]  #: what a worker must do to take on this identity
 
     def __repr__(self) -> str:
         return f"<Grant {self.identity[:8]}>"
@@ -54,8 +55,8 @@ class Snapshot(NamedTuple):
     settings: int  #: differs whenever the settings do
 
 
-def message(operation: str, arguments: object) -> bytes:
-    return frame(encode([arguments, operation], lambda value: None))
+def _message(fields: list[object]) -> bytes:
+    return frame(encode(fields, lambda value: None))
 
 
 class Context:
@@ -84,7 +85,7 @@ class Context:
         env = self.config_environment()
         if self._foreign and "PYTHONHOME" not in self._env:
             env.pop("PYTHONHOME", None)
-        boot = message("bindings:boot", [self._bindings, self._path(_cwd()), self._foreign])
+        boot = _message(ops.boot(self._bindings, self._path(_cwd()), self._foreign).fields())
         return Launch(command(self._python), env, boot)
 
     def config_environment(self) -> dict[str, str]:
@@ -100,12 +101,12 @@ class Context:
         self,
         key: str,
         generation: str | None,
-        operation: str,
-        *arguments: object,
+        invocation: Invocation[Any],
+        *,
         erases: Callable[[str], bool] = lambda key: False,
     ) -> None:
         """Add a setting, in place of those with the same key or one that it `erases`."""
-        setting = Setting(key, next(_serials), generation, operation, list(arguments))
+        setting = Setting(key, next(_serials), generation, invocation.fields())
         while True:
             before = self._settings
             after = (*(s for s in before if s.key != key and not erases(s.key)), setting)
@@ -138,8 +139,8 @@ class Context:
                 [grant.identity if grant else "", *map(str, map(env.get, _IDENTIFYING))]
             )
             granted = [
-                Setting(f"credentials {n}", 0, generation, operation, arguments)
-                for n, (operation, arguments) in enumerate(grant.settings if grant else ())
+                Setting(f"credentials {n}", 0, generation, invocation.fields())
+                for n, invocation in enumerate(grant.settings if grant else ())
             ]
             setup = {
                 "cwd": cwd,
@@ -151,7 +152,7 @@ class Context:
                 "settings": [*settings, *granted],
             }
             serial = settings[-1].serial if settings else -1
-            snapshots[key] = Snapshot(message("setup", setup), identity, serial)
+            snapshots[key] = Snapshot(_message([setup, "setup"]), identity, serial)
         return snapshots[key]
 
     def _environment(self) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._ads import classad as plain
+from .._wire import dropin_operations as ops
 from .._wire.values import Tagged
 from .proxy import Proxy, overrides, versioned
 
@@ -131,7 +132,7 @@ class ClassAd(Proxy, plain.Attributes):
         """Have the bindings make a change to an empty ad, and take over its attributes."""
         generation = self._generation
         call = generation.pack(Tagged("ad", {})), generation.pack([name, args, kwargs])
-        reply = generation.ask("dropin.calls:change_ad", *call, label=f"ClassAd.{name}")
+        reply = generation.ask(ops.change_ad(*call), label=f"ClassAd.{name}")
         result, changed = generation.result(reply)
         for key, value in changed._data.items():
             self._store(key, value)
@@ -218,7 +219,7 @@ class ExprTree(Proxy):
             return [generation.pack(left), generation.pack([name, [right], {}])]
 
         forms = form(repr), form(lambda each: f"({each._text})")
-        reply = generation.ask("dropin.calls:combine", *forms, label=f"ExprTree.{name}")
+        reply = generation.ask(ops.combine(*forms), label=f"ExprTree.{name}")
         return generation.result(reply)
 
 
@@ -245,10 +246,10 @@ class classad:
         wants_state = bool(
             code and ("state" in code.co_varnames[: code.co_argcount] or code.co_flags & keywords)
         )
-        setting = "dropin.calls:register", name, wants_state
-        generation.ask(*setting)
+        setting = ops.register(name, wants_state)
+        generation.ask(setting)
         generation.functions[name] = function
-        generation.client.context.record(f"function {name}", generation.name, *setting)
+        generation.client.context.record(f"function {name}", generation.name, setting)
 
 
 def restore(version: int, kind: Any, content: Any) -> Any:

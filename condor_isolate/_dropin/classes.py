@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .._ads import classad as values
+from .._wire import dropin_operations as ops
 from .._wire.values import Tagged
 from .proxy import OVERRIDES, Copyable, Proxy
 
@@ -40,7 +41,7 @@ class _Signature:
                     annotation=annotation or Parameter.empty,
                 )
                 for name, kind, annotation, *default in self._generation.ask(
-                    "dropin.surface:signature", self._proxy_path
+                    ops.signature(self._proxy_path)
                 )
             ]
         )

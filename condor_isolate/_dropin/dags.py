@@ -5,10 +5,13 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
+from .._supervisor.reports import ReportKind
 from .._supervisor.request import Note, Plan
-from .._supervisor.retry import HARMLESS, ONCE, READ, replaying
+from .._supervisor.retry import replaying
+from .._wire import dropin_operations as ops
 from .._wire import exceptions
 from .._wire.dags import DagFiles, Printed, look_beside
+from .._wire.replay import Replay
 from ..errors import OutcomeUnknown, WorkerCrashed
 
 if TYPE_CHECKING:
@@ -28,7 +31,9 @@ def from_dag(generation: Generation, /, *args: Any, **kwargs: Any) -> Any:
 def from_dag_options(generation: Generation, /, *args: Any, **kwargs: Any) -> Any:
     caller = generation.caller("Submit.from_dag_options")
     plan = caller.plan(
-        READ, "dropin.dags:call", generation.pack(["from_dag_options", args, kwargs])
+        ops.call_for_dag(generation.pack(["from_dag_options", args, kwargs])).replayed_as(
+            Replay.READ
+        )
     )
     return _shown(generation, Printed(*generation.wait(caller, plan)))
 
@@ -36,14 +41,14 @@ def from_dag_options(generation: Generation, /, *args: Any, **kwargs: Any) -> An
 def _writing(caller: Caller, step: bytes, before: DagFiles | None) -> Plan[Any]:
     policy = caller.client.policy
     try:
-        return (yield from caller.plan(ONCE, "dropin.dags:call", step))
+        return (yield from caller.plan(ops.call_for_dag(step)))
     except OutcomeUnknown as unknown:
         if not (before and policy.max_replays and isinstance(unknown.__cause__, WorkerCrashed)):
             raise
-        yield Note("replay", unknown.__cause__.cause)
-        call = caller.call("dropin.dags:repeat", step, list(before))
+        yield Note(ReportKind.REPLAY, unknown.__cause__.cause)
+        call = caller.call(ops.repeat_for_dag(step, list(before)))
         policy = policy._replace(max_replays=policy.max_replays - 1)
-        printed = yield from replaying(call, policy, caller.what, HARMLESS)
+        printed = yield from replaying(call, policy, caller.what, Replay.HARMLESS)
         if printed is None:
             raise
         return printed

@@ -13,12 +13,14 @@ from typing import Any
 
 from .._client.caller import Caller, Client
 from .._shared import shared_client
-from .._submit.single import target_of, writing
 from .._supervisor.observer import log
 from .._supervisor.request import Crash, Lease, Plan
-from .._supervisor.retry import HARMLESS, ONCE, READ, crashed
+from .._supervisor.retry import crashed
+from .._wire import dropin_operations as ops
 from .._wire.changes import Change, participants
 from .._wire.exceptions import class_for
+from .._wire.invocation import Invocation
+from .._wire.replay import Replay, rule_for
 from .._wire.values import Decoder, Tagged, encode
 from ..errors import IsolateError, OutcomeUnknown, WorkerStartError
 from . import classes, settings, table, values, warning
@@ -89,7 +91,7 @@ class Generation:
 
     def _describe(self, shared: Client) -> dict[str, Any]:
         caller = Caller(shared, f"import {self.name}", timeout=math.inf)
-        plan = caller.plan(READ, "dropin.surface:describe", self.name)
+        plan = caller.plan(ops.describe(self.name))
         try:
             described: dict[str, Any] | None = caller.wait(plan, even_if_closed=True)
         except WorkerStartError as error:
@@ -164,10 +166,10 @@ class Generation:
         except IsolateError as error:
             raise self.catchable(error) from error.__cause__
 
-    def ask(self, operation: str, *arguments: object, label: str = "") -> Any:
+    def ask(self, invocation: Invocation[Any], label: str = "") -> Any:
         """A read that needs no daemon."""
-        caller = self.caller(label or operation.partition(":")[2])
-        return self.wait(caller, caller.plan(READ, operation, *arguments))
+        caller = self.caller(label or invocation.name)
+        return self.wait(caller, caller.plan(invocation))
 
     def construct(self, path: str, args: Any, kwargs: Any) -> dict[str, Any]:
         """The state of a new proxy."""
@@ -176,8 +178,8 @@ class Generation:
         residence = Residence(self.client) if label in table.RESIDENT else None
         step = self.pack(["__call__", args, kwargs])
         caller = self.caller(label, residence, lane=_lane(path))
-        safety = table.treatment(owner, "__call__")
-        plan = caller.plan(safety, "dropin.calls:construct", path, step, bool(residence))
+        rule = rule_for(owner, "__call__")
+        plan = caller.plan(ops.construct(path, step, bool(residence)).replayed_as(rule))
         state: dict[str, Any] = self.result(self.wait(caller, plan))
         if default := state.get("_proxy_default"):  # Later settings must not choose another daemon.
             others = {keyword: each for keyword, each in kwargs.items() if each}
@@ -195,37 +197,42 @@ class Generation:
             return settings.change(self, receiver, name, args, kwargs)
         files: list[values.Borrowed] = []
         step, label = self.pack([name, args, kwargs], files), _label(owner, name)
-        safety = {table.CHANGE: READ, table.SUBMIT: ONCE}.get(treatment, treatment)
+        safety = Replay(
+            {table.CHANGE: Replay.READ, table.SUBMIT: Replay.ONCE}.get(treatment, treatment)
+        )
         residence = getattr(receiver, "_residence", None)
         if residence and residence.lost:
             raise self.catchable(crashed(f"this {owner} was lost with its worker", residence.lost))
         if label in table.RESIDENT:
             residence = Residence(self.client)
         if residence:
-            safety = ONCE
+            safety = Replay.ONCE
         if owner == "Schedd" and isinstance(receiver, Proxy):
             where = receiver._schedd_location()  # type: ignore[attr-defined]
             caller = self.caller(label, residence, schedd=where, lane="schedd")
-            operation = "dropin.calls:on_schedd"
-            if safety == READ or residence:
-                plan = caller.plan(safety, operation, target_of(caller), step, bool(residence))
+            if safety == Replay.READ or residence:
+                plan = caller.plan(
+                    ops.on_schedd(caller.schedd, step, bool(residence)).replayed_as(safety)
+                )
             elif name in ("edit", "edit_multiple"):
                 unmatched = {"result": self._nothing_edited()}
-                plan = writing(caller, safety, "dropin.calls:edit", step, unmatched=unmatched)
+                plan = caller.write(
+                    lambda to: ops.edit_on_schedd(to, step).replayed_as(safety), unmatched
+                )
             else:
-                plan = writing(caller, safety, operation, step)
+                plan = caller.write(lambda to: ops.on_schedd(to, step, False).replayed_as(safety))
             reply = self.wait(caller, plan)
         else:
             patience = math.inf if residence and name in table.WAITING else None
             caller = self.caller(label, residence, lane=_lane(path, name), hang_timeout=patience)
             if owner == "Collector":
-                plan = caller.plan(safety, "dropin.calls:on_collector", self.pack(receiver), step)
+                plan = caller.plan(ops.on_collector(self.pack(receiver), step).replayed_as(safety))
                 reply = self.wait(caller, plan)
             else:
                 # Ads make their own changes, and a proxy repeats the calls that are a CHANGE.
                 watched = path.startswith("htcondor") and treatment != table.CHANGE
                 call = self.pack(receiver), step, bool(residence), watched
-                reply = self._invoke(caller, safety, *call)
+                reply = self._invoke(caller, safety, call)
         if isinstance(receiver, Proxy):
             receiver._called(name, step, treatment)
         if "changes" in reply:
@@ -246,12 +253,14 @@ class Generation:
         result._answers = {"__int__": 0, "__str__": "edited 0 jobs"}
         return result
 
-    def _invoke(self, caller: Caller, safety: str, *call: object) -> Any:
+    def _invoke(self, caller: Caller, safety: Replay, call: tuple[bytes, bytes, bool, bool]) -> Any:
         answers: list[Any] = []
         while True:
-            plan = caller.plan(safety, "dropin.calls:invoke", *call, answers and self.pack(answers))
+            plan = caller.plan(
+                ops.invoke(*call, self.pack(answers) if answers else b"").replayed_as(safety)
+            )
             reply = self.wait(caller, plan)
-            if "wanted" not in reply or safety not in (READ, HARMLESS):
+            if "wanted" not in reply or safety not in (Replay.READ, Replay.HARMLESS):
                 return reply
             name, arguments = reply["wanted"]
             args, kwargs = Decoder(caller.client.readers).decode(arguments)

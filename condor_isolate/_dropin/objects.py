@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from .._client.context import Grant
+from .._wire import dropin_operations as ops
 from .._wire.values import Tagged
 from .proxy import Proxy, overrides
 
@@ -139,9 +140,7 @@ class SecMan(Proxy):
         return kind is None
 
     def _grant(self) -> Grant:
-        return Grant(
-            repr(self._proxy_steps), {}, [("dropin.settings:enter_security", [self._proxy_steps])]
-        )
+        return Grant(repr(self._proxy_steps), {}, [ops.enter_security(list(self._proxy_steps))])
 
 
 @overrides

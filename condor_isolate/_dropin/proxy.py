@@ -6,8 +6,9 @@ import copyreg
 import os
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from .._supervisor.retry import READ
+from .._wire import dropin_operations as ops
 from .._wire.changes import Change
+from .._wire.replay import Replay
 from .._wire.values import Tagged
 from . import table
 
@@ -67,7 +68,7 @@ class Proxy:
         """Take note of a call that succeeded."""
         if treatment == table.CHANGE:
             self._proxy_steps += (step,)
-        elif treatment != READ and self._proxy_token:
+        elif treatment != Replay.READ and self._proxy_token:
             self._proxy_token = os.urandom(8)  # What workers have cached may be out of date.
 
     def _take_over(self, change: Change) -> None:
@@ -83,7 +84,7 @@ class Copyable:
     """Proxies can be pickled, and so deep-copied, if the real objects can."""
 
     def __reduce__(self: Any) -> tuple[Any, ...]:
-        self._generation.ask("dropin.calls:check_pickle", self._generation.pack(self))
+        self._generation.ask(ops.check_pickle(self._generation.pack(self)))
         return copyreg.__newobj__, (type(self),), (1, vars(self))  # type: ignore[attr-defined]
 
     def __setstate__(self: Any, state: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._client.caller import Caller
 from .._submit.exactly_once import Submitter
-from .._supervisor.retry import READ
+from .._wire import dropin_operations as ops
 from .._wire.jobs import AD_RESULTS
 from ..errors import OutcomeUnknown
 from .generation import Generation
@@ -49,9 +49,7 @@ def found_by_key(
     generation: Generation, caller: Caller, submitter: Submitter
 ) -> dict[int, list[Any]]:
     """The jobs are queued by now, so an error that a daemon would submit again on will not do."""
-    plan = caller.plan(
-        READ, "dropin.submits:queued_under", submitter.target, submitter.key.attribute
-    )
+    plan = caller.plan(ops.queued_under(submitter.schedd, submitter.terms(every=True)))
     try:
         found: dict[int, list[Any]] = generation.wait(caller, plan)
     except Exception as error:

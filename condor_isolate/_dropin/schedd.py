@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._wire import dropin_operations as ops
 from . import dags, submits, table
 from .proxy import Proxy, overrides
 from .transactions import Transaction
@@ -59,7 +60,7 @@ class Submit(Proxy):
 
     def _as_description(self, with_statement: bool = True) -> Any:
         packed = self._generation.pack(self)
-        return self._generation.ask("dropin.calls:description", packed, with_statement)
+        return self._generation.ask(ops.description(packed, with_statement))
 
     def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         transaction = args[0] if args else kwargs.get("txn")

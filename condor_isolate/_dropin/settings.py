@@ -7,7 +7,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from .._supervisor.request import Expired, Lost, Plan
-from .._supervisor.retry import Tries, crashed
+from .._supervisor.retry import Retries, crashed
+from .._wire import dropin_operations as ops
+from .._wire.invocation import Invocation
 
 if TYPE_CHECKING:
     from .._client.caller import Caller
@@ -42,13 +44,11 @@ def change(generation: Generation, receiver: Any, name: str, args: Any, kwargs: 
     if name == "reload_config":  # The file that was loaded last may be what is wrong.
         context = client.context.without(lambda other: other.startswith((key, erased)))
         caller.snapshot = context.snapshot(generation.name, None)
-    result, seen = generation.wait(caller, _trial(caller, *call, again))
+    result, seen = generation.wait(caller, _trial(caller, ops.try_setting(*call, again)))
     client.context.record(
         key,
         generation.name,
-        "dropin.settings:apply",
-        *call,
-        seen,
+        ops.apply_setting(*call, seen),
         erases=lambda other: other.startswith(erased),
     )
     return result
@@ -59,10 +59,10 @@ def _absolute(value: Any) -> Any:
     return os.path.abspath(value) if relative else value
 
 
-def _trial(caller: Caller, *arguments: object) -> Plan[Any]:
+def _trial(caller: Caller, attempt: Invocation[Any]) -> Plan[Any]:
     """A setting that kills a worker must not get into the log, where it would kill them all."""
-    call = caller.call("dropin.settings:attempt", *arguments)
-    tries = Tries(caller.client.policy, caller.what)
+    call = caller.call(attempt)
+    tries = Retries(caller.client.policy, caller.what)
     try:
         while True:
             try:

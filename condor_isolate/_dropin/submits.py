@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from .._submit import description as descriptions
+from .._submit import keys
+from .._submit.exactly_once import Submitter
 from .._submit.itemdata import rows_of
 from .._submit.resolving import comparison
-from .._submit.single import submitter_for, submitting, writing
-from .._supervisor.retry import HARMLESS, ONCE
+from .._submit.single import submit_once
+from .._wire import dropin_operations as ops
+from .._wire import operations
+from .._wire.messages import Found
 from .._wire.values import Tagged
 from ..errors import OutcomeUnknown
 from .generation import Generation
@@ -20,7 +25,7 @@ def submit(schedd: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     generation = schedd._generation
     caller = generation.caller(name, schedd=schedd._schedd_location(), lane="schedd")
     key = kwargs.pop("key", None)
-    submitter = submitter_for(caller, key)
+    submitter = Submitter(caller, key)
     names = ["description", "count", "spool", *["ad_results"] * generation.v1, "itemdata"]
     given = {**dict(zip(names, args)), **kwargs} if name == "submit" else {}
     rows = given.get("itemdata")
@@ -31,14 +36,14 @@ def submit(schedd: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         kwargs = {keyword: wired if each is rows else each for keyword, each in kwargs.items()}
     step = generation.pack([name, args, kwargs])
     identity = _identity(given, generation.v1) or _without_tokens(generation, [name, args, kwargs])
-    arguments = [step, submitter.key.own]
-    same = comparison(caller, key, "dropin.submits:resolved", step)
-    plan = submitting(caller, submitter, "dropin.submits:single", arguments, identity, same)
+    same = comparison(caller, key, ops.resolve_call(step))
+    label = keys.label(keys.digest(identity))
+    plan = submit_once(submitter, partial(ops.submit_call, step=step), label, same)
     result = generation.wait(caller, plan, submitter.key.id, submitter.token)
-    if type(result._ad) is dict:
-        queued = generation.result(result._ad, queued=True)
-    else:  # It was found by its key.
-        queued = [result.cluster(), 0, result.num_procs(), [result._ad], None]
+    if isinstance(result, Found):
+        queued = [result.cluster, 0, result.size, [result.ad], None]
+    else:
+        queued = generation.result(result.reply, queued=True)
     return queued_result(generation, caller, submitter, name, args, kwargs, queued)
 
 
@@ -75,7 +80,7 @@ def spool(schedd: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         caller = generation.caller("spool", schedd=schedd._schedd_location(), lane="schedd")
         step = generation.pack(["spool", args, kwargs])
         try:
-            plan = writing(caller, ONCE, "dropin.calls:on_schedd", step)
+            plan = caller.write(lambda to: ops.on_schedd(to, step, False))
             return generation.result(generation.wait(caller, plan))
         except OutcomeUnknown:
             if not isinstance(given, list):
@@ -83,5 +88,5 @@ def spool(schedd: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             clusters = {ad["ClusterId"] for ad in given}
     for cluster in sorted(clusters):
         caller = generation.caller("spool", schedd=schedd._schedd_location(), lane="schedd")
-        generation.wait(caller, writing(caller, HARMLESS, "spool:transfer", cluster))
+        generation.wait(caller, caller.write(partial(operations.spool, cluster=cluster)))
     return None

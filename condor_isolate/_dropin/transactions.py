@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._client.caller import Caller
 from .._shared import defers_transactions
 from .._submit import keys
-from .._submit.single import submitter_for, submitting, writing
+from .._submit.exactly_once import Submitter
+from .._submit.single import submit_once
 from .._supervisor.request import Call, Expired, Failed, Lost, Plan
-from .._supervisor.retry import HARMLESS, ONCE, Tries, crashed
+from .._supervisor.retry import Retries, crashed
+from .._wire import dropin_operations as ops
+from .._wire.messages import ErrorKind
+from .._wire.replay import Replay
 from ..errors import CallTimeout, OutcomeUnknown
 from . import table
 from .generation import Generation, Residence
@@ -111,7 +116,7 @@ class _Live(_Block):
         super().__init__(generation, where, opening)
         self._failure: Exception | None = None
         caller = self.caller()
-        self._submitter = submitter_for(caller, None)
+        self._submitter = Submitter(caller, None)
         self._residence = Residence(caller.client)
         try:
             generation.result(generation.wait(caller, self._beginning(caller)))
@@ -121,11 +126,11 @@ class _Live(_Block):
         self._idle, self._last = 0.0, time.monotonic()
 
     def _beginning(self, caller: Caller) -> Plan[Any]:
-        submitter, tries = self._submitter, Tries(caller.client.policy, caller.what)
+        submitter, tries = self._submitter, Retries(caller.client.policy, caller.what)
         try:
             yield from submitter.prepare()
             stamp = submitter.stamp(_LABEL)
-            call = caller.call("dropin.transactions:begin", submitter.target, stamp, self.opening)
+            call = caller.call(ops.begin_transaction(submitter.schedd, stamp, self.opening))
             while True:
                 call.lease = self._residence.lease
                 try:
@@ -140,7 +145,7 @@ class _Live(_Block):
 
     def take(self, call: list[Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         caller = self._resume()
-        plan = self._step(caller, caller.call("dropin.transactions:within", *call))
+        plan = self._step(caller, caller.call(ops.within_transaction(*call)))
         try:
             result = self.generation.result(self.generation.wait(caller, plan))
         finally:
@@ -168,7 +173,7 @@ class _Live(_Block):
         except Expired:
             self._failure = CallTimeout(f"{caller.what} ran out of time, {_NOTHING_DONE}")
         except Failed as failed:
-            if failed.verdict != "dropped":
+            if failed.kind is not ErrorKind.TRANSACTION_DROPPED:
                 raise
             self._failure = self._dropped(failed.error)
         self.abort()
@@ -181,7 +186,7 @@ class _Live(_Block):
 
     def commit(self) -> None:
         caller = self._resume()
-        call = caller.call("dropin.transactions:commit")
+        call = caller.call(ops.commit_transaction())
         plan, submitter = self._committing(caller, call), self._submitter
         self.generation.wait(caller, plan, submitter.key.id, submitter.token)
 
@@ -200,7 +205,7 @@ class _Live(_Block):
             story = f"lost its worker at the commit ({lost.crash})"
             error = crashed(f"{caller.what} lost its worker, {_NOTHING_DONE}", lost.crash)
         except Failed as failed:
-            if failed.verdict != "doubt":
+            if failed.kind is not ErrorKind.IN_DOUBT:
                 raise
             story, error = f"failed at the commit ({failed.error})", self._dropped(failed.error)
         finally:
@@ -247,23 +252,21 @@ class _Deferred(_Block):
         if not self._calls:
             return
         generation, caller = self.generation, self.caller()
-        submitter = submitter_for(caller, None)
+        submitter = Submitter(caller, None)
         # An environment that is the same as the last is sent once.
         calls = [
             [folder, None if n and variables is self._calls[n - 1][1] else variables, *rest]
             for n, (folder, variables, *rest) in enumerate(self._calls)
         ]
-        arguments = [self.opening, calls]
+        whole = partial(ops.whole_transaction, opening=self.opening, calls=calls)
         if self.queues:
-            plan = submitting(
-                caller, submitter, "dropin.transactions:whole", arguments, "transaction"
-            )
-            results = generation.wait(caller, plan, submitter.key.id, submitter.token)._ad
+            plan = submit_once(submitter, whole, _LABEL)
+            results = generation.wait(caller, plan, submitter.key.id, submitter.token)
         else:
             # One edit can make a job match another's constraint, which a replay would then apply.
             by_id = all(args and isinstance(args[0], list) for *_, args, _ in self._waiting)
-            safety = HARMLESS if by_id or len(calls) == 1 else ONCE
-            edits = writing(caller, safety, "dropin.transactions:edits", *arguments)
+            safety = Replay.HARMLESS if by_id or len(calls) == 1 else Replay.ONCE
+            edits = caller.write(lambda to: whole(to, None).replayed_as(safety))
             results = generation.wait(caller, edits)
         if not isinstance(results, list):  # It was found by its key.
             found = found_by_key(generation, caller, submitter)

@@ -8,12 +8,13 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._client.caller import Caller, Client
 from .._client.options import number
 from .._supervisor.request import Plan
-from .._supervisor.retry import READ
+from .._wire import operations as ops
+from .._wire.messages import ParsedEvents
 from ..errors import CallTimeout, EventLogError, PoolClosed, WorkerCrashed
 from . import cursors
 from .event import JobEvent
@@ -124,11 +125,11 @@ class EventStream:
             yield _Pause(min(max(waited / 8, _MIN_PAUSE), _MAX_PAUSE, self._timeout - waited))
 
     @contextmanager
-    def _parsing(self, entries: list[Entry]) -> Iterator[tuple[Caller, Plan[object]]]:
+    def _parsing(self, entries: list[Entry]) -> Iterator[tuple[Caller, Plan[ParsedEvents]]]:
         """Give the plan that parses `entries`, and handle a crash while the block runs it."""
         caller = Caller(self._client, "events")
         try:
-            yield caller, caller.plan(READ, "events:parse", [entry.text for entry in entries])
+            yield caller, caller.plan(ops.parse_events([entry.text for entry in entries]))
         except WorkerCrashed as crash:
             if len(entries) > 1:
                 self._batch_limit = 1
@@ -137,11 +138,11 @@ class EventStream:
             else:
                 raise self._parse_error(entries[0], f"they crash: {crash.cause}") from crash
 
-    def _queue_parsed(self, entries: list[Entry], reply: list[Any]) -> None:
+    def _queue_parsed(self, entries: list[Entry], reply: ParsedEvents) -> None:
         """Queue the events that the worker could parse, and move the reader past them."""
         parsed, problem = reply
         if not parsed:
-            raise self._parse_error(entries[0], problem)
+            raise self._parse_error(entries[0], str(problem))
         events = [JobEvent(str(entry.after), *fields) for entry, fields in zip(entries, parsed)]
         self._reader.cursor, self._ready = entries[len(events) - 1].after, deque(events)
         self._batch_limit = self._batch_limit and self._batch_limit * 2

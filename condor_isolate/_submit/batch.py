@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TypeVar
 
 from .._client.caller import Caller
 from .._client.future import Future, begin, new_future, orphan, resolve
+from .._supervisor.reports import ReportKind
 from .._supervisor.request import Expired, Failed, Note, Plan
-from .._supervisor.retry import READ, Tries
-from .._wire.messages import ErrorKind, Found
-from .._wire.values import encode
+from .._supervisor.retry import Retries
+from .._wire import operations as ops
+from .._wire.invocation import Invocation
+from .._wire.messages import ErrorKind, Found, Jobs, ScheddRef, SubmitLimits
 from ..errors import OutcomeUnknown, WorkerCrashed
 from . import description, grouping, keys
 from .description import Description
+from .exactly_once import Submitter
 from .resolving import comparison
 from .results import JobId
-from .single import DIFFERENT_JOBS, submitter_for
+from .single import DIFFERENT_JOBS
+
+T = TypeVar("T")
 
 # The schedd answers nobody during a transaction. Either of these takes it about a quarter second.
 _GROUP_SIZE = 1000
@@ -52,7 +58,7 @@ class Campaign:
     """Also the request's sink: what ends the request fails the jobs that are left."""
 
     def __init__(self, caller: Caller, key: object, max_idle: int | None) -> None:
-        self.submitter = submitter_for(caller, key)
+        self.submitter = Submitter(caller, key)
         self._given_key = key
         self.futures: list[Future[JobId]] = []
         self.jobs: dict[int, Description] = {}  #: those still to be resolved, by position
@@ -108,9 +114,7 @@ class Campaign:
                 raise ValueError(DIFFERENT_JOBS.format(found.cluster))
             if found.resolved:
                 text = (self._sources.get(positions[0]) or self.jobs[positions[0]]).text
-                same = comparison(
-                    self._caller, self._given_key, "described:resolved", text, 1, False
-                )
+                same = comparison(self._caller, self._given_key, ops.resolve_jobs(Jobs(text, 1)))
                 if not (yield from same(found)):
                     raise ValueError(DIFFERENT_JOBS.format(found.cluster))
             queued.append((found.cluster, positions))
@@ -120,9 +124,9 @@ class Campaign:
     def _parts(self, groups: list[list[int]]) -> Plan[list[list[int]]]:
         size = _LATE_GROUP_SIZE if self._max_idle else _GROUP_SIZE
         if self._max_idle or any(len(group) > 100 for group in groups):
-            most, late = yield from self._ask("lookup:limits", [size, True])
-            size = max(1, min(size, most))
-            if self._max_idle and not late:
+            limits = yield from self._setting(ops.submit_limits, SubmitLimits(size, True))
+            size = max(1, min(size, limits.max_jobs))
+            if self._max_idle and not limits.builds_late:
                 raise ValueError(
                     "max_idle needs late materialisation, which this schedd does not allow; "
                     "no job was submitted"
@@ -130,47 +134,45 @@ class Campaign:
         if self._max_idle:
             # The schedd applies its rules to the first job only. A later one would miss its own
             # transforms, and one that fails a requirement would stall the rest without a word.
-            rules = yield from self._ask("factories:rules", "")
+            rules = yield from self._setting(ops.submit_rules, "")
             groups = [part for group in groups for part in grouping.pinned(group, self.jobs, rules)]
         return [part for group in groups for part in grouping.cut(group, size)]
 
-    def _ask(self, operation: str, default: Any) -> Plan[Any]:
+    def _setting(self, read: Callable[[ScheddRef], Invocation[T]], default: T) -> Plan[T]:
         try:
-            return (yield from self._caller.plan(READ, operation, self.submitter.target))
+            return (yield from self._caller.plan(read(self.submitter.schedd)))
         except Failed as failed:
-            if failed.verdict in ("unreachable", "unsent"):
+            if failed.kind in (ErrorKind.UNREACHABLE, ErrorKind.UNSENT):
                 raise
             return default  # A schedd need not show its settings.
 
     def _submit(self, part: list[int], max_idle: int | None) -> Plan[bool]:
         """False if the jobs are known not to be queued, and some one of them may be to blame."""
-        keyed = False
         if len(part) == 1:
             job = self._sources.get(part[0]) or self.jobs[part[0]]
-            arguments, keyed = [job.text, 1, None], self.submitter.key.own and job.depends_on_files
+            jobs = Jobs(job.text, 1, records_inputs=self.submitter.key.own and job.depends_on_files)
         else:
             more = [("max_idle", str(max_idle))] if max_idle else []
-            arguments = grouping.cluster_of([self.jobs[position] for position in part], more)
-        payload = encode([*arguments, False, keyed], self._caller.client.extend)
+            jobs = grouping.cluster_of([self.jobs[position] for position in part], more)
         label = keys.label(self._digest(part), part)
         error: Exception
         try:
-            reply = yield from self.submitter.submit("described:submit", payload, label)
+            queued = yield from self.submitter.submit(partial(ops.submit, jobs=jobs), label)
         except OutcomeUnknown as unknown:
             error, divisible = unknown, False
         except WorkerCrashed as crashed:
             error, divisible = crashed, crashed.cause != "hang"
         except Failed as failed:
-            if failed.verdict in _NO_JOB_TO_BLAME:
+            if failed.kind in _NO_JOB_TO_BLAME:
                 raise  # It would be the same for all the rest.
             error, divisible = failed.error, True
         else:
-            self._succeed(reply[0], part)
+            self._succeed(queued.cluster, part)
             return True
         if divisible and len(part) > 1:
             return False
         if isinstance(error, OutcomeUnknown):
-            yield Note("unknown", str(error))
+            yield Note(ReportKind.UNKNOWN, str(error))
         for position in part:
             del self.jobs[position]
             resolve(self.futures[position], None, error)
@@ -187,9 +189,9 @@ class Campaign:
     def begin(self) -> bool:
         return True
 
-    def finish(self, value: Any, error: Exception | None) -> None:
+    def finish(self, value: object, error: Exception | None) -> None:
         if isinstance(error, Expired):
-            error = Tries(self._caller.client.policy, self._caller.what).expired(error)
+            error = Retries(self._caller.client.policy, self._caller.what).expired(error)
         for position in self.jobs if error else ():
             resolve(self.futures[position], None, error)
 

@@ -11,10 +11,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
 
 from .._wire.jobs import table
 from .._wire.language import queue_statements
+from .._wire.messages import Jobs
 from .description import NAME, Description, written
 
 _MAX_RUNS = 200  # Each job's ad lists its cluster's positions, so that list must stay short.
@@ -210,8 +210,8 @@ def _column(number: int) -> str:
     return f"condor_isolate_column{number}"
 
 
-def cluster_of(jobs: Sequence[Description], more: Iterable[tuple[str, str]]) -> list[Any]:
-    """The text, the count and the table that submit `jobs`, all of one shape."""
+def cluster_of(jobs: Sequence[Description], more: Iterable[tuple[str, str]]) -> Jobs:
+    """The one cluster that gives `jobs`, which must all have one shape."""
     values = list(jobs[0].values)
     columns: list[tuple[str, ...]] = []
     for index, cells in enumerate(zip(*(job.values for job in jobs))):
@@ -220,5 +220,5 @@ def cluster_of(jobs: Sequence[Description], more: Iterable[tuple[str, str]]) -> 
             columns.append(cells)
     text = written([*zip(jobs[0].names, values), *more])
     if not columns:
-        return [text, len(jobs), None]
-    return [text, 1, table([_column(number) for number in range(len(columns))], zip(*columns))]
+        return Jobs(text, len(jobs))
+    return Jobs(text, 1, table([_column(number) for number in range(len(columns))], zip(*columns)))

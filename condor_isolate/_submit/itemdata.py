@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-from .._wire.jobs import NOTHING, table
+from .._wire.jobs import NOTHING, Table, table
 from .._wire.language import queue_statements
 from .description import EXPRESSION, Description, UnwritableNumber, name_of, text_of
 
@@ -25,7 +24,7 @@ def rows_of(itemdata: object) -> list[dict[str, str]]:
     return rows
 
 
-def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[str, list[Any]]:
+def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[str, Table]:
     """The text and the table for the worker. Rows get the description's value for a gap."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     spelling = {name.lower(): name for name in names}

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from .._client.caller import Caller
 from .._supervisor.request import Plan
-from .._supervisor.retry import READ
+from .._wire.invocation import Invocation
 from .._wire.messages import Found
 from .keys import as_token
 
@@ -18,8 +18,8 @@ from .keys import as_token
 Comparison = Callable[[Found], Plan[bool]]
 
 
-def comparison(caller: Caller, key: object, operation: str, *arguments: object) -> Comparison:
-    """`operation` gives the value that a submit would store now, or as much as it can resolve."""
+def comparison(caller: Caller, key: object, resolve: Invocation[str]) -> Comparison:
+    """`resolve` gives the value that a submit would store now, or as much as it can resolve."""
 
     def is_same(found: Found) -> Plan[bool]:
         stored = found.resolved
@@ -27,6 +27,6 @@ def comparison(caller: Caller, key: object, operation: str, *arguments: object) 
         # Jobs that an earlier release queued lack the attribute.
         if not isinstance(key, str) or as_token(key) or not isinstance(stored, str):
             return True
-        return stored.startswith((yield from caller.plan(READ, operation, *arguments)))
+        return stored.startswith((yield from caller.plan(resolve)))
 
     return is_same

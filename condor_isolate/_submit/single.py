@@ -1,111 +1,91 @@
-"""One submit from start to end, and the other writes to a schedd."""
+"""One submit from start to end: look for its key, queue its cluster, and send its files."""
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
 from .._client.caller import Caller
+from .._client.future import Future
+from .._supervisor.reports import ReportKind
 from .._supervisor.request import Failed, Note, Plan
-from .._supervisor.retry import ONCE, READ, UNTIL_SENT, replaying
-from .._wire.messages import Found, Location, ScheddRef
-from .._wire.values import encode
+from .._wire import operations as ops
+from .._wire.messages import ErrorKind, Found, Jobs, Queued
+from .._wire.replay import Replay
 from ..errors import IsolateError, OutcomeUnknown
-from . import keys
-from .exactly_once import Knowledge, Submitter, named
-from .resolving import Comparison
+from . import description, keys
+from .exactly_once import Attempt, Submitter
+from .itemdata import rows_of, with_items
+from .resolving import Comparison, comparison
 from .results import SubmitResult
+
+T = TypeVar("T")
 
 DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
 
 
-def submitter_for(caller: Caller, key: object) -> Submitter:
-    policy = caller.client.policy
-    return Submitter(caller.call, policy, caller.what, keys.key_for(key), _known(caller))
+def start_submit(
+    caller: Caller, given: object, count: int | None, itemdata: object, spool: bool, key: object
+) -> Future[SubmitResult]:
+    """`WorkerPool.submit`."""
+    job = description.read(given)
+    rows = None if itemdata is None else rows_of(itemdata)
+    text, table = with_items(job, rows) if rows else (job.text, None)
+    submitter = Submitter(caller, key)
+    jobs = Jobs(text, count, table, spool, records_inputs=submitter.key.own)
+    label = keys.label(keys.digest(description.identity_of(job, count, rows)))
+    is_same = comparison(caller, key, ops.resolve_jobs(jobs))
+    plan = _submit_and_spool(submitter, jobs, label, is_same)
+    return caller.future(plan, submitter.key.id, submitter.token)
 
 
-def submitting(
-    caller: Caller,
-    submitter: Submitter,
-    operation: str,
-    arguments: list[Any],
-    identity: object,
-    is_same: Comparison | None = None,
-    spool: bool = False,
+def submit_once(
+    submitter: Submitter, attempt: Attempt[T], label: str, is_same: Comparison | None = None
+) -> Plan[T | Found]:
+    """The cluster that the key has already, or else the outcome of `attempt`.
+
+    `label` says which jobs these are, and `is_same` compares what the label cannot show.
+    """
+    for found in (yield from submitter.earlier(every=False)):
+        if found.label != label or (is_same and not (yield from is_same(found))):
+            raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+        return found
+    return (yield from submitter.submit(attempt, label))
+
+
+def _submit_and_spool(
+    submitter: Submitter, jobs: Jobs, label: str, is_same: Comparison
 ) -> Plan[SubmitResult]:
-    """Have a worker run `operation` exactly once. `identity` says which jobs these are."""
-    payload = encode(arguments, caller.client.extend)
-    label = keys.label(keys.digest(identity))
-
-    def plan() -> Plan[SubmitResult]:
-        earlier = yield from submitter.earlier(every=False)
-        if earlier and earlier[0].label != label:
-            raise ValueError(DIFFERENT_JOBS.format(earlier[0].cluster))
-        if earlier and is_same and not (yield from is_same(earlier[0])):
-            raise ValueError(DIFFERENT_JOBS.format(earlier[0].cluster))
-        reply: list[Any] | Found | None = earlier[0] if earlier else None
-        replays = caller.client.policy.max_replays
-        while True:
-            reply = reply or (yield from submitter.submit(operation, payload, label))
-            if isinstance(reply, Found):
-                reply = [reply.cluster, 0, reply.size, reply.ad]
-            cluster, first, count, ad = reply
-            try:
-                if spool:
-                    yield from _spooling(caller, submitter, cluster)
-                return SubmitResult(cluster, first, count, ad, caller.client)
-            except Failed as failed:
-                if failed.verdict != "void" or not replays:
-                    raise
-            reply, replays = None, replays - 1
-            yield Note("replay", "spool")
-
-    return plan()
+    attempt: Attempt[Queued] = partial(ops.submit, jobs=jobs)
+    queued = yield from submit_once(submitter, attempt, label, is_same)
+    replays = submitter.caller.policy.max_replays
+    while jobs.spool:
+        try:
+            yield from _send_files(submitter, queued.cluster)
+            break
+        except Failed as failed:
+            if failed.kind is not ErrorKind.EARLIER_SPOOL_FAILED or not replays:
+                raise
+        replays -= 1
+        yield Note(ReportKind.REPLAY, "spool")
+        queued = yield from submitter.submit(attempt, label)
+    first_proc = queued.first_proc if isinstance(queued, Queued) else 0
+    return SubmitResult(queued.cluster, first_proc, queued.size, queued.ad, submitter.caller.client)
 
 
-def _spooling(caller: Caller, submitter: Submitter, cluster: int) -> Plan[None]:
+def _send_files(submitter: Submitter, cluster: int) -> Plan[None]:
+    caller = submitter.caller
     try:
-        yield from caller.plan(READ, "spool:transfer", submitter.target, cluster)
+        # Every failure is dealt with below, so the transfer needs no more care than a read.
+        yield from caller.plan(ops.spool(submitter.schedd, cluster).replayed_as(Replay.READ))
     except (Failed, IsolateError) as setback:
-        if isinstance(setback, Failed) and setback.verdict in ("void", "undone"):
+        removed = ErrorKind.SPOOL_FAILED, ErrorKind.EARLIER_SPOOL_FAILED
+        if isinstance(setback, Failed) and setback.kind in removed:
             raise  # The schedd has removed the jobs, and none of them ran.
-        # A definite error would have a daemon submit the jobs again.
+        # The jobs are queued. On a definite error a daemon would submit them again.
         error = setback.error if isinstance(setback, Failed) else setback
         raise OutcomeUnknown(
             f"{caller.what} queued cluster {cluster}, but its files may not have arrived: {error}\n"
             f"Submit again with key={submitter.token()!r} to finish it without duplicates.",
             key=submitter.token(),
         ) from error
-
-
-def writing(
-    caller: Caller, safety: str, operation: str, *arguments: object, unmatched: object = None
-) -> Plan[Any]:
-    """Call `operation(target, *arguments)`, on the same schedd however often it is replayed."""
-    known, once = _known(caller), safety == ONCE
-    guess = known.target._replace(ping_first=once)
-    call = caller.call(operation, guess, *arguments)  # also checks the arguments
-
-    def plan() -> Plan[Any]:
-        target = yield from named(known, lambda *asked: caller.plan(READ, *asked))
-        target = target._replace(ping_first=once)
-        pinned = call if target == guess else caller.call(operation, target, *arguments)
-        policy, rule = caller.client.policy, UNTIL_SENT if once else safety
-        return (yield from replaying(pinned, policy, caller.what, rule, unmatched))
-
-    return plan()
-
-
-def target_of(caller: Caller) -> ScheddRef:
-    """The schedd for a read, which need not be the same on a replay."""
-    if not isinstance(caller.where, Location):
-        return ScheddRef(caller.where)
-    return _known(caller).target._replace(name=None)
-
-
-def _known(caller: Caller) -> Knowledge:
-    schedds = caller.client.schedds
-    key = caller.where, caller.snapshot.identity, caller.snapshot.settings
-    if len(schedds) > 4096:
-        schedds.clear()
-    known: Knowledge = schedds.get(key) or schedds.setdefault(key, Knowledge(caller.where))
-    return known

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._wire import exceptions
 from .._wire.frames import check_size
+from .._wire.messages import ErrorKind
 from .._wire.values import Decoder, is_piece
 from .request import Failed
 
@@ -48,10 +49,10 @@ class ReplyReader:
     def read(self, payload: bytearray) -> Reply | None:
         """Return the reply, or None if the payload is garbage."""
         try:
-            verdict, value, rss, must_retire = self._decoder.decode(payload, self._items)
-            if verdict is None:
+            kind, value, rss, must_retire = self._decoder.decode(payload, self._items)
+            if kind is None:
                 return Reply(value, None, int(rss), bool(must_retire))
-            failure = Failed(exceptions.rebuild(value), str(verdict))
+            failure = Failed(exceptions.rebuild(value), ErrorKind(kind))
             return Reply(None, failure, int(rss), bool(must_retire))
         except Exception:
             return None

@@ -10,7 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, Protocol, TypeVar, Union
 
+from .._wire.messages import ErrorKind
 from .._wire.values import Decoder
+from .reports import ReportKind
 
 T = TypeVar("T")
 
@@ -83,7 +85,7 @@ class Limit(NamedTuple):
 class Note(NamedTuple):
     """Count and report something that the plan did."""
 
-    kind: str
+    kind: ReportKind
     cause: str | None = None
 
 
@@ -96,14 +98,14 @@ class Setback(Exception):
 
 
 class Failed(Setback):
-    """The call raised `error`. `verdict` is the worker's opinion of it, for the plan to read.
+    """The call raised `error`. `kind` says what that means, for the plan to read.
 
     A plan that lets this through fails with `error`.
     """
 
-    def __init__(self, error: Exception, verdict: str = "final") -> None:
+    def __init__(self, error: Exception, kind: ErrorKind = ErrorKind.FINAL) -> None:
         self.error = error
-        self.verdict = verdict
+        self.kind = kind
 
 
 class Lost(Setback):
@@ -164,7 +166,7 @@ class Request:
         self.deadline = deadline
         self.key = key
         self.lease = lease
-        # The rest belongs to the machine.
+        # The rest belongs to the scheduler.
         self.number = 0
         self.accepted = 0.0
         self.started = False

@@ -11,15 +11,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._wire.messages import ErrorKind
+from .._wire.replay import Replay
 from ..errors import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed
+from .reports import ReportKind
 from .request import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
-
-# How safe a call is to repeat.
-READ = "read"  # It changes nothing.
-HARMLESS = "harmless"  # Twice is the same as once.
-REFUSABLE = "refusable"  # Like HARMLESS, but a replay can be refused where the first call was not.
-ONCE = "once"
-UNTIL_SENT = "until sent"  # Like ONCE, but its errors of the network show that it was not made.
 
 SUSPECT_KINDS = (ErrorKind.SUSPECT, ErrorKind.UNCONNECTED)
 _NETWORK_KINDS = (*SUSPECT_KINDS, ErrorKind.UNREACHABLE, ErrorKind.MOVED, ErrorKind.IN_DOUBT)
@@ -41,7 +36,7 @@ class Policy(NamedTuple):
         return Sleep(min(0.05 * 2 ** min(failures, 10), 5.0) * (1 + self.jitter()) / 2)
 
 
-class Tries:
+class Retries:
     """The budget of one request for trying again."""
 
     def __init__(self, policy: Policy, what: str) -> None:
@@ -62,25 +57,27 @@ class Tries:
         self.replays += 1
         if call.hang_timeout is not None:
             call.hang_timeout *= 2
-        yield Note("replay", setback.crash.cause if isinstance(setback, Lost) else "commit")
+        yield Note(
+            ReportKind.REPLAY, setback.crash.cause if isinstance(setback, Lost) else "commit"
+        )
 
     def retry(self, failed: Failed) -> Plan[None]:
         """Return, after a pause, if the call may be made again."""
         self._last_error = failed.error
-        self._suspects += failed.verdict in SUSPECT_KINDS
-        self._moves += failed.verdict == "moved"
-        if (failed.verdict in SUSPECT_KINDS and self._suspects <= 1 + self._failures) or (
-            failed.verdict == "moved" and self._moves <= _MAX_MOVES
+        self._suspects += failed.kind in SUSPECT_KINDS
+        self._moves += failed.kind is ErrorKind.MOVED
+        if (failed.kind in SUSPECT_KINDS and self._suspects <= 1 + self._failures) or (
+            failed.kind is ErrorKind.MOVED and self._moves <= _MAX_MOVES
         ):
-            yield Note("retry", str(failed.error))
+            yield Note(ReportKind.RETRY, str(failed.error))
             return
         now = yield Now()
         if self._failing_since is None:
             self._failing_since = now
         left = self._failing_since + self.policy.retry_for - now
-        if failed.verdict != "unreachable" or left <= 0:
+        if failed.kind is not ErrorKind.UNREACHABLE or left <= 0:
             raise failed
-        yield Note("retry", str(failed.error))
+        yield Note(ReportKind.RETRY, str(failed.error))
         yield Sleep(min(self.policy.pause(self._failures).seconds, left))
         self._failures += 1
 
@@ -101,50 +98,51 @@ def crashed(what: str, crash: Crash) -> WorkerCrashed:
 
 
 def replaying(
-    call: Call, policy: Policy, what: str, safety: str = READ, unmatched: object = None
+    call: Call, policy: Policy, what: str, rule: Replay = Replay.READ, unmatched: object = None
 ) -> Plan[Any]:
-    """Make `call`, as often as its `safety` and `policy` allow.
+    """Make `call`, as often as its `rule` and `policy` allow.
 
     An edit can make its own constraint false. If a replay matches nothing, it returns `unmatched`.
     """
-    tries, in_doubt = Tries(policy, what), False
+    retries, in_doubt = Retries(policy, what), False
     try:
         while True:
             try:
                 return (yield call)
             except Lost as lost:
-                if safety in (ONCE, UNTIL_SENT):
+                if rule in (Replay.ONCE, Replay.UNTIL_SENT):
                     raise OutcomeUnknown(
                         f"{what} lost its worker ({lost.crash}), so it may or may not have taken "
                         "effect. It was not repeated."
                     ) from crashed(f"{what} lost its worker", lost.crash)
                 in_doubt = True
-                yield from tries.replay(lost, call)
+                yield from retries.replay(lost, call)
             except Failed as failed:
-                if safety == ONCE:
+                if rule is Replay.ONCE:
                     raise
-                if in_doubt and failed.verdict == ErrorKind.UNMATCHED:
+                if in_doubt and failed.kind is ErrorKind.UNMATCHED:
                     return unmatched
-                unanswered = failed.verdict == ErrorKind.IN_DOUBT
+                unanswered = failed.kind is ErrorKind.IN_DOUBT
                 in_doubt = in_doubt or unanswered
                 try:
-                    if unanswered and safety != UNTIL_SENT:
-                        yield from tries.replay(failed, call)
+                    if unanswered and rule is not Replay.UNTIL_SENT:
+                        yield from retries.replay(failed, call)
                     else:
-                        yield from tries.retry(failed)
+                        yield from retries.retry(failed)
                 except Failed:
-                    unclear = safety == REFUSABLE or failed.verdict in _NETWORK_KINDS
-                    if safety == READ or not (in_doubt and unclear):
+                    unclear = rule is Replay.REFUSABLE or failed.kind in _NETWORK_KINDS
+                    if rule is Replay.READ or not (in_doubt and unclear):
                         raise
                     raise OutcomeUnknown(
                         f"{what} got no clear answer ({failed.error}), so it may or may not have "
-                        "taken effect." + (" It is safe to repeat." if safety == HARMLESS else "")
+                        "taken effect."
+                        + (" It is safe to repeat." if rule is Replay.HARMLESS else "")
                     ) from failed.error
     except Expired as expired:
-        if safety == READ or not (in_doubt or expired.begun):
-            error = tries.expired(expired)
+        if rule is Replay.READ or not (in_doubt or expired.begun):
+            error = retries.expired(expired)
             raise error from error.__cause__
         raise OutcomeUnknown(
             f"{what} got no answer in time, so it may or may not have taken effect."
-            + (" It is safe to repeat." if safety == HARMLESS else "")
+            + (" It is safe to repeat." if rule is Replay.HARMLESS else "")
         ) from None

@@ -24,6 +24,7 @@ import heapq
 from collections import deque
 from typing import NamedTuple, Protocol, Union
 
+from .._wire.messages import ErrorKind
 from ..errors import WorkerStartError
 from .replies import Reply
 from .reports import ReportKind
@@ -440,7 +441,7 @@ class Scheduler:
                 self._begin_plan(request, now)
             if request.queued:
                 error = WorkerStartError(message, stderr=crash.stderr)
-                self._resume_plan(request, now, None, Failed(error, "unsent"))
+                self._resume_plan(request, now, None, Failed(error, ErrorKind.UNSENT))
 
     def _reason_to_retire(self, worker: Worker, rss: int) -> str | None:
         """Why the worker should be replaced, in the words of `PoolEvent.cause`, or None."""
@@ -488,7 +489,7 @@ class Scheduler:
             elif isinstance(step, Now):
                 value = now
             elif isinstance(step, Note):
-                self._effects.report(ReportKind(step.kind), step.cause, None, request)
+                self._effects.report(step.kind, step.cause, None, request)
             elif request.expired(now):
                 setback = Expired(begun=False, closing=request.closing)
             elif isinstance(step, Call):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import Any
+from typing import NamedTuple
 
 # These stay in job ads, so they are stored formats. `_submit/keys.py` gives their values.
 KEY = "CondorIsolateKey"
@@ -35,11 +35,19 @@ def resolved_value(queue_argument: str | None, jobs_digest: str) -> str:
     return f"1:{digest(queue_argument)}:{jobs_digest}"
 
 
-def table(columns: list[str], rows: Iterable[Iterable[str]]) -> list[Any]:
-    """Column names, text and number of rows. With dummy ends, no row looks blank or a comment."""
+class Table(NamedTuple):
+    """Items: a row for each, as one line of `text`."""
+
+    columns: list[str]
+    text: str
+    size: int
+
+    def rows(self) -> Iterator[list[str]]:
+        return (line.split(SEPARATOR) for line in self.text.split("\n"))
+
+
+def table(columns: list[str], rows: Iterable[Iterable[str]]) -> Table:
+    """Each row gets a dummy cell at both ends, so that none looks blank or like a comment."""
     lines = [SEPARATOR.join(["x", *row, "x"]) for row in rows]
-    return [["condor_isolate_first", *columns, "condor_isolate_last"], "\n".join(lines), len(lines)]
-
-
-def rows_in(columns: list[str], text: str) -> Iterator[dict[str, str]]:
-    return (dict(zip(columns, line.split(SEPARATOR))) for line in text.split("\n"))
+    names = ["condor_isolate_first", *columns, "condor_isolate_last"]
+    return Table(names, "\n".join(lines), len(lines))

@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Union
+
+from .jobs import ATTEMPT, JOBS, KEY, START, Table
+
+#: An ad or an expression: one of the bindings in a worker, and one of ours in the parent.
+Ad = Any
+#: A list of ads. A worker gives it already encoded.
+Ads = Any
+#: A value of the user's or of the bindings', of any type that can be sent.
+AnyValue = Any
+#: A constraint, or a list of ids such as "12.0".
+JobSpec = Union[str, list[str]]
 
 
 class ErrorKind(str, enum.Enum):
@@ -60,6 +71,88 @@ class ScheddRef(NamedTuple):
     ping_first: bool = False
 
 
+class Release(NamedTuple):
+    module: str  #: "htcondor2" or "htcondor"
+    version: str
+
+
+class Expiry(NamedTuple):
+    time: float  #: when a token expires, in seconds since the epoch
+    message: str  #: what to say from then on
+
+
+class EventFields(NamedTuple):
+    number: int  #: of its type
+    cluster: int
+    proc: int
+    timestamp: int
+    text: str
+    ad: Ad
+
+
+class ParsedEvents(NamedTuple):
+    events: list[EventFields]
+    problem: str | None = None  #: what is wrong with the next one
+
+
+class SubmitLimits(NamedTuple):
+    max_jobs: int
+    builds_late: bool  #: whether late materialisation is allowed
+
+
+class FactoryState(NamedTuple):
+    """A cluster whose jobs the schedd builds late."""
+
+    cluster: int
+    built: int
+    total: int | None  #: None if nobody has counted its jobs
+    finished: bool
+    has_room: bool  #: whether its limits allow another job now
+    paused: bool
+    reason: str | None  #: for the pause
+
+
+class Jobs(NamedTuple):
+    """The jobs of one cluster, as the futures API describes them."""
+
+    text: str  #: in the submit language
+    count_each: int | None = None  #: It overrides the number in the queue statement.
+    table: Table | None = None  #: It replaces the queue statement.
+    spool: bool = False
+    #: Whether the jobs record what the text resolved to, for a later call with the same key.
+    records_inputs: bool = False
+
+
+class Stamp(NamedTuple):
+    """What an attempt puts on its jobs, so that they can be found. See `_submit/keys.py`."""
+
+    key: str
+    label: str
+    own: bool = False  #: True for a key that the caller chose. The worker then adds the identity.
+    attempt: str | None = None
+    start: str | None = None
+
+    def attributes(self) -> dict[str, str]:
+        values = {KEY: self.key, JOBS: self.label, ATTEMPT: self.attempt, START: self.start}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+class Queued(NamedTuple):
+    """The cluster that a submit queued."""
+
+    cluster: int
+    first_proc: int
+    size: int
+    ad: bytes  #: the cluster's ad, as JSON, since few callers read it
+
+
+class QueuedByCall(NamedTuple):
+    """The cluster that a call of the drop-in queued, and what that call returned."""
+
+    cluster: int
+    reply: dict[str, Any]
+
+
 class KeySearch(NamedTuple):
     """Which jobs to look for."""
 
@@ -76,7 +169,7 @@ class Found(NamedTuple):
     cluster: int
     label: object
     size: int
-    ad: Any  #: one of its jobs; None in a search for every cluster
+    ad: Ad  #: one of its jobs; None in a search for every cluster
     start: str | None = None  #: the anchor from before its campaign began, if it records one
     resolved: object = None  #: what its description resolved to, if it records that
 
@@ -107,5 +200,9 @@ SAFE_OLD_FILES = 2
 
 RECORDS = {
     record.__name__: record
-    for record in (Location, ScheddRef, KeySearch, Found, HistoryScan, HistoryExtent)
+    for record in (
+        *(Location, ScheddRef, Release, Expiry, EventFields, ParsedEvents, SubmitLimits),
+        *(FactoryState, Table, Jobs, Stamp, Queued, QueuedByCall),
+        *(KeySearch, Found, HistoryScan, HistoryExtent),
+    )
 }

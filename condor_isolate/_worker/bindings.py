@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from .._wire.messages import Release
 from . import records
 
 htcondor: Any = None
@@ -51,6 +52,5 @@ def enum(kind: str, member: str) -> Any:
     raise ValueError(f"{member!r} is no {kind}; try one of {', '.join(names)}")
 
 
-def release() -> list[str]:
-    """The bindings' module and version."""
-    return [htcondor.__name__, str(htcondor.version()).split()[1]]
+def release() -> Release:
+    return Release(htcondor.__name__, str(htcondor.version()).split()[1])

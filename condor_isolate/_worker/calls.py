@@ -7,61 +7,63 @@ import sys
 from importlib import import_module, invalidate_caches
 from typing import Any
 
-from .._wire.values import Tagged
+from .._wire.messages import Ad, Ads, JobSpec, ScheddRef
 from . import bindings, codec, constraints, context
-from .daemons import Target, with_collector, with_schedd
+from .daemons import with_collector, with_schedd
 
 
-def query(target: Target, constraint: str, projection: list[str], limit: int) -> Tagged:
+def query(schedd: ScheddRef, constraint: str, projection: list[str], limit: int) -> Ads:
     constraint = constraints.checked(constraint)
     return with_schedd(
-        target, lambda found: codec.ads(found.schedd.query(constraint, projection, limit=limit))
+        schedd, lambda found: codec.ads(found.schedd.query(constraint, projection, limit=limit))
     )
 
 
 def history(
-    target: Target, constraint: str, projection: list[str], match: int, since: Any
-) -> Tagged:
+    schedd: ScheddRef, constraint: str, projection: list[str], match: int, since: Any
+) -> Ads:
     constraint = constraints.checked(constraint)
     since = _checked(since)
     return with_schedd(
-        target, lambda found: codec.ads(found.schedd.history(constraint, projection, match, since))
+        schedd, lambda found: codec.ads(found.schedd.history(constraint, projection, match, since))
     )
 
 
-def act(target: Target, action: str, jobs: Any, reason: str | None) -> Any:
+def act(schedd: ScheddRef, action: str, jobs: JobSpec, reason: str | None) -> Ad:
     jobs = _checked(jobs)
     why = reason if bindings.v1 else (reason, None)  # v2 drops a reason that comes alone.
     arguments = (bindings.enum("JobAction", action), jobs, *([why] if reason else []))
-    return with_schedd(target, lambda found: found.schedd.act(*arguments))
+    return with_schedd(schedd, lambda found: found.schedd.act(*arguments))
 
 
-def edit(target: Target, jobs: Any, attribute: str, value: str) -> int:
+def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:
     jobs = _checked(jobs)
     constraints.check_syntax(value)  # The schedd would take it, and leave the attribute undefined.
     return with_schedd(
-        target, lambda found: int(found.schedd.edit(jobs, attribute, value)), edited=jobs
+        schedd, lambda found: int(found.schedd.edit(jobs, attribute, value)), edited=jobs
     )
 
 
-def retrieve(target: Target, constraint: str) -> None:
+def retrieve(schedd: ScheddRef, constraint: str) -> None:
     constraint = constraints.checked(constraint)
-    with_schedd(target, lambda found: found.schedd.retrieve(constraint))
+    with_schedd(schedd, lambda found: found.schedd.retrieve(constraint))
 
 
-def reschedule(target: Target) -> None:
-    with_schedd(target, lambda found: found.schedd.reschedule())
+def reschedule(schedd: ScheddRef) -> None:
+    with_schedd(schedd, lambda found: found.schedd.reschedule())
 
 
-def locate(pool: str | None, kind: str, name: str | None) -> Any:
-    arguments = (bindings.enum("DaemonType", kind), *([name] if name else []))
-    return with_collector(pool, lambda collector: collector.locate(*arguments))
+def locate(collector: str | None, daemon_type: str, name: str | None) -> Ad:
+    arguments = (bindings.enum("DaemonType", daemon_type), *([name] if name else []))
+    return with_collector(collector, lambda found: found.locate(*arguments))
 
 
-def collector_query(pool: str | None, kind: str, constraint: str, projection: list[str]) -> Tagged:
+def collector_query(
+    collector: str | None, ad_type: str, constraint: str, projection: list[str]
+) -> Ads:
     constraint = constraints.checked(constraint)
-    arguments = (bindings.enum("AdType", kind), constraint, projection)
-    return with_collector(pool, lambda collector: codec.ads(collector.query(*arguments)))
+    arguments = (bindings.enum("AdType", ad_type), constraint, projection)
+    return with_collector(collector, lambda found: codec.ads(found.query(*arguments)))
 
 
 def _checked(given: Any) -> Any:
@@ -91,5 +93,5 @@ def method(value: Any, name: str, *arguments: Any) -> Any:
     return getattr(value, name)(*arguments)
 
 
-def parse(kind: str, text: str) -> Any:
-    return getattr(bindings.classad, kind)(text)
+def parse_ad(text: str) -> Ad:
+    return bindings.classad.ClassAd(text)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from . import bindings, operations
+from . import bindings
 
 #: Called whenever a setting changes, to forget what was derived from the old ones.
 on_change: list[Callable[[], object]] = []
@@ -20,13 +20,14 @@ _BOOT_ENVIRONMENT = dict(os.environ)
 _BOOT_PATH = sys.path.copy()
 _wanted: dict[str, Any] = {}
 _entered = True
+_run: Callable[[list[Any]], object]  # carries out the invocation of a setting
 _applied: dict[str, int] = {}  # the serial number of each setting in force, by its key
 
 
-def expect(context: dict[str, Any]) -> None:
+def expect(context: dict[str, Any], run: Callable[[list[Any]], object]) -> None:
     """Nothing happens yet, so that a failure is the next request's to report."""
-    global _wanted, _entered
-    _wanted, _entered = context, False
+    global _wanted, _entered, _run
+    _wanted, _entered, _run = context, False, run
 
 
 def enter() -> None:
@@ -95,12 +96,12 @@ def _apply(settings: list[list[Any]]) -> None:
     if stale:
         _applied.clear()
         reload_config(_BOOT_ENVIRONMENT)
-    for key, serial, generation, operation, arguments in settings:
+    for key, serial, generation, invocation in settings:
         stale = stale or _applied.get(key) != serial
         if stale:  # What follows a changed setting may build on it.
             _applied[key] = -1
             bindings.use(generation)
-            operations.find(operation)(*arguments)
+            _run(invocation)
             _applied[key] = serial
     if stale:
         for forget in on_change:

@@ -7,6 +7,7 @@ import time
 from functools import cache
 from typing import Any
 
+from .._wire.messages import Expiry
 from . import bindings, context, operations
 from .scratch import nameless_file
 
@@ -16,7 +17,7 @@ _LEVELS = ("DEFAULT", "CLIENT", "READ", "WRITE", "ADMINISTRATOR", "DAEMON")
 # The parent finds its own class by this name.
 _CredentialsError = type("CredentialsError", (Exception,), {"__module__": "condor_isolate.errors"})
 
-_expiry: list[Any] | None = None
+_expiry: Expiry | None = None
 _in_force: dict[str, Any] = {}
 
 
@@ -25,7 +26,7 @@ def adopt(
     tokens: str,
     proxy: str | None,
     settings: dict[str, str],
-    expiry: list[Any] | None,
+    expiry: Expiry | None,
 ) -> None:
     global _expiry, _in_force
     wanted = _only(method, tokens, proxy) if method or proxy else {}
@@ -78,8 +79,8 @@ def _in_memory(tokens: str) -> int:
 
 def _refuse_expired() -> None:
     """A request may have waited. The daemons would refuse it too, but would not say why."""
-    if _expiry and time.time() >= _expiry[0]:
-        raise _CredentialsError(_expiry[1])
+    if _expiry and time.time() >= _expiry.time:
+        raise _CredentialsError(_expiry.message)
 
 
 def _retire_if_changed() -> None:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from .._wire.messages import ErrorKind, Location, ScheddRef
+from .._wire.messages import ErrorKind, JobSpec, Location, ScheddRef
 from . import bindings, constraints, context, symptoms
 from .locating import Located, locate, locate_again
-from .operations import Judged
+from .operations import ClassifiedError
 from .symptoms import Stage
 
-__all__ = ["Located", "Target", "schedd_name", "with_collector", "with_schedd"]
+__all__ = ["Located", "schedd_name", "with_collector", "with_schedd"]
 
 T = TypeVar("T")
-Target = Sequence[Any]  #: the fields of a `ScheddRef`
 
 _SLOW = 10.0  # The bindings give up on a stalled daemon after 20 s.
 
@@ -26,10 +25,9 @@ _answered_at: dict[str, float] = {}  # when each address first answered this wor
 
 
 def with_schedd(
-    target: Target, action: Callable[[Located], T], *, edited: str | list[str] | None = None
+    ref: ScheddRef, action: Callable[[Located], T], *, edited: JobSpec | None = None
 ) -> T:
     """Run `action`, and raise its error with a kind. `edited` has the jobs of an edit."""
-    ref = ScheddRef(*target)
     key, started, acting = _key(ref), time.monotonic(), False
     try:
         if key not in _located:
@@ -42,8 +40,8 @@ def with_schedd(
             found.ping()
         acting = True
         result = action(found)
-    except Judged as judged:
-        if judged.verdict != ErrorKind.HISTORY_OFF:
+    except ClassifiedError as judged:
+        if judged.kind != ErrorKind.HISTORY_OFF:
             _located.pop(key, None)
         raise
     except Exception as error:
@@ -61,13 +59,13 @@ def with_schedd(
             kind = ErrorKind.UNREACHABLE
         else:
             kind = _probe(ref, old, error, stage, edited)
-        raise Judged(error, kind) from None
+        raise ClassifiedError(error, kind) from None
     _answered_at.setdefault(found.address, time.time())
     return result
 
 
 def _probe(
-    ref: ScheddRef, old: Located, error: Exception, stage: Stage, edited: str | list[str] | None
+    ref: ScheddRef, old: Located, error: Exception, stage: Stage, edited: JobSpec | None
 ) -> ErrorKind:
     """Ask the schedd again, to learn whether the network was to blame for `error`."""
     if isinstance(ref.where, Location) and not ref.answered_at:
@@ -88,24 +86,22 @@ def _probe(
     return ErrorKind.UNCONNECTED if stage is Stage.CONNECTING else ErrorKind.SUSPECT
 
 
-def _matches(found: Located, jobs: str | list[str]) -> bool:
+def _matches(found: Located, jobs: JobSpec) -> bool:
     constraint = constraints.of_ids(jobs) if isinstance(jobs, list) else jobs
     return bool(found.schedd.query(constraint, ["ProcId"], limit=1))
 
 
-def schedd_name(target: Target) -> ScheddRef:
-    """`target` with the schedd's name, and with the time if its given address answers."""
-    ref = ScheddRef(*target)
-    if ref.where is None:  # The local schedd can come back under another name.
-        _located.pop(_key(ref), None)
-    if not isinstance(ref.where, Location):
-        return ref._replace(name=with_schedd(ref, lambda found: found.name))
-    found = locate(ref)
-    if not ref.answered_at:
+def schedd_name(schedd: ScheddRef) -> ScheddRef:
+    if schedd.where is None:  # The local schedd can come back under another name.
+        _located.pop(_key(schedd), None)
+    if not isinstance(schedd.where, Location):
+        return schedd._replace(name=with_schedd(schedd, lambda found: found.name))
+    found = locate(schedd)
+    if not schedd.answered_at:
         with suppress(Exception):  # The call that follows will report it.
             found.ping()
-            ref = ref._replace(answered_at=time.time())
-    return ref._replace(name=found.name)
+            schedd = schedd._replace(answered_at=time.time())
+    return schedd._replace(name=found.name)
 
 
 def with_collector(pool: Any, action: Callable[[Any], T]) -> T:
@@ -114,7 +110,7 @@ def with_collector(pool: Any, action: Callable[[Any], T]) -> T:
     except Exception as error:
         absent = str(error).startswith("Unable to find daemon")
         if symptoms.stage_of(error) and not symptoms.is_denial(error) and not absent:
-            raise Judged(error, ErrorKind.UNREACHABLE) from None
+            raise ClassifiedError(error, ErrorKind.UNREACHABLE) from None
         raise
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from .._wire.jobs import COUNT, NOTHING, RESOLVED, resolved_value
 from .._wire.language import INCLUDE, SUBMIT_FILE
+from .._wire.messages import ErrorKind, Jobs, Queued, ScheddRef, Stamp
 from . import bindings, codec, items, operations, spool, statements
 from .statements import Statement
+from .submit import with_stamp
 
 # When the schedd builds jobs late, one bad job stalls its cluster and nobody is told. So a site's
 # default of late building applies only to clusters that would keep the schedd busy for long.
@@ -17,40 +20,33 @@ from .statements import Statement
 _BUILT_AT_ONCE = 1000
 
 
-def _outcome(result: Any, count: int | None) -> list[Any]:
-    """A SubmitResult for the parent. The jobs are queued, so no failure here is definite."""
+def _outcome(result: Any, count: int | None) -> Queued:
+    """The jobs are queued, so no failure here is definite."""
     try:
         ad = codec.ad_json(result.clusterad()).encode()
-        return [result.cluster(), result.first_proc(), count or result.num_procs(), ad]
+        return Queued(result.cluster(), result.first_proc(), count or result.num_procs(), ad)
     except Exception as error:
-        raise operations.Judged(error, "doubt") from None
+        raise operations.ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 
 
-def submit(
-    schedd: Any,
-    stamp: dict[str, str],
-    text: str,
-    count: int | None,
-    table: list[Any] | None,
-    spooled: bool,
-    keyed: bool = False,
-) -> list[Any]:
-    """Submit a description. `table` has its items, as `_wire.jobs.table` makes it.
+def submit(schedd: ScheddRef, stamp: Stamp, jobs: Jobs) -> Queued:
+    return with_stamp(schedd, stamp, partial(_queue, jobs))
 
-    With a caller's key, the jobs are `keyed`: they record what the description resolved to.
-    """
+
+def _queue(jobs: Jobs, schedd: Any, stamp: dict[str, str]) -> Queued:
+    text, table, spooled = jobs.text, jobs.table, jobs.spool
     submit = _parsed(text)
-    statement = _statement(submit, text, count, bool(table))
+    statement = _statement(submit, jobs)
     if not statement.jobs:
         raise ValueError(f"'queue {submit.getQArgs()}' has no items, so there is no job to submit")
-    if keyed:
+    if jobs.records_inputs:
         stamp = {**stamp, RESOLVED: resolved_value(None, _digest(submit, text, statement))}
     for name, value in stamp.items():
         submit[f"MY.{name}"] = f'"{value}"'
     if statement.columns:
         table = statement.table()
     count = statement.count_each
-    total = count * (table[2] if table else 1)
+    total = count * (table.size if table else 1)
     late = items.is_late(submit)
     if late and spooled:
         raise ValueError("jobs that the schedd builds late, as with max_idle, cannot be spooled")
@@ -80,14 +76,14 @@ def submit(
     return reply
 
 
-def resolved(text: str, count: int | None, has_items: bool) -> str:
-    """What `submit` would store in `RESOLVED`, or only its beginning if the inputs are gone."""
+def resolved(jobs: Jobs) -> str:
+    text = jobs.text
     try:
         submit = _parsed(text)
     except Exception:  # This very text was once submitted, so what it includes is to blame.
         return resolved_value(None, "")
     try:
-        statement = _statement(submit, text, count, has_items)
+        statement = _statement(submit, jobs)
     except FileNotFoundError:
         return resolved_value(None, "")
     return resolved_value(None, _digest(submit, text, statement) if statement.jobs else "")
@@ -101,9 +97,11 @@ def _parsed(text: str) -> Any:
         raise
 
 
-def _statement(submit: Any, text: str, count: int | None, has_items: bool) -> Statement:
+def _statement(submit: Any, jobs: Jobs) -> Statement:
     """The caller's items replace the whole statement, its number included."""
-    return statements.resolve(submit, "" if has_items else submit.getQArgs(), text, count)
+    return statements.resolve(
+        submit, "" if jobs.table else submit.getQArgs(), jobs.text, jobs.count_each
+    )
 
 
 def _digest(submit: Any, text: str, statement: Statement) -> str:

@@ -8,15 +8,15 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from .._wire.messages import EventFields, ParsedEvents
 from . import bindings
 from .scratch import nameless_file
 
 _FRAGILE = re.compile(r": (23\.|24\.(\d|1[01])\.)")  # releases before 24.12, which is sound
 
 
-def parse(texts: list[bytes]) -> list[Any]:
-    """The fields of each event up to the first that does not parse, and what is wrong with that."""
-    parsed: list[Any] = []
+def parse(texts: list[bytes]) -> ParsedEvents:
+    parsed: list[EventFields] = []
     # Each event gets the file to itself: after a JSON event, 23.0 misses the next.
     with open(nameless_file("event"), "wb", buffering=0) as file:
         for text in texts:
@@ -28,10 +28,10 @@ def parse(texts: list[bytes]) -> list[Any]:
             try:
                 parsed.append(_fields(next(log.events(0)), classad))
             except Exception as error:
-                return [parsed, str(error) or "no event found"]
+                return ParsedEvents(parsed, str(error) or "no event found")
             finally:
                 log.close()
-    return [parsed, None]
+    return ParsedEvents(parsed)
 
 
 def _modules(text: bytes) -> tuple[Any, Any]:
@@ -42,6 +42,8 @@ def _modules(text: bytes) -> tuple[Any, Any]:
     return bindings.htcondor, bindings.classad
 
 
-def _fields(event: Any, classad: Any) -> list[Any]:
+def _fields(event: Any, classad: Any) -> EventFields:
     ad = getattr(event, "_data", None) or classad.ClassAd(dict(event))
-    return [ad["EventTypeNumber"], event.cluster, event.proc, event.timestamp, str(event), ad]
+    return EventFields(
+        ad["EventTypeNumber"], event.cluster, event.proc, event.timestamp, str(event), ad
+    )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._wire.jobs import COUNT
+from .._wire.messages import FactoryState, ScheddRef
 from . import bindings, constraints
-from .daemons import Located, Target, with_schedd
+from .daemons import Located, with_schedd
 
+_NO_MORE_ITEMS = 2  # a value of JobMaterializePaused
 _FIELDS = [
     COUNT,
     "ClusterId",
@@ -23,22 +23,38 @@ _FIELDS = [
 ]
 
 
-def rules(target: Target) -> str:
-    """The text of the schedd's submit requirements and job transforms."""
-
+def rules(schedd: ScheddRef) -> str:
     def ask(found: Located) -> str:
         settings = found.settings()
         kinds = ("SUBMIT_REQUIREMENT_", "JOB_TRANSFORM_")
         names = [name for name in settings.keys() if name.upper().startswith(kinds)]
         return "\n".join(settings.get(name) or "" for name in names)
 
-    return with_schedd(target, ask)
+    return with_schedd(schedd, ask)
 
 
-def states(target: Target, constraint: str) -> list[dict[str, Any]]:
-    """Those fields of each factory's cluster ad that say how it is doing."""
+def states(schedd: ScheddRef, constraint: str) -> list[FactoryState]:
     constraint = constraints.checked(constraint)
     wanted = f"ProcId is undefined && JobMaterializeDigestFile isnt undefined && ({constraint})"
     options = bindings.enum("QueryOpt", "IncludeClusterAd")
-    ads = with_schedd(target, lambda found: found.schedd.query(wanted, _FIELDS, opts=options))
-    return [{name: ad.eval(name) for name in _FIELDS if name in ad} for ad in ads]
+    ads = with_schedd(schedd, lambda found: found.schedd.query(wanted, _FIELDS, opts=options))
+    return [_state({name: ad.eval(name) for name in _FIELDS if name in ad}) for ad in ads]
+
+
+def _state(fields: dict[str, object]) -> FactoryState:
+    numbers = {name: value for name, value in fields.items() if type(value) is int}
+    count, unlimited = numbers.get, 2**63
+    built, paused = count("JobMaterializeNextProcId", 0), count("JobMaterializePaused", 0)
+    total = count(COUNT, count("TotalSubmitProcs"))
+    idle = count("JobsIdle", 0) + count("JobsHeld", 0)
+    reason = fields.get("JobMaterializePauseReason") if paused else None
+    return FactoryState(
+        cluster=count("ClusterId", 0),
+        built=built,
+        total=total,
+        finished=paused == _NO_MORE_ITEMS or (total is not None and built >= total),
+        has_room=idle < count("JobMaterializeMaxIdle", unlimited)
+        and count("JobsPresent", 0) < count("JobMaterializeLimit", unlimited),
+        paused=bool(paused),
+        reason=str(reason) if reason else None,
+    )

@@ -6,10 +6,10 @@ import math
 import re
 from typing import Any
 
-from .._wire.messages import SAFE_OLD_FILES, ErrorKind, HistoryExtent
+from .._wire.messages import SAFE_OLD_FILES, ErrorKind, HistoryExtent, ScheddRef
 from . import bindings
-from .daemons import Located, Target, with_schedd
-from .operations import Judged
+from .daemons import Located, with_schedd
+from .operations import ClassifiedError
 
 _PAGE = 5000  # whole records that are held in memory at once
 _SMALLEST_RECORD = 300  # bytes
@@ -28,7 +28,7 @@ def records(
     except Exception as error:
         for words, kind in ((_OFF, ErrorKind.HISTORY_OFF), (_BUSY, ErrorKind.UNREACHABLE)):
             if words.search(str(error)):
-                raise Judged(error, kind) from None
+                raise ClassifiedError(error, kind) from None
         raise
 
 
@@ -36,7 +36,7 @@ def is_record(anchor: str) -> str:
     return f"GlobalJobId =?= {bindings.classad.quote(anchor)}"
 
 
-def anchor(target: Target) -> str:
+def anchor(schedd: ScheddRef) -> str:
     """The id of the newest record in the history, or "" if there is none.
 
     A schedd that dies between writing a record and dropping its job writes it again later, perhaps
@@ -52,10 +52,10 @@ def anchor(target: Target) -> str:
             usable += f" && !({is_record(record)})"
         return ""
 
-    return with_schedd(target, newest)
+    return with_schedd(schedd, newest)
 
 
-def extent(target: Target, anchor: str) -> HistoryExtent:
+def extent(schedd: ScheddRef, anchor: str) -> HistoryExtent:
     """Measure the records that are newer than `anchor`, as far as a proof of absence needs."""
 
     def measure(found: Located) -> HistoryExtent:
@@ -75,7 +75,7 @@ def extent(target: Target, anchor: str) -> HistoryExtent:
                 measured = measured._replace(size=measured.size + size)
         return measured
 
-    return with_schedd(target, measure)
+    return with_schedd(schedd, measure)
 
 
 def _limits(found: Located) -> HistoryExtent:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from .._wire.jobs import SEPARATOR, rows_in
+from .._wire.jobs import Table
 from .._wire.jobs import table as table_of
 from . import bindings
 from .scratch import nameless_file
@@ -30,16 +30,17 @@ def undefined(macros: list[str], submit: Any, columns: list[str]) -> list[str]:
 
 
 def is_early_v2() -> bool:
-    return not bindings.v1 and bindings.release()[1].startswith(("23.", "24.0."))
+    return not bindings.v1 and bindings.release().version.startswith(("23.", "24.0."))
 
 
-def with_steps(submit: Any, table: list[Any] | None, count: int) -> list[Any]:
+def with_steps(submit: Any, table: Table | None, count: int) -> Table:
     """The table with a row for each job, as early releases of v2 leave $(Step) at 0."""
-    names, text, _ = table or table_of([], [[]])
+    table = table or table_of([], [[]])
+    names = table.columns
     added = undefined(["Step", "ItemIndex", "Row"], submit, names)
     rows = (
-        [*line.split(SEPARATOR)[1:-1], *(str(step if name == "Step" else index) for name in added)]
-        for index, line in enumerate(text.split("\n"))
+        [*row[1:-1], *(str(step if name == "Step" else index) for name in added)]
+        for index, row in enumerate(table.rows())
         for step in range(count)
     )
     return table_of([*names[1:-1], *added], rows)
@@ -69,22 +70,21 @@ def building_at_once() -> Iterator[None]:
         settings[_LATE_BY_DEFAULT] = before
 
 
-def attach(submit: Any, table: list[Any], files: ExitStack) -> Iterator[dict[str, bytes]] | None:
+def attach(submit: Any, table: Table, files: ExitStack) -> Iterator[dict[str, bytes]] | None:
     """Give v2 the table's rows, or return them for v1."""
-    names, text, _ = table
     columns = []
-    for number, name in enumerate(names):
+    for number, name in enumerate(table.columns):
         plain = _PLAIN_COLUMN.fullmatch(name)
         columns.append(name if plain else f"condor_isolate_item{number}")
         if not plain:  # such as MY.Attribute, which cannot name a column
             submit[name] = f"$({columns[-1]})"
     if bindings.v1:
         return (
-            {name: cell.encode("utf-8", "surrogateescape") for name, cell in row.items()}
-            for row in rows_in(columns, text)
+            {name: cell.encode("utf-8", "surrogateescape") for name, cell in zip(columns, row)}
+            for row in table.rows()
         )
     # Handed to v2 directly, items take time that grows with the square of their number.
-    submit.setQArgs(f"{','.join(columns)} from {file_of(text, files)}")
+    submit.setQArgs(f"{','.join(columns)} from {file_of(table.text, files)}")
     return None
 
 

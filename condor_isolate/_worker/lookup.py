@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from .._wire.jobs import ATTEMPT, COUNT, JOBS, KEY, RESOLVED, START, USER
-from .._wire.messages import Found, HistoryScan, KeySearch
+from .._wire.messages import Found, HistoryScan, KeySearch, ScheddRef, SubmitLimits
 from . import bindings, history, ownership
-from .daemons import Located, Target, with_schedd
+from .daemons import Located, with_schedd
 
 BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
 # The job router, and a grid job that goes to a schedd, copy all attributes into another cluster.
@@ -19,15 +19,15 @@ _PROJECTION = [
 ]
 
 
-def ping(target: Target) -> None:
-    with_schedd(target, Located.ping)
+def ping(schedd: ScheddRef) -> None:
+    with_schedd(schedd, Located.ping)
 
 
-def in_queue(target: Target, search: KeySearch) -> list[Found]:
+def in_queue(schedd: ScheddRef, search: KeySearch) -> list[Found]:
     def look(found: Located) -> list[Found]:
         return _clusters(queued(found, constraint_of(found, search), *_scope(search)), search)
 
-    return with_schedd(target, look)
+    return with_schedd(schedd, look)
 
 
 def queued(found: Located, constraint: str, projection: list[str], limit: int) -> list[Any]:
@@ -37,7 +37,7 @@ def queued(found: Located, constraint: str, projection: list[str], limit: int) -
     return list(found.schedd.query(constraint, projection, limit=limit, opts=options))
 
 
-def in_history(target: Target, search: KeySearch, anchor: str | None) -> HistoryScan:
+def in_history(schedd: ScheddRef, search: KeySearch, anchor: str | None) -> HistoryScan:
     def look(found: Located) -> HistoryScan:
         constraint = constraint_of(found, search)
         either = f"({constraint}) || {history.is_record(anchor)}" if anchor else constraint
@@ -47,18 +47,16 @@ def in_history(target: Target, search: KeySearch, anchor: str | None) -> History
         ads = [ad for ad in ads if ad.get("GlobalJobId") != anchor or sought.eval(ad) is True]
         return HistoryScan(_clusters(ads, search), reached)
 
-    return with_schedd(target, look)
+    return with_schedd(schedd, look)
 
 
-def limits(target: Target) -> list[Any]:
-    """The most jobs that the schedd takes in one submit, and whether it builds jobs late."""
-
-    def ask(found: Located) -> list[Any]:
+def limits(schedd: ScheddRef) -> SubmitLimits:
+    def ask(found: Located) -> SubmitLimits:
         setting = found.settings().get
         late = str(setting("SCHEDD_ALLOW_LATE_MATERIALIZE")).lower() != "false"
-        return [int(setting("MAX_JOBS_PER_SUBMISSION") or 2**31), late]
+        return SubmitLimits(int(setting("MAX_JOBS_PER_SUBMISSION") or 2**31), late)
 
-    return with_schedd(target, ask)
+    return with_schedd(schedd, ask)
 
 
 def constraint_of(found: Located, search: KeySearch) -> str:

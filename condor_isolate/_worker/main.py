@@ -10,9 +10,11 @@ from typing import Any, NoReturn
 
 from .._wire import exceptions
 from .._wire.frames import FrameReader, frame
+from .._wire.messages import ErrorKind
 from .._wire.values import encode, encode_piece
 from . import codec, context, generations, operations
 from .confine import CHANNEL, confine
+from .table import HANDLERS
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -64,18 +66,22 @@ def _send_piece(items: object) -> None:
     _send(frame(encode_piece(items, codec.extend)))
 
 
+def _run(invocation: list[Any]) -> object:
+    args, kwargs, name = invocation
+    return HANDLERS[name](*args, **kwargs or {})
+
+
 def _answer(payload: bytearray, memory: _Memory) -> bytes:
-    def reply(verdict: str | None, value: Any) -> bytes:
-        return frame(encode([verdict, value, memory.resident(), operations.tainted], codec.extend))
+    def reply(kind: ErrorKind | None, value: Any) -> bytes:
+        return frame(encode([kind, value, memory.resident(), operations.tainted], codec.extend))
 
     try:
         if payload.endswith(b',"setup"]'):
-            context.expect(codec.decode(payload)[0])
+            context.expect(codec.decode(payload)[0], _run)
             return b""
         context.enter()  # First, as it says which bindings the arguments' ads belong to.
-        arguments, name = codec.decode(payload)
-        return reply(None, operations.find(name)(*arguments))
-    except operations.Judged as judged:
-        return reply(judged.verdict, exceptions.describe(judged.error))
+        return reply(None, _run(codec.decode(payload)))
+    except operations.ClassifiedError as judged:
+        return reply(judged.kind, exceptions.describe(judged.error))
     except Exception as error:
-        return reply("final", exceptions.describe(error))
+        return reply(ErrorKind.FINAL, exceptions.describe(error))

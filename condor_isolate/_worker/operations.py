@@ -1,11 +1,10 @@
-"""What every operation may need: to be found, to judge its error, and to retire its worker."""
+"""What every operation may need: to classify its error, and to retire its worker."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
-from importlib import import_module
-from typing import Any
+
+from .._wire.messages import ErrorKind
 
 tainted = False
 #: What takes long to free, and so is kept until the reply has been sent.
@@ -14,22 +13,15 @@ litter: list[object] = []
 send_ahead: list[Callable[[object], None]] = []
 
 
-class Judged(Exception):
-    """Raised to send `error` with a verdict other than "final"."""
+class ClassifiedError(Exception):
+    """Raised to send `error` with another kind than FINAL."""
 
-    def __init__(self, error: Exception, verdict: str) -> None:
+    def __init__(self, error: Exception, kind: ErrorKind) -> None:
         self.error = error
-        self.verdict = verdict
+        self.kind = kind
 
 
 def taint() -> None:
     """Have this worker retired after its reply."""
     global tainted
     tainted = True
-
-
-@cache
-def find(name: str) -> Callable[..., Any]:
-    module, _, function = name.partition(":")
-    found: Callable[..., Any] = getattr(import_module(f".{module}", __package__), function)
-    return found

@@ -9,8 +9,9 @@ from hashlib import sha256
 from importlib import import_module
 
 from .._wire.jobs import KEY, USER
+from .._wire.messages import ScheddRef
 from . import bindings, context
-from .daemons import Located, Target, with_schedd
+from .daemons import Located, with_schedd
 
 # The first release asked for its identity without authenticating, and could stamp jobs with this.
 _UNAUTHENTICATED = "unauthenticated@unmapped"
@@ -21,8 +22,8 @@ _checked: set[str] = set()
 context.on_change += _identities.clear, _constraints.clear, _checked.clear
 
 
-def identity(target: Target) -> str:
-    return with_schedd(target, _identity)
+def identity(schedd: ScheddRef) -> str:
+    return with_schedd(schedd, _identity)
 
 
 def user_stamp(found: Located) -> str:

@@ -12,10 +12,11 @@ from importlib import import_module
 from typing import Any
 
 from .._wire.jobs import KEY
+from .._wire.messages import ErrorKind, ScheddRef
 from . import bindings
-from .daemons import Located, Target, with_schedd
+from .daemons import Located, with_schedd
 from .lookup import BROKEN_TRANSFER
-from .operations import Judged
+from .operations import ClassifiedError
 
 _VERDICT_DUE = 3.0
 _WAITING = "JobStatus == 5 && HoldReasonCode == 16"
@@ -28,11 +29,7 @@ def remember(result: Any) -> None:
     _last = result
 
 
-def transfer(target: Target, cluster: int) -> None:
-    """If the schedd removed the jobs for a broken transfer, the error has one of two verdicts:
-    "undone" if this one failed, "void" if an earlier one did.
-    """
-
+def transfer(schedd: ScheddRef, cluster: int) -> None:
     def attempt(found: Located) -> None:
         global _last
         schedd, result, _last = found.schedd, _last, None
@@ -52,7 +49,7 @@ def transfer(target: Target, cluster: int) -> None:
             _waiting(schedd, cluster, math.inf)
             _check_arrived(schedd, cluster)
 
-    with_schedd(target, attempt)
+    with_schedd(schedd, attempt)
 
 
 def restore_paths(ad: Any) -> None:
@@ -98,7 +95,9 @@ def _check_arrived(schedd: Any, cluster: int, cause: Exception | None = None) ->
         raise RuntimeError(f"cluster {cluster} is neither in the queue nor in the history")
     if ads[0].get("RemoveReason") == BROKEN_TRANSFER:
         error = RuntimeError(f"the schedd removed cluster {cluster}, as its transfer broke off")
-        raise Judged(cause or error, "undone" if cause else "void")
+        raise ClassifiedError(
+            cause or error, ErrorKind.SPOOL_FAILED if cause else ErrorKind.EARLIER_SPOOL_FAILED
+        )
     if ads[0]["JobStatus"] == 3 and not ads[0].get("StageInFinish"):
         raise RuntimeError(f"cluster {cluster} was removed before its files arrived")
     if "SUBMIT_Iwd" in ads[0] and not ads[0].get("StageInFinish"):  # It was submitted for spooling.

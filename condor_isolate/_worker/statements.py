@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from .._wire.jobs import SEPARATOR, digest, table
+from .._wire.jobs import SEPARATOR, Table, digest, table
 from .._wire.language import queue_statements
 from . import bindings
 from .items import commands_of, file_of, is_early_v2, undefined
@@ -44,7 +44,7 @@ class Statement(NamedTuple):
     def jobs(self) -> int:
         return self.count_each * (len(self.rows) if self.columns else 1)
 
-    def table(self) -> list[Any]:
+    def table(self) -> Table:
         return table(list(self.columns), self.rows)
 
     def digest(self, *more: object) -> str:

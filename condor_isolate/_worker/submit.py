@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from .._wire.jobs import USER
-from .._wire.messages import ErrorKind
-from . import bindings, codec, operations, ownership, symptoms
-from .daemons import Located, Target, with_schedd
+from .._wire.messages import ErrorKind, ScheddRef, Stamp
+from . import bindings, operations, ownership, symptoms
+from .daemons import Located, with_schedd
 from .symptoms import Stage
 
 
-def run(target: Target, operation: str, payload: bytes, stamp: dict[str, str], own: bool) -> Any:
-    """Call `operation(schedd, stamp, *arguments)`, which must add `stamp` to its jobs' ads."""
-    submit, arguments = operations.find(operation), codec.decode(payload)
+class _HasCluster(Protocol):
+    @property
+    def cluster(self) -> int: ...
 
-    def attempt(found: Located) -> Any:
-        if own:
-            stamp[USER] = ownership.user_stamp(found)
+
+Q = TypeVar("Q", bound=_HasCluster)
+
+
+def with_stamp(schedd: ScheddRef, stamp: Stamp, queue: Callable[[Any, dict[str, str]], Q]) -> Q:
+    """Make one attempt at a submit. Every way to queue a cluster comes through here.
+
+    `queue` gets the bindings' Schedd, and the attributes that it must put on the jobs.
+    """
+
+    def attempt(found: Located) -> Q:
+        attributes = stamp.attributes()
+        if stamp.own:
+            attributes[USER] = ownership.user_stamp(found)
         with judging_commit():
-            queued = submit(found.schedd, stamp, *arguments)
-        if own:
-            ownership.warn_unless_recognised(found, queued[0])
+            queued = queue(found.schedd, attributes)
+        if stamp.own:
+            ownership.warn_unless_recognised(found, queued.cluster)
         return queued
 
-    return with_schedd(target, attempt)
+    return with_schedd(schedd, attempt)
 
 
 @contextmanager
@@ -39,9 +50,9 @@ def judging_commit() -> Iterator[None]:
         if bindings.v1 and stage not in (None, Stage.CONNECTING) and not symptoms.is_refusal(error):
             operations.taint()  # It may believe that it is still connected.
         if symptoms.is_refusal(error):
-            raise operations.Judged(error, ErrorKind.REFUSED) from None
+            raise operations.ClassifiedError(error, ErrorKind.REFUSED) from None
         # The bindings raise these wherever they lose track, which may be after the commit.
         if stage is Stage.COMMITTING or isinstance(error, (SystemError, MemoryError, Warning)):
             operations.taint()  # Its death closes the connection for certain.
-            raise operations.Judged(error, ErrorKind.IN_DOUBT) from None
+            raise operations.ClassifiedError(error, ErrorKind.IN_DOUBT) from None
         raise

@@ -1,8 +1,10 @@
 """Schedules in which the product lacks one of its protections."""
 
 from condor_isolate._submit.exactly_once import Submitter
+from condor_isolate._submit.settling import Search
 from condor_isolate._supervisor.request import Crash
 from condor_isolate._supervisor.scheduler import Scheduler, WorkerState
+from condor_isolate._wire import operations as ops
 from simulation.schedule import Schedule
 
 
@@ -11,45 +13,58 @@ class NoLookup(Submitter):
         yield from ()
 
 
-class HistoryFirst(Submitter):
-    def _search(self, search, anchor):
+class HistoryFirst(Search):
+    def _prove(self, anchor):
         self.postponed = True
-        yield from super()._search(search, anchor)
+        yield from super()._prove(anchor)
         self.postponed = False
-        self._note((yield from self._insist("lookup:in_queue", search)), search)
+        self._add((yield from self._insist(ops.find_in_queue(self._schedd, self._terms))))
 
-    def _insist(self, operation, *arguments):
-        if operation == "lookup:in_queue" and self.postponed:
+    def _insist(self, lookup):
+        if lookup.name == "find_in_queue" and self.postponed:
             return []
-        return (yield from super()._insist(operation, *arguments))
+        return (yield from super()._insist(lookup))
 
 
-class NoAnchor(Submitter):
+class NoAnchor(Search):
     """Takes a reply without the key for proof."""
 
-    def _search(self, search, anchor):
-        return super()._search(search, anchor and "any")
+    def _prove(self, anchor):
+        return super()._prove(anchor and "any")
 
-    def _insist(self, operation, *arguments):
-        reply = yield from super()._insist(operation, *arguments)
-        return reply._replace(reached_anchor=True) if operation == "lookup:in_history" else reply
+    def _insist(self, lookup):
+        reply = yield from super()._insist(lookup)
+        return reply._replace(reached_anchor=True) if lookup.name == "find_in_history" else reply
 
 
-class AnchorIsEnough(Submitter):
+class AnchorIsEnough(Search):
     """Takes a scan that reached the anchor for proof, however many old files the schedd keeps."""
 
-    def _insist(self, operation, *arguments):
-        reply = yield from super()._insist(operation, *arguments)
-        return reply._replace(old_files=2) if operation == "history:extent" else reply
+    def _insist(self, lookup):
+        reply = yield from super()._insist(lookup)
+        return reply._replace(old_files=2) if lookup.name == "measure_history" else reply
 
 
-class OneScan(Submitter):
-    def _insist(self, operation, *arguments):
-        if operation != "lookup:in_history" or self.scanned is None:
-            reply = yield from super()._insist(operation, *arguments)
-            self.scanned = reply if operation == "lookup:in_history" else None
-            return reply
+class OneScan(Search):
+    """Takes the first scan's answer for that of the second."""
+
+    scanned = None
+
+    def _insist(self, lookup):
+        if lookup.name != "find_in_history":
+            return (yield from super()._insist(lookup))
+        self.scanned = self.scanned or (yield from super()._insist(lookup))
         return self.scanned
+
+
+def _searching(kind):
+    class Sabotaged(Submitter):
+        def _search(self, terms):
+            search = super()._search(terms)
+            search.__class__ = kind
+            return search
+
+    return _schedule(submitter_class=Sabotaged)
 
 
 class Impatient(Scheduler):
@@ -73,9 +88,9 @@ def _schedule(**parts):
 
 WITHOUT = {
     "lookup": _schedule(submitter_class=NoLookup),
-    "queue-first": _schedule(submitter_class=HistoryFirst),
+    "queue-first": _searching(HistoryFirst),
     "waiting": _schedule(scheduler_class=Impatient),
-    "anchor": _schedule(submitter_class=NoAnchor),
-    "lost-file": _schedule(submitter_class=AnchorIsEnough),
-    "second-scan": _schedule(submitter_class=OneScan),
+    "anchor": _searching(NoAnchor),
+    "lost-file": _searching(AnchorIsEnough),
+    "second-scan": _searching(OneScan),
 }

@@ -1,7 +1,5 @@
 """The model schedd. Each of its rules names the test that shows it on a real one."""
 
-from condor_isolate._wire.jobs import JOBS, KEY
-
 #: The tests are in tests/test_schedd_rules.py.
 RULES = {
     "Nobody is answered during a transaction": "test_transaction_blocks_queries",
@@ -75,7 +73,7 @@ class Schedd:
             return self.when_free(self.commit, holder, stamp, call)
         if not call.refused:
             self._clusters += 1
-            holder.job = job = Job(self._clusters, stamp[KEY], stamp[JOBS], call)
+            holder.job = job = Job(self._clusters, stamp.key, stamp.label, call)
             self.clock.note("commit", job.cluster, call)
             self._on_commit(job)
             self.queue.append(job)

@@ -4,12 +4,16 @@ from collections import Counter
 from heapq import heappop
 
 from condor_isolate import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed, WorkerStartError
-from condor_isolate._submit.exactly_once import Knowledge, Submitter
-from condor_isolate._submit.keys import key_for
-from condor_isolate._submit.single import submitting
+from condor_isolate._client.caller import Caller, Client
+from condor_isolate._client.context import Snapshot
+from condor_isolate._submit.exactly_once import Submitter
+from condor_isolate._submit.single import submit_once
 from condor_isolate._supervisor.request import Call, Request
-from condor_isolate._supervisor.retry import ONCE, READ, Policy, replaying
+from condor_isolate._supervisor.retry import Policy
 from condor_isolate._supervisor.scheduler import Limits, Scheduler
+from condor_isolate._wire import operations as ops
+from condor_isolate._wire.invocation import Invocation
+from condor_isolate._wire.replay import Replay
 from simulation.clock import Clock
 from simulation.schedd import Schedd
 from simulation.workers import MAX_KILL_LAG, DaemonError, Workers
@@ -18,25 +22,33 @@ _MAX_EVENTS = 20_000
 _DEFINITE = (CallTimeout, PoolClosed, WorkerCrashed, WorkerStartError, DaemonError)
 
 
-class UserCall:
-    """One call of the API. It is the request's sink, and stands in for its `Caller`."""
+class ModelClient(Client):
+    """What the requests of one process share."""
 
-    extend = None
+    def __init__(self, policy):
+        self.policy, self._caches = policy, {}
+
+
+class UserCall(Caller):
+    """One call of the API. It is both the request's `Caller` and its sink."""
+
+    what, where = "", None
 
     def __init__(self, schedule, kind, key=None, retry_of=None):
         self.schedule, self.kind, self.key = schedule, kind, key
-        self.client, self.policy = self, schedule.policy
+        self.client = schedule.client
         self.number = len(schedule.calls) + 1
         self.first = retry_of.first if retry_of else self  # the call that a token came from
         self.refused = self.first.refused if retry_of else schedule.clock.random() < 0.04
         self.identity = "other" if schedule.clock.random() < 0.1 else ""
+        self.snapshot = Snapshot(b"", self.identity, 0)
         self.request = self.attribute = self.outcome = None
         self.fate = "waiting"
         self.effects = 0
 
-    def call(self, operation, *arguments):
+    def call(self, invocation):
         hang_timeout = self.schedule.hang_timeout
-        frame = operation, arguments, self
+        frame = invocation.name, invocation.args, self
         return Call(frame, None, identity=self.identity, hang_timeout=hang_timeout)
 
     def begin(self):
@@ -66,7 +78,7 @@ class Schedule:
         limits = Limits(pick(1, 1, 2), pick(None, None, None, 3), None, pick(None, None, 1.0))
         self.scheduler = self.workers.scheduler = self.scheduler_class(limits, self.workers)
         self.calls, self.jobs = [], []
-        self._known = Knowledge()
+        self.client = ModelClient(self.policy)
         self._open = pick(1, 1, 1, 2, 2, 3)  # calls that are to come, or unresolved
         shared_key = clock.random() < 0.2
         for _ in range(self._open):
@@ -117,16 +129,16 @@ class Schedule:
         clock.note("retry with a token" if retry_of else "call", call)
         mutex, lane = None, "schedd"
         if kind == "submit":
-            elsewhere = retry_of and clock.random() < 0.5
-            known = Knowledge() if elsewhere else self._known
-            submitter = self.submitter_class(call.call, self.policy, "", key_for(key), known)
-            plan = submitting(call, submitter, "", [], None)
+            if retry_of and clock.random() < 0.5:
+                call.client = ModelClient(self.policy)  # The retry comes from another process.
+            submitter = self.submitter_class(call, key)
+            plan = submit_once(submitter, lambda to, stamp: ops.submit(to, stamp, None), "label")
             mutex, call.attribute = submitter.key.id, submitter.key.attribute
         elif kind == "query":
-            plan = replaying(call.call("query", None), self.policy, "", READ)
+            plan = call.plan(Invocation("query", Replay.READ, (None,), {}))
             lane = clock.pick("schedd", "collector")
         else:
-            plan, lane = replaying(call.call("write"), self.policy, "", ONCE), None
+            plan, lane = call.plan(Invocation("write", Replay.ONCE, (), {})), None
         deadline = clock.now + 0.05 + clock.soon() if clock.random() < 0.15 else None
         call.request = Request(plan, call, lane=lane, mutex=mutex, deadline=deadline)
         self.scheduler.accept(call.request, clock.now)
@@ -184,7 +196,7 @@ class Schedule:
                 assert all(job.call is not call for job in made), f"{call} was not cancelled"
             elif error is None and call.kind == "submit":
                 ours = [job.cluster for job in self.jobs if job.key == call.attribute]
-                assert value.cluster() in ours, f"{call} succeeded without its job"
+                assert value.cluster in ours, f"{call} succeeded without its job"
             elif error is None:
                 assert call.effects == (call.kind == "write"), f"{call} did nothing"
             elif not isinstance(error, OutcomeUnknown):

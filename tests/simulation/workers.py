@@ -8,7 +8,7 @@ from itertools import takewhile
 from condor_isolate._supervisor.replies import Reply
 from condor_isolate._supervisor.reports import ReportKind
 from condor_isolate._supervisor.request import Crash, Failed
-from condor_isolate._wire.messages import Found, HistoryExtent, HistoryScan
+from condor_isolate._wire.messages import ErrorKind, Found, HistoryExtent, HistoryScan, Queued
 from simulation.schedd import IDLE_LIMIT
 
 MAX_KILL_LAG = 2.0
@@ -132,7 +132,7 @@ class Workers:
 
     def _reply(self, process, value, failure):
         process.task = process.attempt = None
-        must_retire = failure is not None and failure.verdict == "doubt"
+        must_retire = failure is not None and failure.kind == ErrorKind.IN_DOUBT
         reply = Reply(value, failure, must_retire=must_retire)
         self.scheduler.replied(process.worker, reply, self.clock.now)
         self.news = True
@@ -143,16 +143,16 @@ class Workers:
         """Call in the schedd's turn."""
         known, process.schedd_starts = process.schedd_starts, self.schedd.starts
         if not self.schedd.up:
-            raise Failed(DaemonError("no connection"), "unreachable")
+            raise Failed(DaemonError("no connection"), ErrorKind.UNREACHABLE)
         if known not in (None, self.schedd.starts):
-            raise Failed(DaemonError("old address"), "moved")
+            raise Failed(DaemonError("old address"), ErrorKind.MOVED)
         if self.clock.random() < self.risk / 4:
-            raise Failed(DaemonError("connection cut"), "suspect")
+            raise Failed(DaemonError("connection cut"), ErrorKind.SUSPECT)
 
     def _scan(self, process, key=None):
         self._connect(process)
         if not self.schedd.keeps_history:
-            raise Failed(DaemonError("no history"), "off")
+            raise Failed(DaemonError("no history"), ErrorKind.HISTORY_OFF)
         rotating = self.clock.random() < 0.4 and self._may_skip.pop(key, key is None)
         return self.schedd.scan(rotating)
 
@@ -202,7 +202,7 @@ class Workers:
         yield 0.015
         return HistoryExtent(newer, newer, schedd.cap, schedd.file_size, schedd.rotations, False)
 
-    def submit(self, process, origin, target, operation, payload, stamp, own):
+    def submit(self, process, origin, target, stamp, jobs):
         clock, schedd = self.clock, self.schedd
         yield 0.001
         yield TURN
@@ -211,7 +211,9 @@ class Workers:
         clock.after(IDLE_LIMIT, schedd.end_transaction, attempt)
         yield 0.002
         if schedd.transaction is not attempt and clock.random() < 0.5:  # or else at the commit
-            raise Failed(DaemonError("dropped"), "suspect" if schedd.up else "unreachable")
+            raise Failed(
+                DaemonError("dropped"), ErrorKind.SUSPECT if schedd.up else ErrorKind.UNREACHABLE
+            )
         attempt.sent, delay = True, 0.001
         if clock.random() < 2 * self.risk:
             clock.note("late commit")
@@ -223,11 +225,11 @@ class Workers:
             yield TURN
         if lost or not attempt.committed:
             clock.note("reply lost")
-            raise Failed(DaemonError("cannot commit"), "doubt")
+            raise Failed(DaemonError("cannot commit"), ErrorKind.IN_DOUBT)
         if origin.refused:
-            raise Failed(DaemonError("requirement not met"), "refused")
+            raise Failed(DaemonError("requirement not met"), ErrorKind.REFUSED)
         yield 0.001
-        return [attempt.job.cluster, 0, 1, None]
+        return Queued(attempt.job.cluster, 0, 1, None)
 
 
 def _matches(job, search):
@@ -239,13 +241,13 @@ def _found(job):
 
 
 OPERATIONS = {
-    "daemons:schedd_name": Workers.name,
-    "lookup:ping": Workers.query,
-    "history:anchor": Workers.anchor,
-    "lookup:in_queue": Workers.in_queue,
-    "lookup:in_history": Workers.in_history,
-    "history:extent": Workers.extent,
-    "submit:run": Workers.submit,
+    "name_schedd": Workers.name,
+    "ping": Workers.query,
+    "newest_record": Workers.anchor,
+    "find_in_queue": Workers.in_queue,
+    "find_in_history": Workers.in_history,
+    "measure_history": Workers.extent,
+    "submit": Workers.submit,
     "query": Workers.query,
     "write": Workers.write,
 }

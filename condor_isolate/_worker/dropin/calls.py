@@ -13,9 +13,10 @@ from typing import Any
 
 from ..._wire.changes import Change
 from ..._wire.jobs import SEPARATOR
+from ..._wire.messages import ScheddRef
 from ..._wire.values import Tagged, encode
 from .. import bindings, codec
-from ..daemons import Target, with_collector, with_schedd
+from ..daemons import with_collector, with_schedd
 from . import locations, values
 from .changes import Watch
 from .values import portable, take, unpack
@@ -89,14 +90,14 @@ def _calling(
     return {**reply, "changes": changes} if changes else reply
 
 
-def on_schedd(target: Target, step: bytes, resident: bool = False) -> dict[str, Any]:
-    return with_schedd(target, lambda found: _calling(lambda: found.schedd, step, resident, True))
+def on_schedd(schedd: ScheddRef, step: bytes, resident: bool) -> dict[str, Any]:
+    return with_schedd(schedd, lambda found: _calling(lambda: found.schedd, step, resident, True))
 
 
-def edit(target: Target, step: bytes) -> dict[str, Any]:
+def edit(schedd: ScheddRef, step: bytes) -> dict[str, Any]:
     """Like `on_schedd`, but an error that means "no job matches" is judged as that."""
     return with_schedd(
-        target,
+        schedd,
         lambda found: _calling(lambda: found.schedd, step, False, True),
         edited=edited_jobs(step),
     )

@@ -12,9 +12,11 @@ from operator import length_hint
 from typing import Any, NamedTuple
 
 from ..._wire.jobs import AD_RESULTS, COUNT, KEY, RESOLVED, STEP, resolved_value
+from ..._wire.messages import ErrorKind, KeySearch, QueuedByCall, ScheddRef, Stamp
 from .. import bindings, items, lookup, operations, spool, statements
-from ..daemons import Located, Target, with_schedd
+from ..daemons import Located, with_schedd
 from ..statements import Statement
+from ..submit import with_stamp
 from .calls import reporting
 from .values import portable, unpack
 
@@ -63,9 +65,12 @@ class _SubmitCall(NamedTuple):
         return resolved_value(self.queue, statement.digest() if statement.jobs else "")
 
 
-def single(schedd: Any, stamp: dict[str, str], step: bytes, keyed: bool) -> list[Any]:
-    reply = reporting(lambda: queue(schedd, stamp, *unpack(step), keyed=keyed))
-    return [*reply["result"][:3], reply]
+def single(schedd: ScheddRef, stamp: Stamp, step: bytes) -> QueuedByCall:
+    def call(receiver: Any, attributes: dict[str, str]) -> QueuedByCall:
+        reply = reporting(lambda: queue(receiver, attributes, *unpack(step), keyed=stamp.own))
+        return QueuedByCall(reply["result"][0], reply)
+
+    return with_stamp(schedd, stamp, call)
 
 
 def resolved(step: bytes) -> str:
@@ -135,7 +140,7 @@ def _queue(
         ids = [result.cluster(), result.first_proc(), result.num_procs()]
         return [*ids, portable([result.clusterad()]), portable(ads)]
     except Exception as error:  # The jobs may be queued, so no failure here is definite.
-        raise operations.Judged(error, "doubt") from None
+        raise operations.ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 
 
 def _stamped(given: Any, stamp: dict[str, str]) -> Any:
@@ -170,11 +175,11 @@ def _proc(pair: Any, stamp: dict[str, str]) -> Any:
     return (ad, *pair[1:])
 
 
-def queued_under(target: Target, key: str) -> dict[int, list[Any]]:
+def queued_under(schedd: ScheddRef, search: KeySearch) -> dict[int, list[Any]]:
     """What the calls with this key would have answered, by their step, had their worker lived."""
 
     def look(found: Located) -> dict[int, list[Any]]:
-        constraint = f"{KEY} =?= {bindings.classad.quote(key)}"
+        constraint = lookup.constraint_of(found, search)
         ads = lookup.queued(found, constraint, [], -1)
         with suppress(Exception):  # The history may be off.
             ads += found.schedd.history(constraint, [])
@@ -185,7 +190,7 @@ def queued_under(target: Target, key: str) -> dict[int, list[Any]]:
             steps.setdefault(int(ad.get(STEP, "1:0")[2:]), []).append(ad)
         return {step: _answer(ads) for step, ads in steps.items()}
 
-    return with_schedd(target, look)
+    return with_schedd(schedd, look)
 
 
 def _answer(ads: list[Any]) -> list[Any]:

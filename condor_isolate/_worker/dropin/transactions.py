@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from ..._wire.jobs import STEP
+from ..._wire.messages import ErrorKind, ScheddRef, Stamp
 from .. import bindings, context, operations
-from ..daemons import Located, Target, with_schedd
+from ..daemons import Located, with_schedd
 from ..submit import judging_commit
 from . import values
 from .calls import reporting
@@ -81,11 +82,11 @@ def _sockets() -> set[int]:
 _open: list[_Transaction] = []
 
 
-def begin(target: Target, stamp: dict[str, str], step: bytes) -> dict[str, Any]:
+def begin(schedd: ScheddRef, stamp: Stamp, step: bytes) -> dict[str, Any]:
     def start(found: Located) -> dict[str, Any]:
-        return reporting(lambda: _open.append(_Transaction(found.schedd, stamp, step)))
+        return reporting(lambda: _open.append(_Transaction(found.schedd, stamp.attributes(), step)))
 
-    return with_schedd(target, start)
+    return with_schedd(schedd, start)
 
 
 def within(recipe: list[Any] | None, step: bytes, queues: bool) -> dict[str, Any]:
@@ -93,7 +94,7 @@ def within(recipe: list[Any] | None, step: bytes, queues: bool) -> dict[str, Any
         return reporting(lambda: _open[-1].take(recipe, step, queues))
     except Exception as error:
         if _open[-1].dropped():
-            raise operations.Judged(error, "dropped") from None
+            raise operations.ClassifiedError(error, ErrorKind.TRANSACTION_DROPPED) from None
         raise
 
 
@@ -106,7 +107,17 @@ def commit() -> bool:
     return True
 
 
-def whole(schedd: Any, stamp: dict[str, str], opening: bytes, calls: list[Any]) -> list[Any]:
+def whole(schedd: ScheddRef, stamp: Stamp | None, opening: bytes, calls: list[Any]) -> list[Any]:
+    def run(found: Located) -> list[Any]:
+        if stamp is None:
+            return _whole(found.schedd, {}, opening, calls)
+        with judging_commit():
+            return _whole(found.schedd, stamp.attributes(), opening, calls)
+
+    return with_schedd(schedd, run)
+
+
+def _whole(schedd: Any, stamp: dict[str, str], opening: bytes, calls: list[Any]) -> list[Any]:
     """A deferred transaction from start to end. Each call has its own directory and environment."""
     results = []
     values.begin_request()
@@ -124,9 +135,4 @@ def whole(schedd: Any, stamp: dict[str, str], opening: bytes, calls: list[Any]) 
         _open[-1].hang_up()
         raise
     _open.pop()
-    return [0, 0, 0, results]
-
-
-def edits(target: Target, opening: bytes, calls: list[Any]) -> Any:
-    """A deferred transaction that queues no jobs."""
-    return with_schedd(target, lambda found: whole(found.schedd, {}, opening, calls)[-1])
+    return results

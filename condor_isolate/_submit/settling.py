@@ -1,0 +1,129 @@
+"""Settling: find out whether an attempt in doubt took effect. No I/O: these are plans.
+
+1. Before an attempt, know an *anchor*: the newest record of the schedd's history.
+2. A plan hears of a crash or a hang only once the worker is dead. The schedd answers nobody during
+   a transaction, so any answer after that shows the attempt's final outcome.
+3. Look in the queue first: a job is written to the history before it leaves the queue.
+4. A scan of the history runs from the newest record, and may stop or skip without a word. Absence
+   is proved by two scans in a row that come to the anchor without meeting the key.
+5. Reaching the anchor is not always enough, as a file between can be lost: see `nothing_is_lost`.
+"""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from .._client.caller import Caller
+from .._supervisor.request import Expired, Failed, Limit, Lost, Now, Plan
+from .._supervisor.retry import SUSPECT_KINDS
+from .._wire import operations as ops
+from .._wire.invocation import Invocation
+from .._wire.messages import SAFE_OLD_FILES, ErrorKind, Found, HistoryExtent, KeySearch, ScheddRef
+
+T = TypeVar("T")
+
+EMPTY = ""  #: The anchor of a history with no records. None stands for no history at all.
+#: Errors of a lookup that asking again will not cure.
+LASTING_KINDS = (ErrorKind.FINAL, ErrorKind.DENIED, ErrorKind.HISTORY_OFF)
+_MAX_SCANS = 5
+
+
+class Unprovable(Exception):
+    """The lookup cannot prove whether the submit happened. The text gives the reason."""
+
+
+class Search:
+    """One search for the clusters that have a key."""
+
+    def __init__(self, caller: Caller, schedd: ScheddRef, terms: KeySearch) -> None:
+        self.found: list[Found] = []  #: It keeps what was found even if the search then fails.
+        self._caller = caller
+        self._schedd = schedd
+        self._terms = terms
+
+    def with_proof(self, anchor: str | None) -> Plan[list[Found]]:
+        """All that was queued since `anchor`. Raises `Unprovable` after `settle_for` at most."""
+        reason = None
+        yield Limit((yield Now()) + self._caller.policy.settle_for)
+        try:
+            yield from self._prove(anchor)
+        except Expired:
+            reason = "the schedd did not answer in time"
+        except Unprovable as unprovable:
+            reason = str(unprovable)
+        yield Limit(None)
+        if reason:
+            raise Unprovable(reason)
+        return self.found
+
+    def without_proof(self) -> Plan[list[Found]]:
+        """All that the schedd still shows. Nothing is in doubt, so errors are raised as usual."""
+        schedd, terms = self._schedd, self._terms
+        done = self._add((yield from self._caller.plan(ops.find_in_queue(schedd, terms))))
+        for _ in range(2):  # A rotation can make one scan skip a file.
+            if not done:
+                scan = yield from self._caller.plan(ops.find_in_history(schedd, terms, None))
+                done = self._add(scan.clusters)
+        return self.found
+
+    def _prove(self, anchor: str | None) -> Plan[None]:
+        schedd, terms = self._schedd, self._terms
+        if self._add((yield from self._insist(ops.find_in_queue(schedd, terms)))):
+            return
+        complete_scans = 0
+        for _ in range(_MAX_SCANS):
+            scan = yield from self._insist(ops.find_in_history(schedd, terms, anchor))
+            if self._add(scan.clusters):
+                return
+            if anchor is None:
+                raise Unprovable("no record of the history is known from before it")
+            if not (scan.reached_anchor or anchor == EMPTY):
+                complete_scans = 0
+                continue
+            newer = yield from self._insist(ops.measure_history(schedd, anchor))
+            if not nothing_is_lost(anchor, newer):
+                if anchor == EMPTY:
+                    break
+                raise Unprovable("the history has rotated since, and may have lost a file")
+            complete_scans += 1
+            if complete_scans == 2:
+                return
+        raise Unprovable("the history no longer reaches back to it")
+
+    def _add(self, clusters: list[Found]) -> bool:
+        """Add to `found`, and tell whether that ends the search."""
+        known = {found.cluster for found in self.found}
+        self.found += [each for each in clusters if each.cluster not in known]
+        return bool(self.found) and not self._terms.every
+
+    def _insist(self, lookup: Invocation[T]) -> Plan[T]:
+        """Repeat a lookup until time is up. Unlike a usual read it has no limit on replays."""
+        call = self._caller.call(lookup)
+        failures = suspects = 0
+        while True:
+            try:
+                answer: T = yield call
+                return answer
+            except Lost as lost:
+                if lost.crash.cause == "hang" and call.hang_timeout:
+                    call.hang_timeout *= 2
+            except Failed as failed:
+                suspects = suspects + 1 if failed.kind in SUSPECT_KINDS else 0
+                if failed.kind in LASTING_KINDS or suspects > 3:
+                    raise Unprovable(f"the lookup failed ({failed.error})") from None
+            failures += 1
+            if failures > 2:
+                yield self._caller.policy.pause(failures - 3)
+
+
+def nothing_is_lost(anchor: str, newer: HistoryExtent) -> bool:
+    """Whether the history still has every record that was written after `anchor`.
+
+    Rotation deletes the oldest file. It also names files by the second, so a second rotation within
+    a second overwrites a newer one. Either way a full file is left that is newer than the lost one.
+    So nothing is lost while the newer records fill less than a file. If few old files are kept, the
+    anchor is deleted before any is overwritten, so having reached it is proof enough.
+    """
+    if anchor == EMPTY:
+        return newer.is_within_one_file and not newer.rotates_by_clock
+    return newer.old_files <= SAFE_OLD_FILES or newer.is_within_one_file

@@ -1,0 +1,197 @@
+"""Each operation of a worker, declared once: its arguments, its result, and its rule for replays.
+
+The parent calls a declaration to get an `Invocation`. `_worker/table.py` names the function that
+serves it. The drop-in's operations are in `dropin_operations.py`.
+"""
+
+# mypy: disable-error-code="empty-body"
+
+from __future__ import annotations
+
+from .invocation import operation
+from .messages import (
+    Ad,
+    Ads,
+    AnyValue,
+    Expiry,
+    FactoryState,
+    Found,
+    HistoryExtent,
+    HistoryScan,
+    Jobs,
+    JobSpec,
+    KeySearch,
+    ParsedEvents,
+    Queued,
+    Release,
+    ScheddRef,
+    Stamp,
+    SubmitLimits,
+)
+from .replay import Replay, rule_for
+
+# The worker itself
+
+
+@operation(Replay.READ)
+def boot(generation: str, path: list[str], foreign: bool) -> None:
+    """Import the bindings. `foreign` says that the worker's Python is not the parent's."""
+
+
+@operation(Replay.READ)
+def bindings_release() -> Release:
+    """Which bindings the worker has."""
+
+
+@operation(Replay.READ)
+def adopt_credentials(
+    method: str | None,
+    tokens: str,
+    proxy: str | None,
+    settings: dict[str, str],
+    expiry: Expiry | None,
+) -> None:
+    """Make these credentials the only ones with which the worker can authenticate."""
+
+
+@operation(Replay.ONCE)
+def call_function(
+    target: str, args: list[AnyValue], kwargs: dict[str, AnyValue] | None
+) -> AnyValue:
+    """Run the caller's "module:function". The caller says whether it may be replayed."""
+
+
+# Ads and events
+
+
+@operation(rule_for("ClassAd", "*"))
+def call_ad_method(value: Ad, name: str, *arguments: AnyValue) -> AnyValue:
+    """Call a method of an ad or an expression."""
+
+
+@operation(rule_for("ClassAd", "__call__"))
+def parse_ad(text: str) -> Ad:
+    """The ad that `text` describes."""
+
+
+@operation(rule_for("JobEventLog", "events"))
+def parse_events(texts: list[bytes]) -> ParsedEvents:
+    """Parse whole events of a log, up to the first that is damaged."""
+
+
+# Reading from daemons
+
+
+@operation(rule_for("Schedd", "query"))
+def query(schedd: ScheddRef, constraint: str, projection: list[str], limit: int) -> Ads:
+    """The queued jobs that match."""
+
+
+@operation(rule_for("Schedd", "history"))
+def history(
+    schedd: ScheddRef, constraint: str, projection: list[str], match: int, since: AnyValue
+) -> Ads:
+    """The records of the history that match, newest first."""
+
+
+@operation(rule_for("Collector", "locate"))
+def locate(collector: str | None, daemon_type: str, name: str | None) -> Ad:
+    """The location ad of a daemon."""
+
+
+@operation(rule_for("Collector", "query"))
+def collector_query(
+    collector: str | None, ad_type: str, constraint: str, projection: list[str]
+) -> Ads:
+    """The collector's ads of one type that match."""
+
+
+@operation(Replay.READ)
+def name_schedd(schedd: ScheddRef) -> ScheddRef:
+    """`schedd` with its name filled in, and with the time if its given address answers."""
+
+
+@operation(Replay.READ)
+def ping(schedd: ScheddRef) -> None:
+    """Raise unless the schedd answers."""
+
+
+@operation(Replay.READ)
+def identity(schedd: ScheddRef) -> str:
+    """Who the schedd takes the caller for in a submit."""
+
+
+@operation(Replay.READ)
+def submit_limits(schedd: ScheddRef) -> SubmitLimits:
+    """What the schedd allows in one submit."""
+
+
+@operation(Replay.READ)
+def submit_rules(schedd: ScheddRef) -> str:
+    """The text of the schedd's submit requirements and job transforms."""
+
+
+@operation(Replay.READ)
+def factory_states(schedd: ScheddRef, constraint: str) -> list[FactoryState]:
+    """How far the schedd is with each matching cluster whose jobs it builds late."""
+
+
+# Changing jobs
+
+
+@operation(Replay.ONCE)
+def act(schedd: ScheddRef, action: str, jobs: JobSpec, reason: str | None) -> Ad:
+    """Hold, remove or otherwise act on jobs. The rule for replays depends on the action."""
+
+
+@operation(rule_for("Schedd", "edit"))
+def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:
+    """Set an attribute to an expression."""
+
+
+@operation(rule_for("Schedd", "retrieve"))
+def retrieve(schedd: ScheddRef, constraint: str) -> None:
+    """Fetch the output of spooled jobs."""
+
+
+@operation(rule_for("Schedd", "reschedule"))
+def reschedule(schedd: ScheddRef) -> None:
+    """Ask the schedd to negotiate now."""
+
+
+@operation(Replay.HARMLESS)
+def spool(schedd: ScheddRef, cluster: int) -> None:
+    """Send the input files of those jobs of a cluster that still wait for them."""
+
+
+# Submitting, and settling a submit
+
+
+@operation(Replay.ONCE)
+def submit(schedd: ScheddRef, stamp: Stamp, jobs: Jobs) -> Queued:
+    """Queue one cluster, with the stamp on its jobs."""
+
+
+@operation(Replay.READ)
+def resolve_jobs(jobs: Jobs) -> str:
+    """What `submit` would store in `RESOLVED`, or only its beginning if the inputs are gone."""
+
+
+@operation(Replay.READ)
+def find_in_queue(schedd: ScheddRef, search: KeySearch) -> list[Found]:
+    """The queued clusters that have a key."""
+
+
+@operation(Replay.READ)
+def find_in_history(schedd: ScheddRef, search: KeySearch, anchor: str | None) -> HistoryScan:
+    """The clusters in the history that have a key, and whether the scan came to `anchor`."""
+
+
+@operation(Replay.READ)
+def newest_record(schedd: ScheddRef) -> str:
+    """The id of the history's newest record, to serve as an anchor, or "" if it has none."""
+
+
+@operation(Replay.READ)
+def measure_history(schedd: ScheddRef, anchor: str) -> HistoryExtent:
+    """Measure the records that are newer than `anchor`, as far as a proof of absence needs."""
