@@ -23,11 +23,14 @@ NEW_DAEMONS := LOCAL_CONDOR_RELEASE=25.14
 
 PYTEST = -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
-.PHONY: demo test lint matrix dist-check bench speed soak sick-schedd simulate fuzz clean
+.PHONY: demo unit test lint matrix dist-check bench speed soak sick-schedd simulate fuzz clean
 .PRECIOUS: .venvs/%/ready
 
 demo: $(DEMO)/ready
 	@$(DEMO)/bin/condor-isolate demo $(ARGS)
+
+unit: $(MAIN)/ready
+	$(MAIN)/bin/python -m pytest -q tests/unit $(ARGS)
 
 # The second run changes the bindings and the daemons at once, so that two runs cover both of each.
 test: $(MAIN)/ready $(LAST_V1)/ready

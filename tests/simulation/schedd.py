@@ -1,6 +1,6 @@
 """The model schedd. Each of its rules names the test that shows it on a real one."""
 
-#: The tests are in tests/test_schedd_rules.py.
+#: The tests are in tests/integration/test_schedd_rules.py.
 RULES = {
     "Nobody is answered during a transaction": "test_transaction_blocks_queries",
     "A transaction that is cut off leaves nothing": "test_closed_transaction_leaves_nothing",

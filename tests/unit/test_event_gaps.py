@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 import pytest
-from test_events import event, rotate, write
+from integration.test_events import event, rotate, write
 
 from condor_isolate import EventGap
 from condor_isolate._events import cursors, reader

@@ -7,9 +7,9 @@ import resource
 import threading
 
 import pytest
-from hosts import Host, scarcity
 
 from condor_isolate import IsolateError, OutcomeUnknown, WorkerPool
+from hosts import Host, scarcity
 from support import alive, wait_for
 
 pytestmark = pytest.mark.once

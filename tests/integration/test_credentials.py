@@ -1,6 +1,6 @@
 """Credentials for each call, judged by whom a real schedd takes the caller for.
 
-The long run: IDENTITY_CALLS=1000 pytest tests/test_credentials.py -k interleaved -s
+The long run: IDENTITY_CALLS=1000 pytest tests/integration/test_credentials.py -k interleaved -s
 """
 
 import base64

@@ -9,7 +9,6 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
-from fuzz import targets
 
 from condor_isolate import OutcomeUnknown, WorkerCrashed, WorkerPool
 from condor_isolate._ads import codec
@@ -17,6 +16,7 @@ from condor_isolate._submit import keys
 from condor_isolate._wire import exceptions
 from condor_isolate._wire.frames import FrameReader, Garbage, frame
 from condor_isolate._wire.values import encode
+from fuzz import targets
 from support import run_program
 
 pytestmark = pytest.mark.any_daemons

@@ -3,11 +3,11 @@
 from collections import Counter
 
 import pytest
-import test_schedd_rules
+from integration import test_schedd_rules
+
 from simulation.sabotage import WITHOUT
 from simulation.schedd import RULES
 from simulation.schedule import Schedule
-
 from support import TESTS, run_program
 
 pytestmark = pytest.mark.any_daemons

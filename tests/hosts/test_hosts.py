@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+
 from hosts import Host, programs
 
 pytestmark = pytest.mark.any_daemons

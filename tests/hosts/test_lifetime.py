@@ -6,10 +6,10 @@ import signal
 import sys
 
 import pytest
-from hosts import Host, endings, job
 
 from condor_isolate import WorkerPool
 from condor_isolate.testing import LocalCondor
+from hosts import Host, endings, job
 from support import alive, wait_for
 
 pytestmark = pytest.mark.once

@@ -1,6 +1,6 @@
 """examples/job_daemon.py, against a real schedd.
 
-The long run: EXAMPLE_JOBS=300 pytest tests/test_example_daemon.py -k sigkill -s
+The long run: EXAMPLE_JOBS=300 pytest tests/integration/test_example_daemon.py -k sigkill -s
 """
 
 import configparser

@@ -4,10 +4,10 @@ import logging
 import threading
 
 import pytest
-from hosts import Host, talkers
 
 from condor_isolate import WorkerPool
 from condor_isolate._supervisor import observer
+from hosts import Host, talkers
 from support import run_program, wait_for
 
 

@@ -1,0 +1,1 @@
+"""Tests of the futures API and the commands, against real HTCondor daemons."""
