@@ -24,9 +24,9 @@ class WorkerCrashed(IsolateError):
     """A request killed or hung each worker that tried it.
 
     `cause` is one of "error_already_set", "cpp_abort", "heap_corruption", "fatal_python_error",
-    "segfault", "abort", "exit", "killed", "hang", "garbage" and "unknown". `signal` and `exit_code`
-    are both None where the host ignores SIGCHLD. `stderr` is the end of the last worker's output,
-    and `stack` its Python stack, or empty where it had no chance to give one.
+    "segfault", "abort", "exit", "killed", "hang", "garbage", "memory" and "unknown". `signal` and
+    `exit_code` are both None where the host ignores SIGCHLD. `stderr` is the end of the last
+    worker's output, and `stack` its Python stack, or empty where it had no chance to give one.
     """
 
     def __init__(
@@ -93,4 +93,4 @@ class PoolClosed(IsolateError):
 
 
 class PoolFull(IsolateError):
-    """The pool already holds `max_pending` requests."""
+    """The pool already holds `max_pending` requests, or too many objects keep a worker each."""

@@ -133,6 +133,7 @@ class _Live(_Block):
             call = caller.call(ops.begin_transaction(submitter.schedd, stamp, self.opening))
             while True:
                 call.lease = self._residence.lease
+                call.lease.takes_turns = True  # The schedd serves one transaction at a time.
                 try:
                     return (yield call)
                 except Failed as failed:

@@ -25,7 +25,7 @@ _CAUSES_BY_OUTPUT = (
     ),
     ("fatal_python_error", rf"(?!{_FAULT}|{_ABORT})Fatal Python error: "),
 )
-_OTHER_CAUSES = ("segfault", "abort", "exit", "killed", "hang", "garbage", "unknown")
+_OTHER_CAUSES = ("segfault", "abort", "exit", "killed", "hang", "garbage", "memory", "unknown")
 CAUSES = (*(cause for cause, _ in _CAUSES_BY_OUTPUT), *_OTHER_CAUSES)
 _STACK = r'(?m)^(?:Current thread .*|Stack) \(most recent call first\):\n((?:  File ".*\n)+)'
 

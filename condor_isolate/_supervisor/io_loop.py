@@ -21,8 +21,8 @@ from .._wire.values import Decoder
 from . import descriptors
 from .diagnosis import diagnose
 from .observer import Observer
-from .process import Launch, Process
-from .replies import Reply, ReplyReader
+from .process import LARGE_REPLY_BYTES, Launch, Process
+from .replies import Reply, ReplyReader, Unreadable
 from .reports import ReportKind
 from .request import Call, Crash, Request
 from .scheduler import KillReason, Limits, Scheduler, Worker, WorkerState
@@ -36,7 +36,6 @@ _STACK_DUMP_TIME = 0.1  # seconds that a hung worker gets to print its stack bef
 # A process in an uninterruptible wait outlives SIGKILL, but it runs no more code of its own. So
 # after this many seconds it is treated as dead.
 _REAP_TIMEOUT = 2.0
-_LARGE_REPLY_BYTES = 200_000  # A larger reply is decoded on a thread, so that others need not wait.
 _HOST_CLOSING_TIME = 0.05  # seconds that a host gets to finish closing all its descriptors
 _MAX_LINE_BYTES = 65536  # A longer line of a worker's output is passed on without its end.
 _BOOT_DECODER = Decoder({})
@@ -189,7 +188,10 @@ class IOLoop:
         connection.reader = ReplyReader(call.decoder)
         connection.process.recent_output = b""  # A crash report quotes only this call's output.
         has_setup, connection.last_setup = connection.last_setup is call.setup, call.setup
-        self._write(connection, call.frame if has_setup else call.setup + call.frame)
+        if has_setup or not call.setup:
+            self._write(connection, call.frame)
+        else:
+            self._write(connection, call.setup, call.frame)
 
     def kill(self, worker: Worker, reason: KillReason) -> None:
         connection = self.connections.get(worker)
@@ -216,10 +218,10 @@ class IOLoop:
 
     # Talking to workers
 
-    def _write(self, connection: WorkerConnection, data: bytes) -> None:
+    def _write(self, connection: WorkerConnection, *frames: bytes) -> None:
         """Send what fits into the socket, and ask `poll` to tell when there is room for more."""
         process = connection.process
-        if process.send(data) and process.channel.number in self._by_descriptor:
+        if process.send(*frames) and process.channel.number in self._by_descriptor:
             self._poll.modify(process.channel.number, select.POLLIN | select.POLLOUT)
 
     def _serve_channel(
@@ -230,9 +232,15 @@ class IOLoop:
         if events & select.POLLOUT and not process.send():
             self._poll.modify(process.channel.number, select.POLLIN)
         try:
-            payloads = process.receive()
+            return self._read_reply(connection, may_have_printed)
         except Garbage:
-            return self._disconnect(connection, "garbage")
+            problem = Unreadable.GARBAGE
+        except MemoryError:
+            problem = Unreadable.NO_MEMORY
+        self._give_up_on_reply(connection, problem)
+
+    def _read_reply(self, connection: WorkerConnection, may_have_printed: bool) -> None:
+        payloads = connection.process.receive()
         if payloads is None:
             return self._disconnect(connection)
         for payload in payloads:
@@ -244,7 +252,7 @@ class IOLoop:
             connection.reader = None
             if may_have_printed:  # Read that first, while it is known which request printed it.
                 self._read_output(connection)
-            large = len(payload) >= _LARGE_REPLY_BYTES
+            large = len(payload) >= LARGE_REPLY_BYTES
             if not (large and self._decode_on_thread(connection, reader, payload)):
                 self._handle_reply(connection, reader.read(payload))
 
@@ -261,22 +269,33 @@ class IOLoop:
             return False
         try:
             new_thread("decoding", decode).start()
-        except RuntimeError:
+        except (RuntimeError, MemoryError):
             return False
         connection.decoding = True
         connection.worker.hang_deadline = None  # The worker has answered, so it has not hung.
         return True
 
-    def _handle_reply(self, connection: WorkerConnection, reply: Reply | None) -> None:
+    def _handle_reply(self, connection: WorkerConnection, reply: Reply | Unreadable) -> None:
         connection.decoding, worker = False, connection.worker
         if worker not in self.connections:
             return
-        if reply is None:
-            self._disconnect(connection, "garbage")
+        if isinstance(reply, Unreadable):
+            self._give_up_on_reply(connection, reply)
         elif worker.state is WorkerState.BUSY:
             self.scheduler.replied(worker, reply, monotonic())
         elif worker.state is WorkerState.STARTING:
             self.scheduler.ready(worker, monotonic())
+
+    def _give_up_on_reply(self, connection: WorkerConnection, problem: Unreadable) -> None:
+        """End the worker, so that its plan treats the call as one that may have taken effect."""
+        connection.reader = None
+        connection.process.drop_reply()
+        if problem is Unreadable.GARBAGE:
+            self._disconnect(connection, "garbage")
+        elif connection.process.reply_bytes >= LARGE_REPLY_BYTES:
+            self._disconnect(connection, "memory")
+        else:  # Something else has taken the memory, so the call may be replayed.
+            self._disconnect(connection, "unknown")
 
     def _read_output(self, connection: WorkerConnection, *, last: bool = False) -> None:
         """Give the observer the whole lines that the worker has printed; if `last`, all of it."""
@@ -331,7 +350,7 @@ class IOLoop:
 
     def _report_death(self, connection: WorkerConnection, now: float) -> None:
         process = connection.process
-        with suppress(Garbage):
+        with suppress(Garbage, MemoryError):
             process.receive()  # This shows whether the worker had read its call.
         self._read_output(connection, last=True)
         lines = process.recent_output.split(b"\n")

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 import signal
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from .._wire.frames import FrameReader
+from .._wire.memory import check_room
 from .spawning import spawn
 
 _RECENT_OUTPUT_BYTES = 16384
 _READ_BYTES = 65536
-_NOTHING = memoryview(b"")
+#: From this size on, a reply is decoded on a thread, and is blamed if memory runs out.
+LARGE_REPLY_BYTES = 200_000
 
 
 class Launch(NamedTuple):
@@ -33,29 +36,34 @@ class Process:
         self.channel, self._lifeline = spawned.channel, spawned.lifeline
         self.recent_output = b""  #: the end of what it has printed, for a crash report
         self.status: int | None = None  #: from `waitpid`; None if the host has reaped it
+        self.reply_bytes = 0  #: the size of the reply to the last call, as far as it is known
         self._left_bytes_unread = False
         self._frames = FrameReader()
-        self._unsent = _NOTHING
+        self._unsent: deque[memoryview] = deque()
         self._reaped = False
 
-    def send(self, data: bytes = b"") -> bool:
-        """Send `data`, or go on with the last. Returns True if some must wait for room."""
-        if data:
-            self._unsent = memoryview(data)
-        try:
-            sent = self.channel.send(self._unsent)
-        except BlockingIOError:
-            return True
-        except OSError:
-            return False  # The worker is dead, and the next `receive` will show that.
-        if sent == len(self._unsent):
-            self._unsent = _NOTHING  # An empty slice would keep a large call in memory.
-            return False
-        self._unsent = self._unsent[sent:]
-        return True
+    def send(self, *frames: bytes) -> bool:
+        """Send a call's frames, or go on with the last. Returns True if some must wait for room."""
+        if frames:  # They are not joined, as there may be no memory for a copy of a large one.
+            self._unsent, self.reply_bytes = deque([memoryview(each) for each in frames]), 0
+        while self._unsent:
+            try:
+                sent = self.channel.send(self._unsent[0])
+            except BlockingIOError:
+                return True
+            except OSError:
+                return False  # The worker is dead, and the next `receive` will show that.
+            if sent < len(self._unsent[0]):
+                self._unsent[0] = self._unsent[0][sent:]
+                return True
+            self._unsent.popleft()
+        return False
 
     def receive(self) -> list[bytearray] | None:
-        """Return the messages now complete, or None if the socket has closed. Raises `Garbage`."""
+        """Return the messages now complete, or None if the socket has closed.
+
+        Raises `Garbage` or `MemoryError`. After either, call `drop_reply`.
+        """
         try:
             data = os.read(self.channel.number, _READ_BYTES)
         except BlockingIOError:
@@ -64,7 +72,18 @@ class Process:
             # Linux resets the connection if the other end closes it with bytes unread.
             self._left_bytes_unread |= isinstance(error, ConnectionResetError)
             return None
-        return self._frames.feed(data) if data else None
+        if not data:
+            return None
+        missing = self._frames.missing
+        payloads = self._frames.feed(data)
+        self.reply_bytes += len(data) + self._frames.missing - missing
+        if self._frames.missing + len(data) > missing and self.reply_bytes >= LARGE_REPLY_BYTES:
+            check_room(self._frames.missing)  # A new message has begun.
+        return payloads
+
+    def drop_reply(self) -> None:
+        """Free what has been received of a message."""
+        self._frames = FrameReader()
 
     @property
     def may_have_begun(self) -> bool:

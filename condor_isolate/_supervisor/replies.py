@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import NamedTuple
 
 from .._wire import exceptions
@@ -20,6 +21,13 @@ class Reply(NamedTuple):
     must_retire: bool = False  #: whether the call left the worker unfit for another
 
 
+class Unreadable(enum.Enum):
+    """Why what a worker sent gave no `Reply`."""
+
+    GARBAGE = enum.auto()
+    NO_MEMORY = enum.auto()
+
+
 class ReplyReader:
     """Reads the reply to one call.
 
@@ -35,24 +43,31 @@ class ReplyReader:
         self._piece_bytes = 0
 
     def add_piece(self, payload: bytearray) -> bool:
-        """Keep the items of a piece. Returns False for anything else, which `read` must judge."""
+        """Keep the items of a piece. Returns False for anything else, which `read` must judge.
+
+        Raises `MemoryError`.
+        """
         if not is_piece(payload):
             return False
         self._piece_bytes += len(payload)
         try:
             check_size(self._piece_bytes)
             self._items += self._decoder.decode(payload)[0]
+        except MemoryError:
+            raise
         except Exception:
             return False
         return True
 
-    def read(self, payload: bytearray) -> Reply | None:
-        """Return the reply, or None if the payload is garbage."""
+    def read(self, payload: bytearray) -> Reply | Unreadable:
+        """Return the reply, or the reason why there is none."""
         try:
             kind, value, rss, must_retire = self._decoder.decode(payload, self._items)
             if kind is None:
                 return Reply(value, None, int(rss), bool(must_retire))
             failure = Failed(exceptions.rebuild(value), ErrorKind(kind))
             return Reply(None, failure, int(rss), bool(must_retire))
+        except MemoryError:
+            return Unreadable.NO_MEMORY
         except Exception:
-            return None
+            return Unreadable.GARBAGE

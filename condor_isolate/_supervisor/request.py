@@ -35,6 +35,8 @@ class Lease:
     """Keeps one worker for a series of requests, from the first call until it is released."""
 
     def __init__(self) -> None:
+        #: If true, its first call waits until no other such lease is held in the same lane.
+        self.takes_turns = False
         self.held = False
         self.lost: Crash | None = None
 
@@ -171,11 +173,13 @@ class Request:
         self.accepted = 0.0
         self.started = False
         self.queued = False
+        self.queue_name: object = None
         self.closing = False
         self.call: Call | None = None
         self.wake: float | None = None
         self.limit: float | None = None
         self.false_starts = 0
+        self.moved = False  # True once it has been taken from a loop that broke down.
         self.progress = 0  # calls that succeeded
 
     def expired(self, now: float) -> bool:

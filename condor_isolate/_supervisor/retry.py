@@ -49,6 +49,9 @@ class Retries:
 
     def replay(self, setback: Lost | Failed, call: Call) -> Plan[None]:
         """Return if `call` may be made again."""
+        if isinstance(setback, Lost) and setback.crash.cause == "memory":
+            message = f"the reply to {self.what} does not fit in this process's memory"
+            raise Failed(MemoryError(f"{message}; ask for less at a time, or raise the limit"))
         if self.replays >= self.policy.max_replays:
             if isinstance(setback, Failed):
                 raise setback

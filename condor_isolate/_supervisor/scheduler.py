@@ -12,9 +12,11 @@ for that party for `STALL_AFTER` seconds.
 3. A plan is told that its call was lost or has expired only once the worker is dead.
 4. If a worker dies before it has read a call, the call is sent again and the plan is not told.
 5. One spare worker is kept, beyond `Limits.workers`. Workers retire only between calls.
-6. When workers fail to start, the pause between starts grows. If they keep failing, the waiting
+6. When workers fail to start, the pause between starts grows. `starts.py` says when the waiting
    requests fail too.
-7. Every request is finished exactly once.
+7. Leases that take turns are granted one at a time in each lane. Other leases are refused once
+   there are `MAX_LEASES` of them.
+8. Every request is finished exactly once.
 """
 
 from __future__ import annotations
@@ -25,28 +27,33 @@ from collections import deque
 from typing import NamedTuple, Protocol, Union
 
 from .._wire.messages import ErrorKind
-from ..errors import WorkerStartError
+from ..errors import PoolFull, WorkerStartError
 from .replies import Reply
 from .reports import ReportKind
 from .request import Call, Crash, Expired, Failed, Lease, Limit, Lost, Note, Now, Request, Setback
+from .starts import StartHistory
 
 STALL_AFTER = 0.2  # seconds without a reply after which a call counts as stalled
 MAX_EXTRA_WORKERS = 16  # beyond the usual number, for stalled calls and for further identities
 EXTRA_WORKER_IDLE_TIMEOUT = 30.0  # seconds
 START_TIMEOUT = 60.0  # seconds
 MAX_FALSE_STARTS = 20  # workers that may die before reading a call, until the call counts as lost
+MAX_LEASES = 32  # of those that take turns, and again of those that do not
+# A lease that is unused for so many seconds loses its turn. Its holder may be waiting for one of
+# those behind it, and by then the remote party has given up on it.
+TURN_IDLE_TIMEOUT = 25.0
 
-# Each failed start adds a penalty, and waiting requests fail once the total reaches the threshold.
-# A worker that exits by itself at its start will do so again, so that weighs much. A worker that
-# was killed from outside says little about the next one, so causes that can be a signal weigh less.
-_START_PENALTIES = {"killed": 1, "unknown": 2, "abort": 3, "segfault": 3, "hang": 30}
-_DEFAULT_START_PENALTY = 10
-_START_PENALTY_THRESHOLD = 30
-_MAX_START_PENALTY = 60
+
+class _Turn(NamedTuple):
+    """Names the queue of the leases that wait for their turn in a lane."""
+
+    lane: str | None
+
 
 #: A request waits in the queue of its lane. If it holds a lease, it waits in a queue for that lease
-#: instead, because the calls that fill the lane may be waiting for the lease's work to end.
-_QueueName = Union[str, Lease, None]
+#: instead, because the calls that fill the lane may be waiting for the lease's work to end. Leases
+#: that wait for their turn have a queue of their own too, so that they hold up no other call.
+_QueueName = Union[str, Lease, _Turn, None]
 
 
 class Limits(NamedTuple):
@@ -92,6 +99,11 @@ class Worker:
         self.must_retire = False
         self.kill_reason: KillReason | None = None
 
+    def has_turn(self, now: float) -> bool:
+        """Whether its lease keeps others that take turns in its lane waiting."""
+        in_use = self.request is not None or now < self.since + TURN_IDLE_TIMEOUT
+        return bool(self.lease and self.lease.takes_turns and in_use)
+
 
 class Effects(Protocol):
     """What the scheduler can do. None of these methods may call back into the scheduler."""
@@ -128,16 +140,15 @@ class Scheduler:
         self.closed = False
         self._effects = effects
         self._last_number = 0
-        # Heaps of the requests that want a worker. An entry counts only while it is `queued`.
+        # Heaps of the requests that want a worker. An entry counts only while its request is
+        # `queued` under that name.
         self._queues: dict[_QueueName, list[Request]] = {}
         self._slow_lanes: set[str | None] = set()  # Their next call will probably stall too.
         self._mutexes: dict[str, deque[Request]] = {}  # the holder, then those who wait
         self._timers: list[tuple[float, Request]] = []  # a heap, whose entries may be out of date
         # True once a worker has started. After a failed start, true only if another is still up.
         self._workers_can_start = False
-        self._start_was_killed = False  # True if the last start failed, perhaps by a signal.
-        self._start_penalty = 0  # the total since a worker last started
-        self._next_start = 0.0  # No worker is started before this time.
+        self._starts = StartHistory()
 
     # What the pool's users do
 
@@ -191,8 +202,8 @@ class Scheduler:
         if worker.state is WorkerState.STARTING:
             worker.state, worker.since = WorkerState.IDLE, now
             worker.hang_deadline, worker.was_ready = None, True
-            self._workers_can_start, self._start_was_killed = True, False
-            self._start_penalty, self._next_start = 0, 0.0
+            self._workers_can_start = True
+            self._starts.succeeded()
 
     def replied(self, worker: Worker, reply: Reply, now: float) -> None:
         """The worker has answered its call."""
@@ -220,7 +231,7 @@ class Scheduler:
             kind = ReportKind.HANG if worker.kill_reason else ReportKind.CRASH
             self._effects.report(kind, crash, worker, request)
             if not worker.was_ready:
-                self._start_failed(crash, now)
+                self._start_failed(worker, crash, now)
         if worker.lease:
             worker.lease.lost = crash
         if request is None:
@@ -253,6 +264,8 @@ class Scheduler:
                 times.append(worker.hang_deadline)
             if worker.request and worker.request.lane is not None and not worker.stalled:
                 times.append(worker.since + STALL_AFTER)
+            if worker.lease and not worker.request and worker.has_turn(now):
+                times.append(worker.since + TURN_IDLE_TIMEOUT)
         if not self.requests:
             self._timers.clear()
         elif self._timers:
@@ -280,8 +293,12 @@ class Scheduler:
             elif isinstance(queue, Lease) and all(w.lease is not queue for w in self.workers):
                 # The leased worker is not ours. After a fork, for one, it is the parent's.
                 self._resume_plan(request, now, None, Lost(Crash("released")))
-            elif not isinstance(queue, Lease) and not self._has_room(queue):
+            elif not isinstance(queue, Lease) and not self._has_room(request.lane):
                 blocked.add(queue)
+            elif isinstance(queue, _Turn) and not self._is_turn_free(queue.lane, now):
+                blocked.add(queue)
+            elif call and call.lease and self._is_beyond_limit(call.lease):
+                self._resume_plan(request, now, None, _too_many_leases(request))
             elif call is None and self._workers_can_start:
                 # A plan that has begun cannot be cancelled, so it waits until a worker is likely.
                 self._begin_plan(request, now)
@@ -296,7 +313,7 @@ class Scheduler:
         """The oldest request in any queue that is not `blocked`, and the name of its queue."""
         oldest = None
         for name, queue in list(self._queues.items()):
-            while queue and not queue[0].queued:
+            while queue and not (queue[0].queued and queue[0].queue_name == name):
                 heapq.heappop(queue)
             if not queue:
                 del self._queues[name]
@@ -315,6 +332,20 @@ class Scheduler:
                     counted += 1
         return counted < self.limits.workers
 
+    def _is_turn_free(self, lane: str | None, now: float) -> bool:
+        """Whether a lease that takes turns may begin in `lane`."""
+        holders = self._leased_workers(takes_turns=True)
+        is_taken = any(worker.last_lane == lane and worker.has_turn(now) for worker in holders)
+        return not is_taken and len(holders) < MAX_LEASES
+
+    def _is_beyond_limit(self, lease: Lease) -> bool:
+        """Whether `lease` must be refused. Waiting would not do, as the others may never end."""
+        is_new = not lease.held and not lease.takes_turns
+        return is_new and len(self._leased_workers(takes_turns=False)) >= MAX_LEASES
+
+    def _leased_workers(self, *, takes_turns: bool) -> list[Worker]:
+        return [w for w in self.workers if w.lease and w.lease.takes_turns == takes_turns]
+
     def _reserved_worker(self, queue: _QueueName) -> Worker | None:
         """The worker that a slow lane may not take, because healthy lanes are using it.
 
@@ -322,7 +353,7 @@ class Scheduler:
         reserved if no new worker can be had.
         """
         slow = self._slow_lanes
-        if queue not in slow or self._start_penalty or len(self.workers) > MAX_EXTRA_WORKERS:
+        if queue not in slow or self._starts.failing or len(self.workers) > MAX_EXTRA_WORKERS:
             return None
         healthy = (w for w in self.workers if w.last_lane and w.last_lane not in slow)
         free = (w for w in healthy if w.state is not WorkerState.DYING and not w.lease)
@@ -357,7 +388,13 @@ class Scheduler:
     def _enqueue(self, request: Request) -> None:
         request.queued = True
         lease = request.call.lease if request.call else request.lease
-        queue = self._queues.setdefault(lease if lease and lease.held else request.lane, [])
+        name: _QueueName = request.lane
+        if lease and lease.held:
+            name = lease
+        elif lease and lease.takes_turns:
+            name = _Turn(request.lane)
+        request.queue_name = name
+        queue = self._queues.setdefault(name, [])
         # The entry from the request's last call may still be at the top. It then counts again.
         if not queue or queue[0] is not request:
             heapq.heappush(queue, request)
@@ -401,37 +438,36 @@ class Scheduler:
             else:
                 times.append(due)
 
-        if self._start_penalty >= _START_PENALTY_THRESHOLD or self.closed:
+        if self._starts.broken or self.closed:
             wanted = 0  # Start a worker only for a request that is waiting.
-        if self._start_was_killed or (unserved and self._workers_can_start):
+        if self._starts.last_was_killed or (unserved and self._workers_can_start):
             count = min(max(unserved - starting, wanted - living), maximum - living)
         else:
             # Start one at a time. Several would compete with running calls for the processor, and
             # if one cannot start, then neither can the others.
             count = int(not starting and living < maximum and (unserved > 0 or living < wanted))
-        if count > 0 and now < self._next_start:
-            return [*times, self._next_start]
+        if count > 0 and now < self._starts.next_start:
+            return [*times, self._starts.next_start]
         for _ in range(count):
             self.workers.append(Worker(now))
             self._effects.spawn(self.workers[-1])
         return times
 
-    def _start_failed(self, crash: Crash, now: float) -> None:
-        """Put off the next start. After too many failures, fail what no living worker can serve."""
-        penalty = _START_PENALTIES.get(crash.cause, _DEFAULT_START_PENALTY)
-        self._start_penalty = min(self._start_penalty + penalty, _MAX_START_PENALTY)
-        self._start_was_killed = penalty < _DEFAULT_START_PENALTY
-        self._next_start = now + min(2.0, 0.05 * (2 ** (self._start_penalty / 10) - 1))
+    def _start_failed(self, failed: Worker, crash: Crash, now: float) -> None:
+        """Put off the next start. Fail what has waited too long, and no living worker can serve."""
+        self._starts.failed(crash.cause, failed.since, now)
         identities = {
             worker.identity
             for worker in self.workers
             if worker.was_ready and worker.state is not WorkerState.DYING and not worker.lease
         }
         self._workers_can_start = bool(identities)
-        if self._start_penalty < _START_PENALTY_THRESHOLD:
-            return
         message = f"workers cannot start ({crash}):\n{crash.stderr.strip() or '(no output)'}"
-        for request in sorted(request for request in self.requests if request.queued):
+        for request in sorted(
+            each
+            for each in self.requests
+            if each.queued and self._starts.gives_up_on(each.accepted, now)
+        ):
             call = request.call
             if call and call.lease and call.lease.held:
                 continue
@@ -540,3 +576,11 @@ class Scheduler:
                 if due is not None
             )
         heapq.heappush(self._timers, (when, request))
+
+
+def _too_many_leases(request: Request) -> Failed:
+    message = (
+        f"{MAX_LEASES} objects already keep a worker each, which is the limit, so {request.label} "
+        "was not called. Delete those that you no longer need."
+    )
+    return Failed(PoolFull(message), ErrorKind.UNSENT)

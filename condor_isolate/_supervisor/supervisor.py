@@ -339,6 +339,7 @@ class Supervisor:
             loop.run(until=done)
         except BaseException as error:
             if pid == os.getpid():
+                _return_waiting_requests(loop)
                 self._fail_requests_of(loop, error)
         self._loop_threads.discard(threading.get_ident())
         if pid == os.getpid():
@@ -399,6 +400,19 @@ class Supervisor:
             error = _interrupt_plan(request)
             error.__cause__ = error.__cause__ or cause
             self._fail(request, error)
+
+
+def _return_waiting_requests(broken: IOLoop) -> None:
+    """Put the requests that have not begun back into the inbox, which the next loop inherits.
+
+    Each is moved only once, or a fault that always recurs would keep it waiting for ever.
+    """
+    requests = broken.scheduler.requests
+    for request in sorted(requests, reverse=True):
+        if not request.started and not request.moved:
+            request.moved, request.queued = True, False
+            requests.remove(request)
+            broken.inbox.appendleft(_Accept(request))
 
 
 def _interrupt_plan(request: Request) -> Exception:

@@ -39,6 +39,11 @@ class FrameReader:
         self._missing: int | None = None  # None while the header is incomplete
         self._expected = self._checksum = 0
 
+    @property
+    def missing(self) -> int:
+        """How many bytes of the message in progress are still to come."""
+        return self._missing or 0
+
     def feed(self, data: bytes) -> list[bytearray]:
         """Return the payloads that `data` completes, or raise `Garbage`."""
         if not self._buffer and self._missing is None and data == frame(data[_HEADER.size :]):

@@ -24,12 +24,14 @@ from itertools import chain
 from typing import Any
 
 from .frames import Garbage, check_size
+from .memory import check_room
 from .messages import RECORDS
 
 MAX_DEPTH = 100
 _CHUNK_VALUES = 4000
 _LONG_TEXT = 4096
 _MAX_COLLISIONS = 1000
+_CHECK_ROOM_AFTER = 2**17  # bytes of a message, which can take twenty times as much once decoded
 
 Readers = Mapping[str, Callable[[Any], Any]]
 
@@ -199,13 +201,15 @@ class Decoder:
         self._spare: list[_Reader] = []  # Making one costs more than decoding a small message.
 
     def decode(self, payload: bytes | bytearray, ahead: list[Any] | None = None) -> Any:
-        """Raises `Garbage`, and nothing else."""
+        """Raises `Garbage` or `MemoryError`, and nothing else."""
         try:
             reader = self._spare.pop()
         except IndexError:
             reader = _Reader(self._readers)
         try:
             return reader.read(memoryview(payload), ahead)
+        except MemoryError:
+            raise
         except Exception as error:
             raise Garbage(f"a message cannot be decoded: {error!r:.200}") from None
         finally:
@@ -216,6 +220,7 @@ class _Reader:
     def __init__(self, readers: Readers) -> None:
         self.loads = json.JSONDecoder(object_hook=self._tagged).decode
         self._blobs: dict[int, memoryview] = {}
+        self._unchecked_bytes = 0
         self._ahead: list[list[Any]] = []
         # A blob is used up when it is read, so a small message cannot unfold into a huge value.
         self._readers: Readers = {
@@ -228,7 +233,7 @@ class _Reader:
         }
 
     def read(self, payload: memoryview, ahead: list[Any] | None) -> Any:
-        at, blobs = 0, self._blobs
+        at, blobs, self._unchecked_bytes = 0, self._blobs, 0
         self._ahead = [ahead] if ahead else []
         try:
             while at < len(payload):
@@ -243,7 +248,12 @@ class _Reader:
             self._ahead.clear()
 
     def text(self, number: int) -> str:
-        return str(self._blobs.pop(number), "utf-8", "surrogatepass")
+        blob = self._blobs.pop(number)
+        self._unchecked_bytes += len(blob)
+        if self._unchecked_bytes > _CHECK_ROOM_AFTER:
+            self._unchecked_bytes = 0
+            check_room(len(blob))
+        return str(blob, "utf-8", "surrogatepass")
 
     def _tagged(self, pair: dict[str, Any]) -> Any:
         ((tag, content),) = pair.items()

@@ -7,6 +7,7 @@ import resource
 import threading
 
 from condor_isolate import WorkerPool, WorkerStartError
+from condor_isolate._supervisor import starts
 from support import wait_for
 
 from . import OPTIONS, job, kill_workers, note
@@ -44,6 +45,7 @@ def has_no_descriptors():
 
 def has_no_processes():
     """Root is exempt from RLIMIT_NPROC, so this raises what the kernel would."""
+    starts.OUTAGE_PATIENCE = 1  # in place of a minute
     pool = WorkerPool(**OPTIONS)
     pool.query("false").result()
     wait_for(lambda: len(pool.worker_pids()) == 2)

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from condor_isolate import IsolateError, OutcomeUnknown, WorkerPool
+from condor_isolate import OutcomeUnknown, WorkerPool
 from hosts import Host, scarcity
 from support import alive, wait_for
 
@@ -134,14 +134,14 @@ def test_a_forgotten_pool_ends_its_workers():
 
 
 def test_a_supervisor_that_breaks_down(tmp_path):
-    """Its requests end truthfully, its workers die, and the next request gets another."""
+    """What was running ends truthfully, its workers die, and waiting requests get another."""
     with WorkerPool(workers=1) as pool:
         running, _ = held_call(pool, tmp_path)
         waiting, pids = pool.call("os:getpid"), pool.worker_pids()
         pool._supervisor._post_to_all(lambda scheduler, now: bytearray(2**62))
         assert isinstance(running.exception(), OutcomeUnknown)
-        assert isinstance(waiting.exception(), IsolateError)
-        assert isinstance(waiting.exception().__cause__, MemoryError)
+        assert isinstance(running.exception().__cause__, MemoryError)
+        assert waiting.result() not in pids
         assert not any(map(alive, pids))
         assert pool.call("os:getpid").result() not in pids
 

@@ -57,14 +57,14 @@ class OneScan(Search):
         return self.scanned
 
 
-def _searching(kind):
+def _searching(kind, **parts):
     class Sabotaged(Submitter):
         def _search(self, terms):
             search = super()._search(terms)
             search.__class__ = kind
             return search
 
-    return _schedule(submitter_class=Sabotaged)
+    return _schedule(submitter_class=Sabotaged, **parts)
 
 
 class Impatient(Scheduler):
@@ -86,11 +86,19 @@ def _schedule(**parts):
     return type("Sabotaged", (Schedule,), parts)
 
 
+def _run_with_small_files(schedule):
+    """A scan skips the very file that matters so seldom that chance needs this help."""
+    schedd = schedule.schedd
+    schedd.file_size, schedd.cap, schedd.rotations = 8, 50, 2
+    schedule.workers.risk, schedule._calm = 0.12, False
+    Schedule.run(schedule)
+
+
 WITHOUT = {
     "lookup": _schedule(submitter_class=NoLookup),
     "queue-first": _searching(HistoryFirst),
     "waiting": _schedule(scheduler_class=Impatient),
     "anchor": _searching(NoAnchor),
     "lost-file": _searching(AnchorIsEnough),
-    "second-scan": _searching(OneScan),
+    "second-scan": _searching(OneScan, run=_run_with_small_files),
 }

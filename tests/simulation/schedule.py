@@ -149,6 +149,8 @@ class Schedule:
         outcome = "success" if error is None else type(error).__name__
         clock.note("cancelled" if call.fate == "cancelled" else outcome, call, error or "")
         assert deadline is None or clock.now <= deadline + MAX_KILL_LAG + 1e-6, f"{call} was late"
+        if isinstance(error, WorkerStartError):
+            self._check_patience(call)
         if call.kind == "submit" and isinstance(error, OutcomeUnknown) and len(self.calls) < 5:
             return clock.after(clock.soon(), self._start, "submit", error.key, call)
         self._open -= 1
@@ -176,6 +178,15 @@ class Schedule:
         self._shut_down()
 
     # What must hold
+
+    def _check_patience(self, call):
+        """A pool that has had a worker waits a minute for the next, and any other only seconds."""
+        waited = self.clock.now - max(call.request.accepted, self.workers.broken_from)
+        if self.workers.ever_started:
+            self.clock.note("outage outlasts a request")
+            assert waited >= 59.9, f"{call} was given up after {waited:.1f} s of an outage"
+        else:
+            assert waited < 15, f"{call} waited {waited:.1f} s for a pool that never worked"
 
     def _check_commit(self, job):
         for earlier in self.jobs:

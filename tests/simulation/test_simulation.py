@@ -17,7 +17,8 @@ EVERYTHING = (
     "DaemonError, crash, hang, late commit, void commit, reply lost, schedd killed, "
     "schedd stalled, rotation, history file lost, "
     "scan skips a file, record written twice, settled found, "
-    "settled absent, replay, retry, retire, retry with a token, exit"
+    "settled absent, replay, retry, retire, retry with a token, exit, outage, "
+    "outage outlasts a request"
 )
 
 

@@ -44,7 +44,15 @@ class Workers:
         self.processes = {}
         self.news = False  # whether the scheduler has heard something since it last advanced
         self.risk = clock.pick(0.0, 0.03, 0.06, 0.12)  # of each kind of fault, at each step
-        self.broken_until = clock.soon() if clock.random() < 0.03 else 0.0
+        # No worker can start between these times. Some outages are longer than a request waits.
+        self.broken_from = self.broken_until = 0.0
+        if (luck := clock.random()) < 0.03:
+            self.broken_until = clock.soon()
+        elif luck < 0.07:
+            self.broken_from = clock.pick(0.0, 0.06, 0.06)
+            self.broken_until = self.broken_from + clock.pick(10, 50, 200)
+            clock.after(self.broken_from, self._begin_outage)
+        self.ever_started = False
         self._hang_timeout = hang_timeout
         self._may_skip = {}  # A rotation disturbs at most one scan of each lookup.
 
@@ -81,11 +89,18 @@ class Workers:
     # Life and death
 
     def _boot(self, process):
-        if self.clock.now < self.broken_until:
+        if self.broken_from <= self.clock.now < self.broken_until:
             self._die(process, self.clock.pick("exit", "exit", "killed"))
         elif process.alive:
+            self.ever_started = True
             self.scheduler.ready(process.worker, self.clock.now)
             self.news = True
+
+    def _begin_outage(self):
+        if self.ever_started:
+            self.clock.note("outage")
+            for process in list(self.processes.values()):
+                self.crash(process)
 
     def crash(self, process):
         self._die(process, "killed")
