@@ -13,11 +13,11 @@ from .._supervisor.retry import Policy, replaying
 from .._supervisor.scheduler import Limits
 from .._supervisor.supervisor import Supervisor
 from .._wire import operations as ops
-from .._wire.frames import frame
 from .._wire.invocation import Invocation
 from .._wire.messages import Location, ScheddRef
+from .._wire.protocol import MessageKind, message
 from .._wire.replay import Replay
-from .._wire.values import Decoder, Extend, Readers, encode
+from .._wire.values import Decoder, Extend, Readers
 from .context import Context, Credentials
 from .future import BlockingSink, Future, FutureSink, new_future
 from .options import Options, number
@@ -122,7 +122,7 @@ class Caller:
     def call(self, invocation: Invocation[T]) -> Call:
         """Raises `TypeError` or `ValueError` for arguments that cannot be sent."""
         return Call(
-            frame(encode(invocation.fields(), self.client.extend)),
+            message(MessageKind.CALL, [*invocation.body()], self.client.extend),
             self.client.decoder,
             setup=self.snapshot.setup,
             identity=self.snapshot.identity,

@@ -13,23 +13,14 @@ from typing import Any, NamedTuple, Protocol
 from .._supervisor.process import Launch
 from .._supervisor.spawning import command
 from .._wire import operations as ops
-from .._wire.frames import frame
 from .._wire.invocation import Invocation
-from .._wire.values import encode
+from .._wire.messages import Setting, Setup
+from .._wire.protocol import MessageKind, message
 from .options import Options, variables
 
 # The bindings cache security sessions, so a change to one of these needs another worker.
 _IDENTIFYING = ("X509_USER_PROXY", "BEARER_TOKEN", "BEARER_TOKEN_FILE", "KRB5CCNAME")
 _serials = itertools.count()
-
-
-class Setting(NamedTuple):
-    """A change to the bindings' global state, which each worker makes before it serves."""
-
-    key: str
-    serial: int
-    generation: str | None
-    invocation: list[object]  #: the fields of an `Invocation`
 
 
 class Grant(NamedTuple):
@@ -53,10 +44,6 @@ class Snapshot(NamedTuple):
     setup: bytes
     identity: str
     settings: int  #: differs whenever the settings do
-
-
-def _message(fields: list[object]) -> bytes:
-    return frame(encode(fields, lambda value: None))
 
 
 class Context:
@@ -85,8 +72,8 @@ class Context:
         env = self.config_environment()
         if self._foreign and "PYTHONHOME" not in self._env:
             env.pop("PYTHONHOME", None)
-        boot = _message(ops.boot(self._bindings, self._path(_cwd()), self._foreign).fields())
-        return Launch(command(self._python), env, boot)
+        boot = ops.boot(self._bindings, self._path(_cwd()), self._foreign)
+        return Launch(command(self._python), env, message(MessageKind.CALL, [*boot.body()]))
 
     def config_environment(self) -> dict[str, str]:
         """The environment in which the bindings read their configuration."""
@@ -106,7 +93,7 @@ class Context:
         erases: Callable[[str], bool] = lambda key: False,
     ) -> None:
         """Add a setting, in place of those with the same key or one that it `erases`."""
-        setting = Setting(key, next(_serials), generation, invocation.fields())
+        setting = Setting(key, next(_serials), generation, invocation.body())
         while True:
             before = self._settings
             after = (*(s for s in before if s.key != key and not erases(s.key)), setting)
@@ -139,20 +126,13 @@ class Context:
                 [grant.identity if grant else "", *map(str, map(env.get, _IDENTIFYING))]
             )
             granted = [
-                Setting(f"credentials {n}", 0, generation, invocation.fields())
+                Setting(f"credentials {n}", 0, generation, invocation.body())
                 for n, invocation in enumerate(grant.settings if grant else ())
             ]
-            setup = {
-                "cwd": cwd,
-                "umask": umask,
-                "env": env,
-                "path": self._path(cwd),
-                "foreign": self._foreign,
-                "generation": generation,
-                "settings": [*settings, *granted],
-            }
+            path, all_settings = self._path(cwd), [*settings, *granted]
+            setup = Setup(cwd, umask, env, path, self._foreign, generation, all_settings)
             serial = settings[-1].serial if settings else -1
-            snapshots[key] = Snapshot(_message([setup, "setup"]), identity, serial)
+            snapshots[key] = Snapshot(message(MessageKind.SETUP, setup), identity, serial)
         return snapshots[key]
 
     def _environment(self) -> dict[str, str]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from .._wire import exceptions
 from .._wire.frames import check_size
 from .._wire.messages import ErrorKind
-from .._wire.values import Decoder, is_piece
+from .._wire.protocol import MessageKind, ReplyBody, body_of
+from .._wire.values import Decoder
 from .request import Failed
 
 
@@ -47,12 +48,13 @@ class ReplyReader:
 
         Raises `MemoryError`.
         """
-        if not is_piece(payload):
+        body = body_of(payload, MessageKind.PIECE)
+        if body is None:
             return False
         self._piece_bytes += len(payload)
         try:
             check_size(self._piece_bytes)
-            self._items += self._decoder.decode(payload)[0]
+            self._items += self._decoder.decode(body)
         except MemoryError:
             raise
         except Exception:
@@ -62,7 +64,8 @@ class ReplyReader:
     def read(self, payload: bytearray) -> Reply | Unreadable:
         """Return the reply, or the reason why there is none."""
         try:
-            kind, value, rss, must_retire = self._decoder.decode(payload, self._items)
+            body = body_of(payload, MessageKind.REPLY) or b""  # Decoding nothing raises.
+            kind, value, rss, must_retire = ReplyBody(*self._decoder.decode(body, self._items))
             if kind is None:
                 return Reply(value, None, int(rss), bool(must_retire))
             failure = Failed(exceptions.rebuild(value), ErrorKind(kind))

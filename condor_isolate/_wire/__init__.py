@@ -1,6 +1,10 @@
 """What passes between parent and worker. Both sides use it, so it needs the standard library only.
 
-`frames` cuts a byte stream into checked messages, `values` turns a message into Python values, and
-`exceptions` carries errors across. `ads` and `jobs` hold the conventions for HTCondor's data. The
-parent trusts none of it: nothing here imports a module or calls anything that a message names.
+`operations` declares what a worker can do, and `messages` has the records that those take and give.
+Below them, `protocol` has the kinds of message, `values` and `exceptions` turn Python objects into
+bytes and back, and `frames` cuts a byte stream into messages. `ads` and `jobs` hold the conventions
+for HTCondor's data.
+
+A worker's memory may be corrupt, so the parent trusts nothing that it sends: no code here imports a
+module or calls a function that a message names.
 """

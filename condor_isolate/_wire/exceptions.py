@@ -7,9 +7,10 @@ own class of that name if it has one loaded, and otherwise makes a stand-in.
 from __future__ import annotations
 
 import sys
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
-Spec = tuple[str, str, tuple[Any, ...]]
+Spec = tuple[str, str, tuple["Spec", ...]]
 
 _BINDINGS = {"htcondor", "htcondor2", "htcondor2_impl", "classad", "classad2", "classad2_impl"}
 _MAX_STAND_INS = 1000
@@ -19,6 +20,18 @@ _MAX_NAME = 1000
 _stand_ins: dict[Spec, type[Exception]] = {}
 
 
+class ErrorDescription(NamedTuple):
+    """An exception as plain values. Stored pickles hold these fields as a list, in this order."""
+
+    spec: Spec
+    args: list[object]
+    text: str
+    cause: ErrorDescription | None
+
+    def as_list(self) -> list[object]:
+        return [self.spec, self.args, self.text, self.cause and self.cause.as_list()]
+
+
 def spec_of(kind: type) -> Spec:
     if kind.__module__ == "builtins" and hasattr(sys.modules["builtins"], kind.__name__):
         return ("builtins", kind.__name__, ())
@@ -26,7 +39,7 @@ def spec_of(kind: type) -> Spec:
     return (kind.__module__, kind.__name__, bases)
 
 
-def describe(error: BaseException, causes: int = _MAX_CAUSES) -> list[Any]:
+def describe(error: BaseException, causes: int = _MAX_CAUSES) -> ErrorDescription:
     """`error` as plain values, for `rebuild`."""
     try:
         text = str(error)
@@ -38,19 +51,20 @@ def describe(error: BaseException, causes: int = _MAX_CAUSES) -> list[Any]:
     if not all(isinstance(arg, (str, bytes, int, float, type(None))) for arg in args):
         args = [text]
     cause = error.__cause__ if causes else None
-    return [spec_of(type(error)), args, text, cause and describe(cause, causes - 1)]
+    described_cause = describe(cause, causes - 1) if cause else None
+    return ErrorDescription(spec_of(type(error)), args, text, described_cause)
 
 
 class _StandIn:
-    """Mixed into nothing: its methods are copied, so that a stand-in has the true bases."""
+    """The methods of a stand-in. They are copied, since inheriting would add a false base."""
 
     def __str__(self: Any) -> str:
         text = self.__dict__.get("_text")
         return BaseException.__str__(self) if text is None else str(text)
 
-    def __reduce__(self: Any) -> tuple[Any, ...]:
+    def __reduce__(self: Any) -> tuple[object, ...]:
         # By default a pickle names the class's module, and loading it would import the bindings.
-        return rebuild, (describe(self),)
+        return rebuild, (describe(self).as_list(),)
 
 
 def _stand_in(module: str, name: str, bases: tuple[type, ...]) -> type[Exception]:
@@ -74,7 +88,7 @@ def class_for(spec: Spec) -> type[Exception]:
 
 
 def _loaded(module: str, name: str) -> Any:
-    """A lazy module, or a lazy value in one, imports at the least touch, even that of `vars`."""
+    """Look a name up without `getattr` or `vars`, which would make a lazy module import itself."""
     try:
         return object.__getattribute__(sys.modules[module], "__dict__")[name]
     except (KeyError, AttributeError):
@@ -82,7 +96,7 @@ def _loaded(module: str, name: str) -> Any:
 
 
 def _check(spec: Spec) -> None:
-    """Classes are slow to make, and stand-ins are kept."""
+    """Refuse a huge spec, since classes are slow to make and stand-ins stay in memory."""
     specs = [spec]
     for module, name, bases in specs:
         specs += bases
@@ -90,8 +104,9 @@ def _check(spec: Spec) -> None:
             raise ValueError("an exception's class has too many bases, or too long a name")
 
 
-def rebuild(description: list[Any], causes: int = _MAX_CAUSES) -> Exception:
-    spec, args, text, cause = description
+def rebuild(description: Sequence[Any], causes: int = _MAX_CAUSES) -> Exception:
+    """The exception for an `ErrorDescription`, or for a list of its fields. Pickles call this."""
+    spec, args, text, cause = ErrorDescription(*description)
     _check(spec)
     if not isinstance(text, str):
         raise TypeError("an exception's text is not text")
@@ -106,7 +121,7 @@ def rebuild(description: list[Any], causes: int = _MAX_CAUSES) -> Exception:
     return error
 
 
-def _instance(kind: type[Exception], args: list[Any]) -> Exception:
+def _instance(kind: type[Exception], args: list[object]) -> Exception:
     """Only built-in constructors run: another may want other arguments, or do anything."""
     base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     try:

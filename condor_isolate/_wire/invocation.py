@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from .messages import CallBody
 from .replay import Replay
 
 R = TypeVar("R")
@@ -30,9 +31,9 @@ class Invocation(Generic[R]):
         """For an operation whose rule depends on its arguments."""
         return Invocation(self.name, replay, self.args, self.kwargs)
 
-    def fields(self) -> list[object]:
+    def body(self) -> CallBody:
         """What is sent to the worker."""
-        return [[*self.args], self.kwargs or None, self.name]
+        return CallBody(self.name, [*self.args], self.kwargs or None)
 
 
 class Operation(Generic[P, R]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any, NamedTuple, Union
 
+from .exceptions import ErrorDescription
 from .jobs import ATTEMPT, JOBS, KEY, START, Table
 
 #: An ad or an expression: one of the bindings in a worker, and one of ours in the parent.
@@ -48,6 +49,35 @@ class ErrorKind(str, enum.Enum):
     EARLIER_SPOOL_FAILED = "void"
     #: The schedd has dropped an open transaction.
     TRANSACTION_DROPPED = "dropped"
+
+
+class CallBody(NamedTuple):
+    """An operation and its arguments, as a worker gets them."""
+
+    operation: str
+    args: list[object]
+    kwargs: dict[str, object] | None
+
+
+class Setting(NamedTuple):
+    """A change to the bindings' global state, which each worker makes before it serves a call."""
+
+    key: str  #: what it changes. A later setting with the same key replaces it.
+    serial: int  #: It differs between settings with the same key.
+    generation: str | None
+    call: CallBody
+
+
+class Setup(NamedTuple):
+    """The caller's context, in which a worker runs the calls that follow."""
+
+    cwd: str
+    umask: int | None  #: None leaves the worker's as it is.
+    env: dict[str, str]
+    path: list[str]  #: for `sys.path`
+    foreign: bool  #: whether the worker's Python is another than the parent's
+    generation: str | None  #: "htcondor2" or "htcondor"; None for the pool's default
+    settings: list[Setting]
 
 
 class Location(NamedTuple):
@@ -201,6 +231,7 @@ SAFE_OLD_FILES = 2
 RECORDS = {
     record.__name__: record
     for record in (
+        *(CallBody, Setting, Setup, ErrorDescription),
         *(Location, ScheddRef, Release, Expiry, EventFields, ParsedEvents, SubmitLimits),
         *(FactoryState, Table, Jobs, Stamp, Queued, QueuedByCall),
         *(KeySearch, Found, HistoryScan, HistoryExtent),

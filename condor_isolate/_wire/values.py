@@ -47,7 +47,6 @@ class Tagged:
 
 
 AHEAD = Tagged("ahead", None)  #: stands for the list that was sent ahead
-_PIECE_END = b',"ahead"]'
 
 Extend = Callable[[Any], "Tagged | None"]
 
@@ -59,14 +58,6 @@ def encode(value: object, extend: Extend) -> bytes:
     writer = _Writer(extend)
     writer.blob(_dumps(writer.plain(value, 0)).encode())
     return b"".join(writer.parts)
-
-
-def encode_piece(items: object, extend: Extend) -> bytes:
-    return encode([items, "ahead"], extend)
-
-
-def is_piece(payload: bytes | bytearray) -> bool:
-    return payload.endswith(_PIECE_END)
 
 
 class _Writer:
@@ -200,7 +191,7 @@ class Decoder:
         self._readers = readers
         self._spare: list[_Reader] = []  # Making one costs more than decoding a small message.
 
-    def decode(self, payload: bytes | bytearray, ahead: list[Any] | None = None) -> Any:
+    def decode(self, payload: bytes | memoryview, ahead: list[object] | None = None) -> Any:
         """Raises `Garbage` or `MemoryError`, and nothing else."""
         try:
             reader = self._spare.pop()

@@ -3,5 +3,11 @@
 It may run on another interpreter, where this package is not installed. So it is loaded by path
 under another name, and may import only the standard library, itself and `_wire`.
 
-A request names an *operation* of `_wire/operations.py`, and `table.py` has the function for it.
+`main.py` reads the parent's calls. Each names an *operation* of `_wire/operations.py`, and
+`table.py` has the function that serves it. `state.py` has what a worker keeps between calls.
 """
+
+from .state import state as _state
+
+#: The bindings that the current call uses, as in `bindings.htcondor.Schedd()`.
+bindings = _state.bindings

@@ -8,8 +8,9 @@ from importlib import import_module, invalidate_caches
 from typing import Any
 
 from .._wire.messages import Ad, Ads, JobSpec, ScheddRef
-from . import bindings, codec, constraints, context
+from . import bindings, codec, constraints, credentials
 from .daemons import with_collector, with_schedd
+from .state import state
 
 
 def query(schedd: ScheddRef, constraint: str, projection: list[str], limit: int) -> Ads:
@@ -83,9 +84,8 @@ def call(target: str, args: list[Any], kwargs: dict[str, Any] | None) -> Any:
         return function(*args, **kwargs or {})
     finally:
         if before != (variables, sys.path):
-            context.disturbed()
-        for check in context.after_call:
-            check()
+            state.setup_in_force = False
+        credentials.retire_if_changed()
 
 
 def method(value: Any, name: str, *arguments: Any) -> Any:

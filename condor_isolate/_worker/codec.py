@@ -12,7 +12,8 @@ from typing import Any
 from .._wire import ads as marks
 from .._wire.frames import check_size
 from .._wire.values import AHEAD, Decoder, Tagged
-from . import bindings, operations
+from . import bindings
+from .state import state
 
 _CHUNK_CHARACTERS = 65536
 _WORTH_SENDING_AHEAD = 100  # ads
@@ -77,10 +78,11 @@ def _walked(ad: Any, key: str) -> Any:
 
 def ads(many: Iterable[Any]) -> Tagged:
     """Many ads, in chunks that the parent can decode without holding the GIL for long."""
-    operations.litter.append(many)
-    if not (operations.send_ahead and isinstance(many, list) and len(many) > _WORTH_SENDING_AHEAD):
+    state.free_after_reply.append(many)
+    send = state.send_piece
+    if not (send and isinstance(many, list) and len(many) > _WORTH_SENDING_AHEAD):
         return Tagged("ads", list(_chunks(many)))
-    send = operations.send_ahead.pop()
+    state.send_piece = None  # The parent collects the pieces of one list only.
     size = 0
     for chunk in _chunks(many):
         check_size(size := size + len(chunk) + 64)  # with its wrapping

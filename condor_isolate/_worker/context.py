@@ -6,52 +6,35 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
+from .._wire.messages import CallBody, Setting, Setup
 from . import bindings
+from .state import ScheddCache, state
 
-#: Called whenever a setting changes, to forget what was derived from the old ones.
-on_change: list[Callable[[], object]] = []
-#: Called before each request, which they can refuse; and after a function of the caller's own.
-before_each: list[Callable[[], object]] = []
-after_call: list[Callable[[], object]] = []
-
-_BOOT_ENVIRONMENT = dict(os.environ)
-_BOOT_PATH = sys.path.copy()
-_wanted: dict[str, Any] = {}
-_entered = True
-_run: Callable[[list[Any]], object]  # carries out the invocation of a setting
-_applied: dict[str, int] = {}  # the serial number of each setting in force, by its key
+#: Runs an operation. It is passed in, because the table of operations imports this module.
+Run = Callable[[CallBody], object]
 
 
-def expect(context: dict[str, Any], run: Callable[[list[Any]], object]) -> None:
-    """Nothing happens yet, so that a failure is the next request's to report."""
-    global _wanted, _entered, _run
-    _wanted, _entered, _run = context, False, run
+def expect(setup: Setup) -> None:
+    """Note the next call's context. `enter` applies it, so that the call reports any failure."""
+    state.setup, state.setup_in_force = setup, False
 
 
-def enter() -> None:
-    global _entered
-    if not _wanted:
+def enter(run: Run) -> None:
+    """Put this process into the context of the call that has just arrived."""
+    setup = state.setup
+    if setup is None:
         return
-    os.chdir(_wanted["cwd"])  # Each time: the name may belong to a new folder by now.
-    if not _entered:
-        own = [entry for entry in _BOOT_PATH if entry not in _wanted["path"]]
-        sys.path[:] = _wanted["path"] + (own if _wanted["foreign"] else [])
-        set_environment(_wanted["env"])
-        if _wanted["umask"] is not None:
-            os.umask(_wanted["umask"])
-        _apply(_wanted["settings"])
-        bindings.use(_wanted["generation"])
-        _entered = True
-    for check in before_each:
-        check()
-
-
-def disturbed() -> None:
-    """Say that the environment or the path may no longer be the caller's."""
-    global _entered
-    _entered = False
+    os.chdir(setup.cwd)  # Always, since the folder may have been replaced under the same name.
+    if not state.setup_in_force:
+        own = [entry for entry in state.boot_path if entry not in setup.path]
+        sys.path[:] = setup.path + (own if setup.foreign else [])
+        set_environment(setup.env)
+        if setup.umask is not None:
+            os.umask(setup.umask)
+        _apply(setup.settings, run)
+        bindings.use(setup.generation)
+        state.setup_in_force = True
 
 
 def set_environment(variables: Mapping[str, str]) -> None:
@@ -77,32 +60,36 @@ def reload_config(variables: Mapping[str, str]) -> None:
         bindings.htcondor.reload_config()
 
 
-def rereading(action: Callable[[], object]) -> None:
-    """Run what makes the bindings read their configuration, and put our settings back after it."""
-    if not _wanted:
+def keeping_settings(action: Callable[[], object], run: Run) -> None:
+    """Run an action that has the bindings reread their configuration, then restore the settings."""
+    if state.setup is None:
         action()
         return
-    with environment(_BOOT_ENVIRONMENT):
+    with environment(state.boot_environment):
         action()
     generation = bindings.htcondor.__name__
-    _applied.clear()
-    _apply(_wanted["settings"])
+    state.applied_settings.clear()
+    _apply(state.setup.settings, run)
     bindings.use(generation)
 
 
-def _apply(settings: list[list[Any]]) -> None:
-    """Requests come out of order, so the log may be older than the one in force, or newer."""
-    stale = bool(_applied.keys() - {setting[0] for setting in settings})
-    if stale:
-        _applied.clear()
-        reload_config(_BOOT_ENVIRONMENT)
-    for key, serial, generation, invocation in settings:
-        stale = stale or _applied.get(key) != serial
-        if stale:  # What follows a changed setting may build on it.
-            _applied[key] = -1
-            bindings.use(generation)
-            _run(invocation)
-            _applied[key] = serial
-    if stale:
-        for forget in on_change:
-            forget()
+def _apply(settings: list[Setting], run: Run) -> None:
+    """Bring exactly these settings into force.
+
+    Calls can arrive out of order, so the list may be older than the one in force, or newer. A
+    setting cannot be undone, except by reloading the configuration and starting again.
+    """
+    applied = state.applied_settings
+    changed = bool(applied.keys() - {setting.key for setting in settings})
+    if changed:
+        applied.clear()
+        reload_config(state.boot_environment)
+    for setting in settings:
+        changed = changed or applied.get(setting.key) != setting.serial
+        if changed:  # The settings after a changed one may build on it, so they are repeated too.
+            applied[setting.key] = -1  # If the call raises, the next one tries this again.
+            bindings.use(setting.generation)
+            run(setting.call)
+            applied[setting.key] = setting.serial
+    if changed:
+        state.schedds = ScheddCache()

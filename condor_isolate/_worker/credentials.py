@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import os
 import time
-from functools import cache
-from typing import Any
 
 from .._wire.messages import Expiry
-from . import bindings, context, operations
+from . import bindings
 from .scratch import nameless_file
+from .state import state
 
-# The bindings have no setting for "nothing", but nothing can be below this.
+# The bindings have no way to say "no file", so we name a path that cannot exist.
 _NOWHERE = "/dev/null/none"
 _LEVELS = ("DEFAULT", "CLIENT", "READ", "WRITE", "ADMINISTRATOR", "DAEMON")
-# The parent finds its own class by this name.
+# A worker cannot import `errors`. The parent raises its own class of this module and name.
 _CredentialsError = type("CredentialsError", (Exception,), {"__module__": "condor_isolate.errors"})
-
-_expiry: Expiry | None = None
-_in_force: dict[str, Any] = {}
 
 
 def adopt(
@@ -28,18 +24,18 @@ def adopt(
     settings: dict[str, str],
     expiry: Expiry | None,
 ) -> None:
-    global _expiry, _in_force
-    wanted = _only(method, tokens, proxy) if method or proxy else {}
+    wanted = _exclusive_settings(method, tokens, proxy) if method or proxy else {}
     wanted.update({name.upper(): value for name, value in settings.items()})
     param = bindings.htcondor.param
     for name, value in wanted.items():
         # A site's setting for this subsystem would win over the plain name.
         for spelling in (name, f"{param.get('SUBSYSTEM', 'TOOL')}.{name}"):
             param[spelling] = value
-    _expiry, _in_force = expiry, {name: param.get(name) for name in wanted}
+    state.credentials.expiry = expiry
+    state.credentials.settings = {name: param.get(name) for name in wanted}
 
 
-def _only(method: str | None, tokens: str, proxy: str | None) -> dict[str, str]:
+def _exclusive_settings(method: str | None, tokens: str, proxy: str | None) -> dict[str, str]:
     wanted = {"SEC_CLIENT_AUTHENTICATION": "REQUIRED", "SEC_CLIENT_NEGOTIATION": "REQUIRED"}
     for level in _LEVELS:
         wanted[f"SEC_{level}_AUTHENTICATION_METHODS"] = method or "SSL"
@@ -47,11 +43,11 @@ def _only(method: str | None, tokens: str, proxy: str | None) -> dict[str, str]:
     for name in ("PASSWORD_DIRECTORY", "PASSWORD_FILE", "TOKEN_POOL_SIGNING_KEY_FILE"):
         wanted[f"SEC_{name}"] = _NOWHERE
     if method == "IDTOKENS" and bindings.v1 and ": 23." in bindings.htcondor.version():
-        # It follows no link to a token, so it cannot be served as below. But it can be given one.
+        # This release ignores symbolic links in the token folder, so it is handed the token.
         wanted["SEC_TOKEN_DIRECTORY"] = wanted["SEC_TOKEN_SYSTEM_DIRECTORY"] = _NOWHERE
-        _manager().setToken(bindings.htcondor.Token(tokens.split()[0]))
+        _give_token(tokens.split()[0])
     elif method == "IDTOKENS":
-        # Tokens are read from a folder. This one is on no disk, and all else in it is excluded.
+        # Tokens are read from a folder. Using our descriptors as that keeps the token off disk.
         wanted["SEC_TOKEN_DIRECTORY"] = wanted["SEC_TOKEN_SYSTEM_DIRECTORY"] = "/proc/self/fd"
         wanted["LOCAL_CONFIG_DIR_EXCLUDE_REGEXP"] = f"^(?!{_in_memory(tokens)}$)"
     elif method == "SCITOKENS":
@@ -62,33 +58,37 @@ def _only(method: str | None, tokens: str, proxy: str | None) -> dict[str, str]:
     return wanted
 
 
-@cache
-def _manager() -> Any:
-    manager = bindings.htcondor.SecMan()
-    manager.__enter__()  # for life
-    return manager
+def _give_token(token: str) -> None:
+    adopted = state.credentials
+    if adopted.security_manager is None:
+        adopted.security_manager = bindings.htcondor.SecMan()
+        adopted.security_manager.__enter__()  # It is never left.
+    adopted.security_manager.setToken(bindings.htcondor.Token(token))
 
 
-@cache
 def _in_memory(tokens: str) -> int:
-    descriptor = nameless_file("token")
-    os.fchmod(descriptor, 0o600)
-    os.write(descriptor, tokens.encode())
-    return descriptor
+    """The descriptor of a nameless file that holds `tokens`."""
+    files = state.credentials.token_files
+    if tokens not in files:
+        descriptor = nameless_file("token")
+        os.fchmod(descriptor, 0o600)
+        os.write(descriptor, tokens.encode())
+        files[tokens] = descriptor
+    return files[tokens]
 
 
-def _refuse_expired() -> None:
-    """A request may have waited. The daemons would refuse it too, but would not say why."""
-    if _expiry and time.time() >= _expiry.time:
-        raise _CredentialsError(_expiry.message)
+def refuse_if_expired() -> None:
+    """A token can expire while its call waits. A daemon would refuse it without saying why."""
+    expiry = state.credentials.expiry
+    if expiry and time.time() >= expiry.time:
+        raise _CredentialsError(expiry.message)
 
 
-def _retire_if_changed() -> None:
-    """A caller's own function may have reloaded the configuration, and opened another's session."""
+def retire_if_changed() -> None:
+    """Retire this worker if a caller's function has changed the security settings.
+
+    The function may have opened a session as another user, which the bindings would use again.
+    """
     param = bindings.htcondor.param
-    if any(param.get(name) != value for name, value in _in_force.items()):
-        operations.taint()
-
-
-context.before_each.append(_refuse_expired)
-context.after_call.append(_retire_if_changed)
+    if any(param.get(name) != value for name, value in state.credentials.settings.items()):
+        state.must_retire = True

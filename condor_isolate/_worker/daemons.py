@@ -3,52 +3,52 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from .._wire.messages import ErrorKind, JobSpec, Location, ScheddRef
-from . import bindings, constraints, context, symptoms
-from .locating import Located, locate, locate_again
-from .operations import ClassifiedError
+from . import bindings, constraints, symptoms
+from .errors import ClassifiedError
+from .locating import locate, locate_again
+from .state import Located, state
 from .symptoms import Stage
 
 __all__ = ["Located", "schedd_name", "with_collector", "with_schedd"]
 
 T = TypeVar("T")
 
-_SLOW = 10.0  # The bindings give up on a stalled daemon after 20 s.
-
-_located: dict[object, Located] = {}
-context.on_change.append(_located.clear)
-_answered_at: dict[str, float] = {}  # when each address first answered this worker
+# The bindings give up on a stalled daemon after 20 s. So a call that failed after more than this
+# many seconds probably timed out, and a probe would only wait as long again.
+_SLOW = 10.0
+_MAX_LOCATED = 1000
 
 
 def with_schedd(
     ref: ScheddRef, action: Callable[[Located], T], *, edited: JobSpec | None = None
 ) -> T:
-    """Run `action`, and raise its error with a kind. `edited` has the jobs of an edit."""
+    """Run `action` on a schedd, and classify its error. For an edit, `edited` has its jobs."""
     key, started, acting = _key(ref), time.monotonic(), False
     try:
-        if key not in _located:
-            if len(_located) > 1000:
-                _located.clear()
-                _answered_at.clear()
-            _located[key] = locate(ref)
-        found = _located[key]
+        if key not in state.schedds.located:
+            if len(state.schedds.located) > _MAX_LOCATED:
+                state.schedds.located.clear()
+                state.answered_at.clear()
+            state.schedds.located[key] = locate(ref)
+        found = state.schedds.located[key]
         if ref.ping_first:
             found.ping()
         acting = True
         result = action(found)
-    except ClassifiedError as judged:
-        if judged.kind != ErrorKind.HISTORY_OFF:
-            _located.pop(key, None)
+    except ClassifiedError as classified:
+        if classified.kind != ErrorKind.HISTORY_OFF:
+            state.schedds.located.pop(key, None)
         raise
     except Exception as error:
         stage = symptoms.stage_of(error)
         if stage is None or symptoms.is_refusal(error):
             raise
-        old = _located.pop(key, None)
+        old = state.schedds.located.pop(key, None)
         if symptoms.is_denial(error) and not (old and symptoms.is_broken_handshake(error)):
             kind = ErrorKind.DENIED
         elif stage is Stage.COMMITTING or (ref.ping_first and stage is Stage.ACTING):
@@ -60,7 +60,7 @@ def with_schedd(
         else:
             kind = _probe(ref, old, error, stage, edited)
         raise ClassifiedError(error, kind) from None
-    _answered_at.setdefault(found.address, time.time())
+    state.answered_at.setdefault(found.address, time.time())
     return result
 
 
@@ -69,7 +69,7 @@ def _probe(
 ) -> ErrorKind:
     """Ask the schedd again, to learn whether the network was to blame for `error`."""
     if isinstance(ref.where, Location) and not ref.answered_at:
-        ref = ref._replace(answered_at=_answered_at.get(ref.where.address))
+        ref = ref._replace(answered_at=state.answered_at.get(ref.where.address))
     try:
         new = locate_again(ref)
         unmatched = stage is Stage.EDITING and edited is not None and not _matches(new, edited)
@@ -78,7 +78,7 @@ def _probe(
             return ErrorKind.UNREACHABLE
         error.__cause__ = error.__cause__ or second  # v1 gives its reason only for a query.
         return ErrorKind.DENIED
-    _located[_key(ref)] = new
+    state.schedds.located[_key(ref)] = new
     if new.address != old.address:
         return ErrorKind.MOVED
     if unmatched:
@@ -93,7 +93,7 @@ def _matches(found: Located, jobs: JobSpec) -> bool:
 
 def schedd_name(schedd: ScheddRef) -> ScheddRef:
     if schedd.where is None:  # The local schedd can come back under another name.
-        _located.pop(_key(schedd), None)
+        state.schedds.located.pop(_key(schedd), None)
     if not isinstance(schedd.where, Location):
         return schedd._replace(name=with_schedd(schedd, lambda found: found.name))
     found = locate(schedd)
@@ -104,7 +104,7 @@ def schedd_name(schedd: ScheddRef) -> ScheddRef:
     return schedd._replace(name=found.name)
 
 
-def with_collector(pool: Any, action: Callable[[Any], T]) -> T:
+def with_collector(pool: object, action: Callable[[Any], T]) -> T:
     try:
         return action(bindings.htcondor.Collector(pool))
     except Exception as error:
@@ -114,5 +114,5 @@ def with_collector(pool: Any, action: Callable[[Any], T]) -> T:
         raise
 
 
-def _key(ref: ScheddRef) -> object:
+def _key(ref: ScheddRef) -> Hashable:
     return bindings.v1, ref.where, ref.name

@@ -10,7 +10,9 @@ from typing import Any
 from .._wire.jobs import COUNT, NOTHING, RESOLVED, resolved_value
 from .._wire.language import INCLUDE, SUBMIT_FILE
 from .._wire.messages import ErrorKind, Jobs, Queued, ScheddRef, Stamp
-from . import bindings, codec, items, operations, spool, statements
+from . import bindings, codec, items, statements
+from .errors import ClassifiedError
+from .state import state
 from .statements import Statement
 from .submit import with_stamp
 
@@ -26,7 +28,7 @@ def _outcome(result: Any, count: int | None) -> Queued:
         ad = codec.ad_json(result.clusterad()).encode()
         return Queued(result.cluster(), result.first_proc(), count or result.num_procs(), ad)
     except Exception as error:
-        raise operations.ClassifiedError(error, ErrorKind.IN_DOUBT) from None
+        raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 
 
 def submit(schedd: ScheddRef, stamp: Stamp, jobs: Jobs) -> Queued:
@@ -72,7 +74,7 @@ def _queue(jobs: Jobs, schedd: Any, stamp: dict[str, str]) -> Queued:
             result = schedd.submit(submit, count, spooled)
     reply = _outcome(result, total if late else None)
     if spooled:
-        spool.remember(result)
+        state.spooled_result = result
     return reply
 
 

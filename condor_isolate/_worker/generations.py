@@ -14,14 +14,19 @@ from . import context
 
 
 class _Finder:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def __init__(self, run: context.Run) -> None:
+        self._run = run
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name) if name in ("htcondor", "htcondor2") else None
         if spec and spec.loader:
             loader: Any = spec.loader
             execute = loader.exec_module
-            loader.exec_module = lambda module: context.rereading(lambda: execute(module))
+            loader.exec_module = lambda module: context.keeping_settings(
+                lambda: execute(module), self._run
+            )
         return spec
 
 
-def install() -> None:
-    sys.meta_path.insert(0, _Finder())
+def install(run: context.Run) -> None:
+    sys.meta_path.insert(0, _Finder(run))

@@ -9,7 +9,7 @@ from typing import Any
 from .._wire.messages import SAFE_OLD_FILES, ErrorKind, HistoryExtent, ScheddRef
 from . import bindings
 from .daemons import Located, with_schedd
-from .operations import ClassifiedError
+from .errors import ClassifiedError
 
 _PAGE = 5000  # whole records that are held in memory at once
 _SMALLEST_RECORD = 300  # bytes

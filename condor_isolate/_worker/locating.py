@@ -4,28 +4,12 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from typing import Any, NamedTuple
 
-from .._wire.messages import Location, ScheddRef
+from .._wire.messages import Ad, Location, ScheddRef
 from . import bindings
+from .state import Located
 
 _ADDRESS = re.compile(r"<\[?(?P<host>[^?>\]]+?)\]?:(?P<port>\d+)(?:.*\balias=(?P<alias>[^&>]+))?")
-
-
-class Located(NamedTuple):
-    schedd: Any
-    name: str
-    ad: Any
-
-    @property
-    def address(self) -> str:
-        return str(self.ad["MyAddress"])
-
-    def ping(self) -> None:
-        self.schedd.query("false", ["ClusterId"], limit=1)
-
-    def settings(self) -> Any:
-        return bindings.htcondor.RemoteParam(self.ad)
 
 
 def locate(ref: ScheddRef) -> Located:
@@ -36,7 +20,7 @@ def locate(ref: ScheddRef) -> Located:
         ad = bindings.classad.ClassAd(fields)
     else:
         ad = _look_up(where)
-    # A key from an OutcomeUnknown has the address in place of a name that could not be learnt.
+    # `ref.name` can be an address: a key holds that if the schedd's name could not be learnt.
     if ref.name is not None and ref.name.lower() not in (
         ad["Name"].lower(),
         ad["MyAddress"].lower(),
@@ -70,7 +54,8 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
     name, before = old.name or ref.name, _ADDRESS.match(old.address)
     if not name or not before or name == old.address:
         return None
-    shared_port = "sock=" in old.address  # It keeps its number, and outlives the daemons behind it.
+    # A shared port stays open while the schedd behind it restarts, so it never refuses to connect.
+    shared_port = "sock=" in old.address
     if not shared_port and not _refuses_connections(before["host"], int(before["port"])):
         return None
     with suppress(Exception):
@@ -88,17 +73,16 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
     return None
 
 
-def _own_ad(address: str) -> Any:
+def _own_ad(address: str) -> Ad:
     """What the schedd at `address` says of itself, which is nothing if it does not answer."""
     with suppress(Exception):
-        schedd = bindings.htcondor.Collector(
-            address
-        )  # It answers such queries as a collector does.
+        # A schedd answers a query for its own ad just as a collector does.
+        schedd = bindings.htcondor.Collector(address)
         return schedd.query(bindings.enum("AdType", "Schedd"))[0]
     return {}
 
 
-def _look_up(name: str | None) -> Any:
+def _look_up(name: str | None) -> Ad:
     collector, kind = bindings.htcondor.Collector(), bindings.enum("DaemonType", "Schedd")
     try:
         ad = collector.locate(kind) if name is None else collector.locate(kind, name)

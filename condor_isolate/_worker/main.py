@@ -1,4 +1,4 @@
-"""Answer the parent's requests, one at a time."""
+"""Answer the parent's calls, one at a time."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ import io
 import os
 import sys
 import time
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .._wire import exceptions
-from .._wire.frames import FrameReader, frame
-from .._wire.messages import ErrorKind
-from .._wire.values import encode, encode_piece
-from . import codec, context, generations, operations
+from .._wire.frames import FrameReader
+from .._wire.messages import CallBody, ErrorKind
+from .._wire.protocol import MessageKind, ReplyBody, body_of, message
+from . import codec, context, credentials, generations
 from .confine import CHANNEL, confine
+from .errors import ClassifiedError
+from .state import state
 from .table import HANDLERS
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -25,7 +27,7 @@ class _Memory:
         self._bytes, self._stale_at = 0, 0.0
 
     def resident(self) -> int:
-        """Asking takes as long as a small call, and little can change in a millisecond."""
+        """In bytes. Reading costs as much as a small call, so it is kept for a millisecond."""
         if (now := time.monotonic()) > self._stale_at:
             self._bytes = int(os.pread(self._file, 128, 0).split()[1]) * _PAGE
             self._stale_at = now + 0.001
@@ -34,7 +36,7 @@ class _Memory:
 
 def main(parent: int) -> NoReturn:
     confine(parent)
-    generations.install()
+    generations.install(_run)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
@@ -43,9 +45,9 @@ def main(parent: int) -> NoReturn:
     try:
         while data := os.read(CHANNEL, 65536):
             for payload in reader.feed(data):
-                operations.send_ahead[:] = [_send_piece]
+                state.send_piece = _send_piece
                 _send(_answer(payload, memory))
-                operations.litter.clear()
+                state.free_after_reply.clear()
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
         if not isinstance(stop.code, (int, type(None))):
@@ -63,25 +65,29 @@ def _send(data: bytes) -> None:
 
 
 def _send_piece(items: object) -> None:
-    _send(frame(encode_piece(items, codec.extend)))
+    _send(message(MessageKind.PIECE, items, codec.extend))
 
 
-def _run(invocation: list[Any]) -> object:
-    args, kwargs, name = invocation
-    return HANDLERS[name](*args, **kwargs or {})
+def _run(call: CallBody) -> object:
+    return HANDLERS[call.operation](*call.args, **call.kwargs or {})
 
 
 def _answer(payload: bytearray, memory: _Memory) -> bytes:
-    def reply(kind: ErrorKind | None, value: Any) -> bytes:
-        return frame(encode([kind, value, memory.resident(), operations.tainted], codec.extend))
+    """The reply to one message. A setup gets none."""
+
+    def reply(error_kind: ErrorKind | None, value: object) -> bytes:
+        body = ReplyBody(error_kind, value, memory.resident(), state.must_retire)
+        return message(MessageKind.REPLY, [*body], codec.extend)
 
     try:
-        if payload.endswith(b',"setup"]'):
-            context.expect(codec.decode(payload)[0], _run)
+        if setup := body_of(payload, MessageKind.SETUP):
+            context.expect(codec.decode(setup))
             return b""
-        context.enter()  # First, as it says which bindings the arguments' ads belong to.
-        return reply(None, _run(codec.decode(payload)))
-    except operations.ClassifiedError as judged:
-        return reply(judged.kind, exceptions.describe(judged.error))
+        context.enter(_run)  # This comes first, as it chooses the bindings that decode the ads.
+        credentials.refuse_if_expired()
+        call = CallBody(*codec.decode(body_of(payload, MessageKind.CALL) or b""))
+        return reply(None, _run(call))
+    except ClassifiedError as classified:
+        return reply(classified.kind, exceptions.describe(classified.error))
     except Exception as error:
         return reply(ErrorKind.FINAL, exceptions.describe(error))

@@ -10,16 +10,12 @@ from importlib import import_module
 
 from .._wire.jobs import KEY, USER
 from .._wire.messages import ScheddRef
-from . import bindings, context
+from . import bindings
 from .daemons import Located, with_schedd
+from .state import state
 
 # The first release asked for its identity without authenticating, and could stamp jobs with this.
 _UNAUTHENTICATED = "unauthenticated@unmapped"
-
-_identities: dict[str, str] = {}
-_constraints: dict[str, str] = {}
-_checked: set[str] = set()
-context.on_change += _identities.clear, _constraints.clear, _checked.clear
 
 
 def identity(schedd: ScheddRef) -> str:
@@ -32,7 +28,7 @@ def user_stamp(found: Located) -> str:
 
 def own_jobs(found: Located) -> str:
     """A constraint for the jobs that the caller submitted, for itself or for another owner."""
-    if found.name not in _constraints:
+    if found.name not in state.schedds.own_jobs:
         quote, user = bindings.classad.quote, _identity(found)
         name = user.rpartition("@")[0] or user
         stamped = f"{USER} =?= {quote(_stamp(user))}"
@@ -42,18 +38,18 @@ def own_jobs(found: Located) -> str:
             f"User =?= {quote(user)}",
             f"Owner =?= {quote(name)} && ({stamped} || {unstamped})",
         ]
-        # Anyone could copy a stamp, so it is enough alone only for a caller who needs that.
+        # Anyone could copy a stamp. So it counts alone only if the caller can submit for others.
         if _may_name_other_owners(found, user, name):
             terms.append(stamped)
-        _constraints[found.name] = f"({' || '.join(terms)})"
-    return _constraints[found.name]
+        state.schedds.own_jobs[found.name] = f"({' || '.join(terms)})"
+    return state.schedds.own_jobs[found.name]
 
 
 def warn_unless_recognised(found: Located, cluster: int) -> None:
     """See once for each schedd that a later search would find a cluster that was just queued."""
-    if found.name in _checked:
+    if found.name in state.schedds.checked:
         return
-    _checked.add(found.name)
+    state.schedds.checked.add(found.name)
     with suppress(Exception):  # The jobs are queued, so this must not fail the submit.
         unknown = f"ClusterId == {cluster} && !({KEY} =!= undefined && {own_jobs(found)})"
         if found.schedd.query(unknown, ["ProcId"], limit=1):
@@ -66,14 +62,16 @@ def warn_unless_recognised(found: Located, cluster: int) -> None:
 
 
 def _identity(found: Located) -> str:
-    """Who the schedd takes us for in a submit, which must authenticate where a ping need not."""
-    if found.name not in _identities:
+    """Who the schedd takes us for. We ask about a write, as a read may go unauthenticated."""
+    if found.name not in state.schedds.identities:
         if hasattr(bindings.htcondor, "ping") and not bindings.v1:
             ping = bindings.htcondor.ping
         else:  # Releases whose v2 cannot ping still have v1.
             ping = import_module("htcondor").SecMan().ping
-        _identities[found.name] = str(ping(found.address, "QMGMT_WRITE_CMD")["MyRemoteUserName"])
-    return _identities[found.name]
+        state.schedds.identities[found.name] = str(
+            ping(found.address, "QMGMT_WRITE_CMD")["MyRemoteUserName"]
+        )
+    return state.schedds.identities[found.name]
 
 
 def _may_name_other_owners(found: Located, user: str, name: str) -> bool:

@@ -15,24 +15,19 @@ from .._wire.jobs import KEY
 from .._wire.messages import ErrorKind, ScheddRef
 from . import bindings
 from .daemons import Located, with_schedd
+from .errors import ClassifiedError
 from .lookup import BROKEN_TRANSFER
-from .operations import ClassifiedError
+from .state import state
 
 _VERDICT_DUE = 3.0
 _WAITING = "JobStatus == 5 && HoldReasonCode == 16"
 _PREPARING = "JobStatus == 10"  # From 25.14 on a site can run tasks on a job before it is held.
-_last: Any = None
-
-
-def remember(result: Any) -> None:
-    global _last
-    _last = result
 
 
 def transfer(schedd: ScheddRef, cluster: int) -> None:
     def attempt(found: Located) -> None:
-        global _last
-        schedd, result, _last = found.schedd, _last, None
+        schedd, result = found.schedd, state.spooled_result
+        state.spooled_result = None
         while schedd.query(f"ClusterId == {cluster} && {_PREPARING}", ["ProcId"], limit=1):
             time.sleep(0.1)
         ads = schedd.query(f"ClusterId == {cluster} && {_WAITING}")

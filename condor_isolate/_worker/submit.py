@@ -8,8 +8,10 @@ from typing import Any, Protocol, TypeVar
 
 from .._wire.jobs import USER
 from .._wire.messages import ErrorKind, ScheddRef, Stamp
-from . import bindings, operations, ownership, symptoms
+from . import bindings, ownership, symptoms
 from .daemons import Located, with_schedd
+from .errors import ClassifiedError
+from .state import state
 from .symptoms import Stage
 
 
@@ -48,11 +50,11 @@ def judging_commit() -> Iterator[None]:
     except Exception as error:
         stage = symptoms.stage_of(error)
         if bindings.v1 and stage not in (None, Stage.CONNECTING) and not symptoms.is_refusal(error):
-            operations.taint()  # It may believe that it is still connected.
+            state.must_retire = True  # It may believe that it is still connected.
         if symptoms.is_refusal(error):
-            raise operations.ClassifiedError(error, ErrorKind.REFUSED) from None
+            raise ClassifiedError(error, ErrorKind.REFUSED) from None
         # The bindings raise these wherever they lose track, which may be after the commit.
         if stage is Stage.COMMITTING or isinstance(error, (SystemError, MemoryError, Warning)):
-            operations.taint()  # Its death closes the connection for certain.
-            raise operations.ClassifiedError(error, ErrorKind.IN_DOUBT) from None
+            state.must_retire = True  # Its death closes the connection for certain.
+            raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
         raise

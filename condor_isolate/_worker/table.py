@@ -3,6 +3,7 @@
 from .._wire import operations as ops
 from . import (
     bindings,
+    boot,
     calls,
     credentials,
     daemons,
@@ -18,7 +19,7 @@ from .dropin.table import HANDLERS as DROPIN_HANDLERS
 
 HANDLERS = dict(
     [
-        ops.boot.served_by(bindings.boot),
+        ops.boot.served_by(boot.boot),
         ops.bindings_release.served_by(bindings.release),
         ops.adopt_credentials.served_by(credentials.adopt),
         ops.call_function.served_by(calls.call),

@@ -15,6 +15,7 @@ from condor_isolate._ads import codec
 from condor_isolate._submit import keys
 from condor_isolate._wire import exceptions
 from condor_isolate._wire.frames import FrameReader, Garbage, frame
+from condor_isolate._wire.protocol import MessageKind, message
 from condor_isolate._wire.values import encode
 from fuzz import targets
 from support import run_program
@@ -115,7 +116,7 @@ def test_positions_survive_a_label():
 
 def _message(value):
     text = json.dumps(value).encode()
-    return frame(len(text).to_bytes(4, "big") + text)
+    return frame(MessageKind.REPLY + len(text).to_bytes(4, "big") + text)
 
 
 BABBLE = {
@@ -124,6 +125,7 @@ BABBLE = {
     "a wrong checksum": frame(b"payload")[:-1] + b"!",
     "half a frame": frame(b"x" * 40)[:20],
     "an empty frame": frame(b""),
+    "a message of the wrong kind": message(MessageKind.CALL, [None, 1, 0, False]),
     "a pickle": frame(b"cthis\ns\n."),
     "an unknown tag": _message([None, {"import": "this"}, 0, False]),
     "no reply": _message([1, 2]),

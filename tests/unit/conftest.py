@@ -13,7 +13,7 @@ def _forbid_daemons(request, monkeypatch, _no_daemons):
     """Fail a test that asks for a daemon, and hide any daemon that an earlier test started."""
     if {"condor", "private_condor", "site"} & set(request.fixturenames):
         pytest.fail(NO_DAEMON)
-    monkeypatch.setattr(LocalCondor, "__enter__", lambda self: pytest.fail(NO_DAEMON))
+    monkeypatch.setattr(LocalCondor, "start", lambda self: pytest.fail(NO_DAEMON))
     monkeypatch.setenv("CONDOR_CONFIG", str(_no_daemons))
 
 

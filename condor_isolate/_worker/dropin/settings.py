@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from .. import bindings, context, operations
+from .. import bindings, context
+from ..state import state
 from .values import take, unpack
 
 _entered: list[Any] = []
@@ -18,7 +19,7 @@ def attempt(receiver: bytes, step: bytes, variables: dict[str, str], retire: boo
     With `retire`, making the change a second time would not be the same as making it once.
     """
     if retire:
-        operations.taint()
+        state.must_retire = True
     result = apply(receiver, step, variables, {})
     if unpack(step)[0] not in ("enable_debug", "enable_log"):
         return [result, {}]

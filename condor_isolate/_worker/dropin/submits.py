@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 from ..._wire.jobs import AD_RESULTS, COUNT, KEY, RESOLVED, STEP, resolved_value
 from ..._wire.messages import ErrorKind, KeySearch, QueuedByCall, ScheddRef, Stamp
-from .. import bindings, items, lookup, operations, spool, statements
+from .. import bindings, items, lookup, spool, statements
 from ..daemons import Located, with_schedd
+from ..errors import ClassifiedError
+from ..state import state
 from ..statements import Statement
 from ..submit import with_stamp
 from .calls import reporting
@@ -136,11 +138,11 @@ def _queue(
         if isinstance(result, int):
             return [result, None, None, None, portable(ads)]
         if getattr(result, "_spooledProcAds", None) is not None:
-            spool.remember(result)
+            state.spooled_result = result
         ids = [result.cluster(), result.first_proc(), result.num_procs()]
         return [*ids, portable([result.clusterad()]), portable(ads)]
     except Exception as error:  # The jobs may be queued, so no failure here is definite.
-        raise operations.ClassifiedError(error, ErrorKind.IN_DOUBT) from None
+        raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 
 
 def _stamped(given: Any, stamp: dict[str, str]) -> Any:

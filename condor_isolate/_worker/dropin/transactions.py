@@ -9,8 +9,10 @@ from typing import Any
 
 from ..._wire.jobs import STEP
 from ..._wire.messages import ErrorKind, ScheddRef, Stamp
-from .. import bindings, context, operations
+from .. import bindings, context
 from ..daemons import Located, with_schedd
+from ..errors import ClassifiedError
+from ..state import state
 from ..submit import judging_commit
 from . import values
 from .calls import reporting
@@ -58,7 +60,7 @@ class _Transaction:
         """Have the schedd abort it now. This worker is of no use afterwards."""
         import socket
 
-        operations.taint()
+        state.must_retire = True
         for number in self._connections:
             with suppress(OSError), socket.socket(fileno=os.dup(number)) as connection:
                 connection.shutdown(socket.SHUT_RDWR)
@@ -94,7 +96,7 @@ def within(recipe: list[Any] | None, step: bytes, queues: bool) -> dict[str, Any
         return reporting(lambda: _open[-1].take(recipe, step, queues))
     except Exception as error:
         if _open[-1].dropped():
-            raise operations.ClassifiedError(error, ErrorKind.TRANSACTION_DROPPED) from None
+            raise ClassifiedError(error, ErrorKind.TRANSACTION_DROPPED) from None
         raise
 
 

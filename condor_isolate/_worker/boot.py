@@ -1,0 +1,26 @@
+"""Load the bindings, which is the first thing that a worker is asked to do."""
+
+from __future__ import annotations
+
+import sys
+from importlib.util import find_spec
+
+from . import bindings, records
+
+
+def boot(generation: str, path: list[str], foreign: bool) -> None:
+    """If the import fails the worker exits, and the parent's error quotes what it printed."""
+    if not foreign:
+        sys.path[:] = path
+    if generation == "auto":
+        generation = "htcondor2" if find_spec("htcondor2") else "htcondor"
+    records.install()
+    try:
+        bindings.use(generation)
+    except Exception as error:
+        raise SystemExit(
+            f"{sys.executable} cannot import the bindings ({generation}): {error!r}. Install the "
+            "package htcondor for it, or name another interpreter with python=."
+        ) from None
+    bindings.default = generation
+    records.debug_if_asked(bindings.htcondor)
