@@ -6,8 +6,6 @@ its assertions. Without that word pytest warns of it, which `-W error` makes fat
 
 import atexit as _atexit
 
-from . import _ads
-
 __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # not from `typing`, which takes longer to import than Python to start
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """The names come late, so that the drop-in can start a worker before all else."""
+        """Import the public names on first use, so that the drop-in can start a worker first."""
         if name == "__all__" or not name.startswith(("_", "htcondor", "classad")):
             from . import _api
 
@@ -30,19 +28,15 @@ else:
         return sorted(globals())
 
 
-def _shared_client() -> object:
-    from ._shared import shared_client
-
-    return shared_client()
-
-
 @_atexit.register
 def _at_exit() -> None:
-    """The supervisor has a hook too, but one that is registered by another hook never runs."""
+    """Finish the pending requests, even of a pool that an exit hook has only just made.
+
+    The supervisor registers this too, but Python never runs a hook that another hook registers.
+    """
     from ._supervisor.supervisor import at_exit
 
     at_exit()
 
 
-_ads.homes.append(_shared_client)
 del TYPE_CHECKING

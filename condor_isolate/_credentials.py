@@ -1,8 +1,8 @@
-"""Who a call is made for."""
+"""`Credentials`: who a call is made for. Stored pickles name this module."""
 
 from __future__ import annotations
 
-import binascii
+import base64
 import json
 import os
 import re
@@ -25,7 +25,7 @@ class _Token(NamedTuple):
     text: str
     method: str
     expires: float | None
-    expired: str  #: what to say then
+    expired: str  #: the message for the error once it has expired
 
     def __repr__(self) -> str:
         return "<token>"
@@ -54,7 +54,7 @@ class Credentials:
         self._token_file = _path("token_file", token_file)
         self._proxy = _path("proxy", proxy)
         self._settings = {k: v or "" for k, v in variables("settings", settings).items()}
-        # A lookup that gave None must not turn into the identity of the process.
+        # If the caller's lookup of a token gave None, the call must not run as this process's user.
         if not (self._tokens or self._token_file or self._proxy or self._settings):
             raise ValueError("Credentials need a token, a token_file, a proxy or settings")
 
@@ -68,6 +68,7 @@ class Credentials:
         return f"Credentials({', '.join(f'{k}={v}' for k, v in parts.items() if v)})"
 
     def _grant(self) -> Grant:
+        """Read the files, and say what a worker must do to act with what they hold now."""
         tokens = self._tokens
         if self._token_file:
             source = f"token_file {self._token_file}"
@@ -115,7 +116,7 @@ def _read(name: str, path: str) -> bytes:
 
 
 def _tokens_in(given: str | bytes, source: str) -> list[_Token]:
-    """As in HTCondor's token files: one on each line, and comments. Errors quote none of it."""
+    """Read one token from each line that is not a comment. Errors never quote the secret text."""
     if not isinstance(given, (str, bytes)):
         raise TypeError(f"token must be text, not {type(given).__name__}; for a path: token_file=")
     text = given if isinstance(given, str) else given.decode("ascii", "replace")
@@ -132,8 +133,7 @@ def _token(text: str, source: str) -> _Token | None:
         return None
     try:
         header, claims = (
-            json.loads(binascii.a2b_base64(part.replace("-", "+").replace("_", "/") + "=="))
-            for part in parts.groups()
+            json.loads(base64.urlsafe_b64decode(part + "==")) for part in parts.groups()
         )
         method = "IDTOKENS" if header["alg"].startswith("HS") else "SCITOKENS"
         expires = None if claims.get("exp") is None else float(claims["exp"])

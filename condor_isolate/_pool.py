@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Union
 
 from . import _arguments
-from ._ads.classad import ClassAd, ExprTree
+from ._ads.classad import ClassAd, ExprTree, with_ads
 from ._arguments import Constraint, JobSpec
-from ._client.caller import Caller, Client
+from ._client.caller import Caller
+from ._client.client import Client
 from ._client.future import Future
-from ._client.options import Options, number
+from ._client.options import DEFAULTS, Options, number
 from ._credentials import Credentials
 from ._events.stream import EventStream
 from ._submit import description as descriptions
@@ -39,23 +40,23 @@ class WorkerPool:
     def __init__(
         self,
         *,
-        workers: int = 2,
-        bindings: str = "auto",
+        workers: int = DEFAULTS.workers,
+        bindings: str = DEFAULTS.bindings,
         python: str | os.PathLike[str] | None = None,
         config: Mapping[str, object] | None = None,
         env: Mapping[str, str | os.PathLike[str] | None] | None = None,
         timeout: float | None = None,
-        hang_timeout: float | None = 300,
-        max_replays: int = 3,
-        retry_for: float = 60,
-        settle_for: float = 300,
-        max_calls: int | None = 2000,
-        max_rss_mb: float | None = 512,
-        max_pending: int | None = 100_000,
+        hang_timeout: float | None = DEFAULTS.hang_timeout,
+        max_replays: int = DEFAULTS.max_replays,
+        retry_for: float = DEFAULTS.retry_for,
+        settle_for: float = DEFAULTS.settle_for,
+        max_calls: int | None = DEFAULTS.max_calls,
+        max_rss_mb: float | None = DEFAULTS.max_rss_mb,
+        max_pending: int | None = DEFAULTS.max_pending,
         on_event: Callable[[PoolEvent], object] | None = None,
     ) -> None:
         given = locals()
-        self._client = Client(Options(*(given[name] for name in Options._fields)))
+        self._client = with_ads(Client(Options(*(given[name] for name in Options._fields))))
         self._supervisor = self._client.supervisor
         weakref.finalize(self, self._supervisor.close).atexit = False
         self._supervisor.warm_up()

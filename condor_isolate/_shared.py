@@ -1,12 +1,16 @@
-"""The one client that the drop-in and values without a pool share, and its options."""
+"""The *shared client*, and its options. It serves the drop-in, and ads that came from no pool.
+
+It is made on first use, from the CONDOR_ISOLATE_* variables and what `configure` was given.
+"""
 
 from __future__ import annotations
 
 import json
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ._client.caller import Client
+from ._client.client import Client
 from ._client.options import Options
 
 _PREFIX = "CONDOR_ISOLATE_"
@@ -14,8 +18,15 @@ _NOT_OPTIONS = {"CORE_DUMPS"}  # variables that other parts of this package read
 _NAMES = (*Options._fields, "transactions")
 _TEXTS = ("bindings", "python", "transactions")
 
-_given: dict[str, Any] = {}
-_current: dict[str, tuple[Client, str]] = {}  # a dict, so that threads can race without a lock
+
+class _Shared(NamedTuple):
+    client: Client
+    transactions: str  #: "live" or "deferred"
+
+
+_given: dict[str, object] = {}  # the options from all calls of `configure`
+# It has one entry at most. `setdefault` lets threads agree on a client without taking a lock.
+_current: dict[str, _Shared] = {}
 
 
 def configure(**options: Any) -> None:
@@ -30,11 +41,11 @@ def configure(**options: Any) -> None:
     _given.update(options)
     old = _current.get("")
     if old:
-        new[0].context.take_settings(old[0].context)
-        new[0].supervisor.observer.echo = old[0].supervisor.observer.echo
+        new.client.context.take_settings(old.client.context)
+        new.client.supervisor.observer.echo = old.client.supervisor.observer.echo
     _current[""] = new
     if old:
-        old[0].supervisor.close()
+        old.client.supervisor.close()
 
 
 def refresh_configuration() -> None:
@@ -44,11 +55,11 @@ def refresh_configuration() -> None:
 
 
 def shared_client() -> Client:
-    return _shared()[0]
+    return _shared().client
 
 
 def defers_transactions() -> bool:
-    return _shared()[1] == "deferred"
+    return _shared().transactions == "deferred"
 
 
 def configured() -> dict[str, Any]:
@@ -61,17 +72,17 @@ def options_from_environment() -> Options:
     return _checked(_from_environment())[0]
 
 
-def _shared() -> tuple[Client, str]:
+def _shared() -> _Shared:
     return _current.get("") or _current.setdefault("", _build(_given))
 
 
-def _build(given: dict[str, Any]) -> tuple[Client, str]:
+def _build(given: dict[str, object]) -> _Shared:
     options, transactions = _checked({**_from_environment(), **given})
-    return Client(options), transactions
+    return _Shared(Client(options), transactions)
 
 
 def _checked(given: dict[str, Any]) -> tuple[Options, str]:
-    values = {"retry_for": 0, **given}
+    values = {"retry_for": 0, **given}  # Like the bindings, fail at once if a daemon is down.
     transactions = values.pop("transactions", "live")
     if transactions not in ("live", "deferred"):
         raise ValueError(f"transactions must be 'live' or 'deferred', not {transactions!r}")
@@ -80,9 +91,9 @@ def _checked(given: dict[str, Any]) -> tuple[Options, str]:
     return options, transactions
 
 
-def _from_environment() -> dict[str, Any]:
+def _from_environment() -> dict[str, object]:
     known = [_PREFIX + name.upper() for name in _NAMES if name != "on_event"]
-    options = {}
+    options: dict[str, object] = {}
     for variable, text in os.environ.items():
         if not variable.upper().startswith(_PREFIX) or variable[len(_PREFIX) :] in _NOT_OPTIONS:
             continue
@@ -101,7 +112,7 @@ def _from_environment() -> dict[str, Any]:
     return options
 
 
-def _value(text: str) -> Any:
+def _value(text: str) -> object:
     """A number, None or a JSON object. Other text is left for the option's check to refuse."""
     words = {"none": None, "inf": float("inf")}
     try:
@@ -110,7 +121,7 @@ def _value(text: str) -> Any:
         return words.get(text.strip().lower(), text)
 
 
-def _hint(name: str, known: Any) -> str:
+def _hint(name: str, known: Sequence[str]) -> str:
     from difflib import get_close_matches
 
     close = get_close_matches(name, known, 1, 0.8)

@@ -1,30 +1,27 @@
-"""`ClassAd`, `ExprTree` and `Value`.
+"""`ClassAd`, `ExprTree` and `Value`, and how they travel to and from a worker.
 
-An ad keeps the dict that its JSON decoded to, and makes a value of an attribute when it is read.
+An ad keeps the dict that its JSON decoded to (see `_wire/ads.py`), and converts an attribute only
+when it is read. For anything that needs the bindings, a value asks a worker of its *home*: the
+client that it came from, or else the shared one.
+
+Stored pickles name this module.
 """
 
 from __future__ import annotations
 
 import enum
+import json
 from collections.abc import Iterator, Mapping, MutableMapping
-from typing import Any, Protocol
+from typing import Any
 
+from .._client.caller import ask
+from .._client.client import Client
+from .._shared import shared_client
 from .._wire import ads as marks
 from .._wire import operations as ops
-from .._wire.invocation import Invocation
-from . import homes
+from .._wire.values import Readers, Tagged, breathe
 
-
-class Home(Protocol):
-    """Where a value goes for what needs the bindings."""
-
-    def ask(self, invocation: Invocation[Any]) -> Any: ...
-
-
-def default_home() -> Home:
-    """The home of values that did not come from a pool."""
-    home: Home = homes[0]()  # type: ignore[assignment]
-    return home
+_loads = json.JSONDecoder(strict=False).decode
 
 
 class Value(enum.IntEnum):
@@ -41,12 +38,12 @@ class ExprTree:
 
     def __init__(self, expr: str | ExprTree = "undefined") -> None:
         self._text = str(expr)
-        self._home: Home | None = None
+        self._home: Client | None = None
 
     def eval(self, scope: ClassAd | None = None) -> Any:
         """The value, with attribute names looked up in `scope`."""
         home = self._home or (scope is not None and scope._home) or default_home()
-        return home.ask(ops.call_ad_method(self, "eval", *([] if scope is None else [scope])))
+        return ask(home, ops.call_ad_method(self, "eval", *([] if scope is None else [scope])))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ExprTree) and self._text == other._text
@@ -59,7 +56,7 @@ class ExprTree:
 
     __repr__ = __str__
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return restore, (1, marks.expression(self._text))
 
 
@@ -68,17 +65,18 @@ class Attributes:
 
     __slots__ = ("_data", "_folded", "_home")
     _data: dict[str, Any]
-    _folded: dict[str, str] | None
-    _home: Home | None
+    _folded: dict[str, str] | None  #: each key by its lower case; made when it is first needed
+    _home: Client | None
 
     def _spelling(self, key: str) -> str:
+        """`key` as this ad spells it, if the ad has it."""
         if key in self._data or not isinstance(key, str):
             return key
         if self._folded is None:
             self._folded = {name.lower(): name for name in self._data}
         return self._folded.get(key.lower(), key)
 
-    def _store(self, key: str, value: Any) -> None:
+    def _store(self, key: str, value: object) -> None:
         key = self._spelling(key)
         self._data[key] = value
         if self._folded is not None:
@@ -103,29 +101,29 @@ class Attributes:
             return [self._loaded(each) for each in value]
         return self._nested(value) if kind is dict else value
 
-    def _constant(self, name: str) -> Any:
+    def _constant(self, name: str) -> object:
         return Value[name]
 
-    def _expression(self, text: str) -> Any:
+    def _expression(self, text: str) -> object:
         expression = ExprTree(text)
         expression._home = self._home
         return expression
 
-    def _nested(self, data: dict[str, Any]) -> Any:
+    def _nested(self, data: dict[str, object]) -> object:
         ad = ClassAd()
         ad._data, ad._home = data.copy(), self._home
         return ad
 
 
 class ClassAd(Attributes, MutableMapping[str, Any]):
-    """A mapping whose keys ignore case. Literals are read here, and the rest asks a worker."""
+    """A mapping whose keys ignore case. Reading it is local; evaluating it asks a worker."""
 
     __slots__ = ()
 
     def __init__(self, input: Mapping[str, Any] | str | None = None) -> None:
         self._data, self._folded, self._home = {}, None, None
         if isinstance(input, str):
-            self._data = default_home().ask(ops.parse_ad(input))._data
+            self._data = ask(default_home(), ops.parse_ad(input))._data
         elif input is not None:
             self.update(input)
 
@@ -136,7 +134,7 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
             stored = self._data[self._spelling(key)]
         return stored if type(stored) is int else self._loaded(stored)
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         if not isinstance(key, str):
             raise TypeError(f"an ad's keys are text, not {type(key).__name__}")
         self._store(key, stored(value))
@@ -191,14 +189,14 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return str(self._ask("__repr__"))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return restore, (1, self._data.copy())
 
     def _ask(self, name: str, *arguments: object) -> Any:
-        return (self._home or default_home()).ask(ops.call_ad_method(self, name, *arguments))
+        return ask(self._home or default_home(), ops.call_ad_method(self, name, *arguments))
 
 
-def stored(value: Any) -> Any:
+def stored(value: object) -> object:
     """The reverse of `Attributes._loaded`."""
     if value is None or isinstance(value, Value):
         return marks.ERROR if value is Value.Error else None
@@ -212,13 +210,66 @@ def stored(value: Any) -> Any:
         return (value if isinstance(value, Attributes) else ClassAd(value))._data.copy()
     if isinstance(value, (list, tuple)):
         return [stored(each) for each in value]
-    if hasattr(value, "astimezone"):
+    if hasattr(value, "astimezone") and hasattr(value, "isoformat"):  # a datetime
         return marks.TIME + value.isoformat()
     raise TypeError(f"an ad cannot hold a {type(value).__name__}")
 
 
-def restore(version: int, value: Any) -> Any:
+def restore(version: int, value: object) -> object:
     """Pickles name this function, so it must stay where it is."""
     if version != 1:
         raise ValueError(f"this ad was pickled in format {version}, by a later condor_isolate")
     return ClassAd()._loaded(value)
+
+
+# Sending and receiving
+
+
+def extend(value: object) -> Tagged | None:
+    """Encode one of this module's values, or return None for any other."""
+    if isinstance(value, Attributes):
+        return Tagged("ad", value._data)
+    if isinstance(value, (ExprTree, Value)):
+        return Tagged("attribute", stored(value))
+    return None
+
+
+def readers(home: Client | None, kind: type[Attributes] = ClassAd) -> Readers:
+    """The functions that decode ads as instances of `kind`, which belong to `home`."""
+
+    def wrapped(objects: list[object]) -> list[Attributes]:
+        ads = list(map(object.__new__, [kind] * len(objects)))
+        for ad, data in zip(ads, objects):
+            if type(data) is not dict:
+                raise TypeError("an ad is not a JSON object")
+            ad._data, ad._folded, ad._home = data, None, home
+        return ads
+
+    def many(chunks: list[bytes]) -> list[Attributes]:
+        ads = []
+        chunks.reverse()
+        while chunks:
+            ads += wrapped(_loads(chunks.pop().decode()))
+            if chunks:
+                breathe()
+        return ads
+
+    return {
+        "ad": lambda text: wrapped([_loads(text.decode())])[0],
+        "ads": many,
+        "attribute": wrapped([{}])[0]._loaded,
+    }
+
+
+def with_ads(client: Client) -> Client:
+    """A client of the same workers that can send and receive the values of this module."""
+    return client.speaking(None, extend, readers)
+
+
+def default_home() -> Client:
+    """The home of values that did not come from a pool."""
+    return shared_client().cache(_shared_with_ads)
+
+
+def _shared_with_ads() -> Client:
+    return with_ads(shared_client())

@@ -11,7 +11,8 @@ import textwrap
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _shared
-from .._client.caller import Caller, Client
+from .._client.caller import Caller
+from .._client.client import Client
 from .._client.options import Options
 from .._submit.settling import EMPTY, nothing_is_lost
 from .._wire import operations as ops

@@ -1,4 +1,8 @@
-"""`condor-isolate run`: be `python`, with `install()` called first."""
+"""`condor-isolate run`: be `python`, with `install()` called first.
+
+This file uses private names of the standard library: `runpy._run_module_as_main` is what
+`python -m` calls, and no public function leaves `__main__` and the traceback the same.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,6 @@ import sys
 from contextlib import suppress
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
-from typing import Any
 
 from condor_isolate import IsolateError, install
 
@@ -22,8 +25,6 @@ classad answered by look-alikes whose calls run in worker processes.
 
 CONDOR_ISOLATE_* variables set the options, as in CONDOR_ISOLATE_WORKERS=4. Options for Python
 itself go first: python -u -m condor_isolate run SCRIPT"""
-
-_replaced: list[ModuleType] = []  # Its code is still running, beneath the program.
 
 
 def main(argv: list[str]) -> int:
@@ -41,7 +42,9 @@ def main(argv: list[str]) -> int:
     if not target:
         return _refuse(f"no {'module' if is_module else 'script'} given")
 
-    namespace = _new_main()  # First, as importing multiprocessing takes note of `__main__`.
+    # Our own `__main__` is still running, beneath the program, so it must not be freed.
+    _ours = sys.modules["__main__"]
+    namespace = _new_main()  # This comes first, as importing multiprocessing notes `__main__`.
     try:
         install()
     except (IsolateError, ValueError) as error:
@@ -58,7 +61,7 @@ def main(argv: list[str]) -> int:
         raise
     except BaseException:
         _hide_our_frames()
-        raise  # The interpreter knows how to end: after Ctrl-C, for one, it is by the signal.
+        raise  # Let the interpreter end as usual: after Ctrl-C, for example, by the signal.
 
 
 def _refuse(problem: str) -> int:
@@ -66,8 +69,7 @@ def _refuse(problem: str) -> int:
     return 2
 
 
-def _new_main() -> dict[str, Any]:
-    _replaced.append(sys.modules["__main__"])
+def _new_main() -> dict[str, object]:
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(__builtins__=builtins, __loader__=BuiltinImporter)
     if sys.version_info < (3, 14):
@@ -83,7 +85,7 @@ def _lead_path(folder: str, *, always: bool = False) -> None:
         sys.path.insert(0, folder)
 
 
-def _run_path(target: str, namespace: dict[str, Any]) -> int:
+def _run_path(target: str, namespace: dict[str, object]) -> int:
     path = target if os.path.isabs(target) else os.path.join(os.getcwd(), target)
     if pkgutil.get_importer(path) is not None:  # a folder or a zip file
         _lead_path(path, always=True)
@@ -99,7 +101,7 @@ def _run_path(target: str, namespace: dict[str, Any]) -> int:
         return 2
     _lead_path(os.path.dirname(os.path.realpath(path)))
     namespace.update(__file__=path, __cached__=None, __loader__=loader)
-    code: Any = compiled and loader.get_code("__main__")
+    code = loader.get_code("__main__") if compiled else None
     try:
         exec(code or compile(source, path, "exec", dont_inherit=True), namespace)
     finally:

@@ -1,84 +1,40 @@
-"""Turn operations into requests for a supervisor. The pool and the drop-in are built on this."""
+"""`Caller`: turn one call of the pool or the drop-in into a request for the supervisor."""
 
 from __future__ import annotations
 
-import copy
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .._ads import codec
 from .._supervisor.request import Call, Lease, Now, Plan, Request, Sink
 from .._supervisor.retry import Policy, replaying
-from .._supervisor.scheduler import Limits
-from .._supervisor.supervisor import Supervisor
 from .._wire import operations as ops
 from .._wire.invocation import Invocation
 from .._wire.messages import Location, ScheddRef
 from .._wire.protocol import MessageKind, message
 from .._wire.replay import Replay
-from .._wire.values import Decoder, Extend, Readers
-from .context import Context, Credentials
+from .client import Client
+from .context import Credentials
 from .future import BlockingSink, Future, FutureSink, new_future
-from .options import Options, number
+from .options import number
 
 T = TypeVar("T")
 
-_NAME_LIFE = 10.0  # seconds for which a schedd's name is taken as known
-_MAX_CACHES = 10_000
-
-
-class Client:
-    """One set of workers, with the options and the context in which requests are made."""
-
-    def __init__(self, options: Options) -> None:
-        options.check()
-        self.options = options
-        self.policy = Policy(options.max_replays, options.retry_for, options.settle_for)
-        self.context = Context(options)
-        max_rss = options.max_rss_mb and options.max_rss_mb * 2**20
-        limits = Limits(options.workers, options.max_calls, max_rss)
-        self.supervisor = Supervisor(
-            limits, self.context.launch(), options.max_pending, options.on_event
-        )
-        self._caches: dict[Hashable, Any] = {}
-        self.generation: str | None = None
-        self.extend: Extend = codec.extend
-        self.readers = codec.readers(self)
-        self.decoder = Decoder(self.readers)
-
-    def speaking(
-        self, generation: str, extend: Extend, readers: Callable[[Client], Readers]
-    ) -> Client:
-        """A client of the same workers, for one generation of the bindings and its own values."""
-        other = copy.copy(self)
-        other.generation, other.extend = generation, extend
-        other.readers = readers(other)
-        other.decoder = Decoder(other.readers)
-        return other
-
-    def ask(self, invocation: Invocation[T]) -> T:
-        """Wait for a read that needs no daemon. It works after shutdown too, for ads' sake."""
-        caller = Caller(self, invocation.name)
-        return caller.wait(caller.plan(invocation), even_if_closed=True)
-
-    def cache(self, kind: Callable[[], T], *key: Hashable) -> T:
-        """The object of this `kind` that requests with the same `key` share. It may be dropped."""
-        if len(self._caches) > _MAX_CACHES:
-            self._caches.clear()
-        found: T = self._caches.get((kind, key)) or self._caches.setdefault((kind, key), kind())
-        return found
+_NAME_LIFE = 10.0  # seconds after which a schedd's name is looked up again
 
 
 class _ScheddName:
-    """What the schedd that a caller's `schedd=` stands for was last found to be."""
+    """The result of the last lookup of a schedd's name."""
 
     ref: ScheddRef | None = None
     fresh_until = float("-inf")
 
 
 class Caller:
-    """One request in the making. It keeps the caller's context from the moment it is made."""
+    """Builds one request: first its calls, then a plan that makes them, and then a future.
+
+    It is made on the caller's thread, and notes the caller's directory, environment and deadline.
+    """
 
     def __init__(
         self,
@@ -92,7 +48,11 @@ class Caller:
         credentials: Credentials | None = None,
         lease: Lease | None = None,
     ) -> None:
-        """`lane` names the daemon that the request waits for; "schedd" takes it from `schedd`."""
+        """`label` names the request in errors and logs.
+
+        Requests that wait for the same daemon share a *lane*, so that a stalled daemon holds up
+        only its own. `lane="schedd"` means the lane of the schedd that `schedd` names.
+        """
         if timeout is not None:
             number("timeout", timeout, zero=True)
         if hang_timeout is not None:
@@ -135,7 +95,7 @@ class Caller:
         return replaying(self.call(invocation), self.policy, self.what, invocation.replay)
 
     def schedd_cache(self, kind: Callable[[], T]) -> T:
-        """The `kind` that requests share if they name the schedd alike, for the same identity."""
+        """The `kind()` shared by requests with the same `schedd=`, identity and settings."""
         return self.client.cache(kind, self.where, self.snapshot.identity, self.snapshot.settings)
 
     @property
@@ -149,7 +109,7 @@ class Caller:
         known, now = self.schedd_cache(_ScheddName), (yield Now())
         if known.ref is None or now >= known.fresh_until:
             found = yield from self.plan(ops.name_schedd(self.schedd))
-            # A location without a name learns it from the schedd, which may be restarting just now.
+            # A restarting schedd cannot tell its name. Then keep the name that it gave before.
             silent = isinstance(found.where, Location) and found.name == found.where.address
             known.ref = known.ref if silent and known.ref else found
             known.fresh_until = now + _NAME_LIFE
@@ -175,7 +135,7 @@ class Caller:
 
     def request(
         self,
-        plan: Plan[Any],
+        plan: Plan[object],
         sink: Sink,
         mutex: str | None = None,
         key: Callable[[], str] | None = None,
@@ -213,6 +173,12 @@ class Caller:
         self.client.supervisor.start(request, even_if_closed=even_if_closed)
         result: T = waiter.wait(self.client.supervisor, request)
         return result
+
+
+def ask(client: Client, invocation: Invocation[T]) -> T:
+    """Wait for a read that needs no daemon. It works after shutdown, as ads outlive their pool."""
+    caller = Caller(client, invocation.name)
+    return caller.wait(caller.plan(invocation), even_if_closed=True)
 
 
 def _where(schedd: Any) -> Location | str:

@@ -8,15 +8,18 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from .._supervisor.process import Launch
 from .._supervisor.spawning import command
 from .._wire import operations as ops
+from .._wire.environment import raw_environment
 from .._wire.invocation import Invocation
 from .._wire.messages import Setting, Setup
 from .._wire.protocol import MessageKind, message
 from .options import Options, variables
+
+T = TypeVar("T")
 
 # The bindings cache security sessions, so a change to one of these needs another worker.
 _IDENTIFYING = ("X509_USER_PROXY", "BEARER_TOKEN", "BEARER_TOKEN_FILE", "KRB5CCNAME")
@@ -41,12 +44,16 @@ class Credentials(Protocol):
 
 
 class Snapshot(NamedTuple):
-    setup: bytes
-    identity: str
-    settings: int  #: differs whenever the settings do
+    """The caller's context at one moment."""
+
+    setup: bytes  #: the SETUP message that puts a worker into it
+    identity: str  #: Only a worker with this identity may serve the request.
+    settings: int  #: a number that changes whenever the settings do
 
 
 class Context:
+    """What a client's workers must take on: its options, and the settings made through it."""
+
     def __init__(self, options: Options) -> None:
         self._bindings = options.bindings
         self._python, self._foreign = options.interpreter()
@@ -54,7 +61,7 @@ class Context:
         config = variables("config", options.config)
         self._config = {f"_CONDOR_{name}": value or "" for name, value in config.items()}
         self._settings: tuple[Setting, ...] = ()
-        self._cache: tuple[Any, dict[Any, Snapshot]] = (None, {})
+        self._cache: tuple[object, dict[object, Snapshot]] = (None, {})
         self._first_sources = self._config_sources()
 
     def is_outdated(self) -> bool:
@@ -69,6 +76,7 @@ class Context:
         return env, ()
 
     def launch(self) -> Launch:
+        """How to start a worker."""
         env = self.config_environment()
         if self._foreign and "PYTHONHOME" not in self._env:
             env.pop("PYTHONHOME", None)
@@ -80,7 +88,7 @@ class Context:
         env = self._environment()
         overridden = {name.upper() for name in self._config}
         env = {name: value for name, value in env.items() if name.upper() not in overridden}
-        if os.path.exists(env.get("CONDOR_CONFIG", "")):  # Later workers may start elsewhere.
+        if os.path.exists(env.get("CONDOR_CONFIG", "")):  # The caller may change directory.
             env["CONDOR_CONFIG"] = os.path.abspath(env["CONDOR_CONFIG"])
         return {**env, **self._config}
 
@@ -88,7 +96,7 @@ class Context:
         self,
         key: str,
         generation: str | None,
-        invocation: Invocation[Any],
+        invocation: Invocation[T],
         *,
         erases: Callable[[str], bool] = lambda key: False,
     ) -> None:
@@ -111,14 +119,15 @@ class Context:
         return other
 
     def snapshot(self, generation: str | None, credentials: Credentials | None) -> Snapshot:
-        environ = getattr(os.environ, "_data", os.environ)  # much faster to compare
+        """The context now. Encoding one is slow, so each is reused until the process changes."""
+        environ = raw_environment()
         cwd, settings = _cwd(), self._settings
         state, snapshots = self._cache
         if state != (cwd, environ, _import_path(), settings) or len(snapshots) > 256:
             snapshots = {}
             self._cache = (cwd, dict(environ), _import_path().copy(), settings), snapshots
         grant = credentials._grant() if credentials is not None else None
-        umask = _umask() if generation else None  # Too slow to learn for the pool's calls.
+        umask = _umask() if generation else None  # It is slow to read, so only the drop-in does.
         key = generation, umask, grant and grant.identity
         if key not in snapshots:
             env = {**self._environment(), **(grant.env if grant else {})}
@@ -156,11 +165,12 @@ class Context:
 
 
 def _import_path(last: list[str] = sys.path) -> list[str]:
-    return last if sys.path is None else sys.path  # None for the finalisers that run last
+    """`sys.path`, which Python sets to None before it runs the last finalisers."""
+    return last if sys.path is None else sys.path
 
 
 def _umask() -> int | None:
-    """`os.umask` tells it only by changing it, for the other threads too."""
+    """Read the umask from /proc. `os.umask` would change it for a moment, for every thread."""
     with suppress(OSError, IndexError):
         status = os.open("/proc/self/status", os.O_RDONLY)  # The last finalisers have no `open`.
         try:

@@ -1,11 +1,11 @@
-"""The options of a pool, checked once."""
+"""The options of a pool: their defaults, and the checks on their values."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from .._supervisor.observer import PoolEvent
 
@@ -51,15 +51,21 @@ class Options(NamedTuple):
             return _own_python(), False
         python = os.path.expanduser(self.python)
         if os.sep not in python:
-            python = next(filter(_runs, _on_path(python)), python)
+            python = _which(python) or python
         python = os.path.abspath(python) if os.sep in python else python
         return python, python != sys.executable
 
 
-def number(name: str, value: Any, *, whole: bool = False, zero: bool = False) -> None:
-    if isinstance(value, bool) or not isinstance(value, int if whole else (int, float)):
+DEFAULTS = Options()
+
+
+def number(name: str, value: object, *, whole: bool = False, zero: bool = False) -> None:
+    """Raise unless `value` is a number above 0, or with `zero` at least 0."""
+    is_number = isinstance(value, int) or (isinstance(value, float) and not whole)
+    if isinstance(value, bool) or not is_number:
         raise TypeError(f"{name} must be a {'whole ' * whole}number, not {value!r}")
-    if not (value >= 0 if zero else value > 0):
+    amount = cast("float", value)
+    if not (amount >= 0 if zero else amount > 0):
         raise ValueError(f"{name} must be {'at least' if zero else 'above'} 0, not {value!r}")
 
 
@@ -83,18 +89,16 @@ def variables(option: str, mapping: Mapping[str, object] | None) -> dict[str, st
 
 
 def _own_python() -> str:
-    """Where Python is embedded, as in uWSGI, `sys.executable` is the host program."""
+    """This Python's executable. If Python is embedded, as in uWSGI, `sys.executable` is not it."""
     if os.path.basename(sys.executable or "").lower().startswith(("python", "platform-python")):
         return sys.executable
     name = "python{}.{}".format(*sys.version_info)
     prefixes = (sys.prefix, sys.base_prefix, sys.base_exec_prefix)
-    candidates = [os.path.join(prefix, "bin", name) for prefix in prefixes] + _on_path(name)
-    return next(filter(_runs, candidates), name)
+    candidates = [*(os.path.join(prefix, "bin", name) for prefix in prefixes), name]
+    return next(filter(None, map(_which, candidates)), name)
 
 
-def _on_path(name: str) -> list[str]:
-    return [os.path.join(folder, name) for folder in os.get_exec_path()]
+def _which(command: str) -> str | None:
+    import shutil  # It is slow to import, and few programs come here.
 
-
-def _runs(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)
+    return shutil.which(command)

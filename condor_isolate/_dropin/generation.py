@@ -11,7 +11,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from .._client.caller import Caller, Client
+from .._client.caller import Caller
+from .._client.client import Client
 from .._shared import shared_client
 from .._supervisor.observer import log
 from .._supervisor.request import Crash, Lease, Plan

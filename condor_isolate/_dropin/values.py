@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._ads import codec
+from .._ads import classad as plain_ads
 from .._wire import exceptions
 from .._wire.values import Readers, Tagged, simplified
 
@@ -54,7 +54,7 @@ def extend(value: Any, files: list[Borrowed] | None = None) -> Tagged | None:
         return wired
     if kind is DaemonLocation:
         return Tagged("location", list(value))
-    if (tagged := codec.extend(value)) or isinstance(value, _SENDABLE):
+    if (tagged := plain_ads.extend(value)) or isinstance(value, _SENDABLE):
         return tagged or _printing(value)
     if isinstance(value, getattr(sys.modules.get("datetime"), "datetime", ())):
         return None
@@ -123,7 +123,7 @@ def readers(generation: Generation) -> Readers:
 
     ad = generation.find("classad.ClassAd")
     return {
-        **codec.readers(None, ad),
+        **plain_ads.readers(None, ad),
         "constant": {"NotImplemented": NotImplemented, "Ellipsis": ...}.__getitem__,
         "expression": lambda texts: generation.find("classad.ExprTree")._of(*texts),
         "iterator": iterator,

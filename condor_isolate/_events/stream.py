@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from .._client.caller import Caller, Client
+from .._client.caller import Caller
+from .._client.client import Client
 from .._client.options import number
 from .._supervisor.request import Plan
 from .._wire import operations as ops

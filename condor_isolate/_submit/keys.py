@@ -16,18 +16,18 @@ The first number of each text is its version. Later releases must read all of th
 
 from __future__ import annotations
 
-import binascii
+import base64
 import json
 import os
 import re
 from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
+from zlib import crc32
 
 from .._wire.jobs import digest as digest
 
 _TOKEN = "condor-isolate:"
-_TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 
 
 class Key(NamedTuple):
@@ -46,8 +46,8 @@ class Key(NamedTuple):
 
     def token(self) -> str:
         fields = json.dumps([self.id, self.own, self.schedd, self.anchor], separators=(",", ":"))
-        text = binascii.b2a_base64(fields.encode(), newline=False).translate(_TO_URL)
-        return f"{_TOKEN}1:{text.decode().rstrip('=')}:{binascii.crc32(fields.encode()):08x}"
+        text = base64.urlsafe_b64encode(fields.encode())
+        return f"{_TOKEN}1:{text.decode().rstrip('=')}:{crc32(fields.encode()):08x}"
 
 
 def as_token(given: str) -> re.Match[str] | None:
@@ -68,7 +68,7 @@ def key_for(given: object) -> Key:
     if token[1] != "1":
         raise ValueError(f"this key is in format {token[1][:9]}, from a later condor_isolate")
     try:
-        text = binascii.a2b_base64(token[2].encode().translate(_FROM_URL) + b"==").decode()
+        text = base64.urlsafe_b64decode(token[2] + "==").decode()
         identifier, own, schedd, anchor = json.loads(text)
         key = Key(identifier, own, True, schedd, anchor)
         texts = all(isinstance(field, (str, type(None))) for field in (schedd, anchor))

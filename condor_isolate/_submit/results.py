@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd
-from .._client.caller import Client
+from .._client.client import Client
 
 
 class JobId(NamedTuple):

@@ -27,9 +27,9 @@ def _jitter() -> float:
 
 
 class Policy(NamedTuple):
-    max_replays: int = 3
-    retry_for: float = 60.0
-    settle_for: float = 300.0
+    max_replays: int
+    retry_for: float
+    settle_for: float
     jitter: Callable[[], float] = _jitter
 
     def pause(self, failures: int) -> Sleep:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from importlib import import_module, invalidate_caches
 from typing import Any
 
+from .._wire.environment import raw_environment
 from .._wire.messages import Ad, Ads, JobSpec, ScheddRef
 from . import bindings, codec, constraints, credentials
 from .daemons import with_collector, with_schedd
@@ -75,7 +75,7 @@ def call(target: str, args: list[Any], kwargs: dict[str, Any] | None) -> Any:
     module, _, name = target.partition(":")
     if module not in sys.modules:
         invalidate_caches()  # It may have been written since we last looked in its folder.
-    variables = getattr(os.environ, "_data", os.environ)  # much faster to compare
+    variables = raw_environment()
     before = dict(variables), sys.path.copy()
     try:
         function: Any = sys.modules.get(module) or import_module(module)

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from .._wire.messages import EventFields, ParsedEvents
-from . import bindings
+from . import bindings, internals
 from .scratch import nameless_file
 
 _FRAGILE = re.compile(r": (23\.|24\.(\d|1[01])\.)")  # releases before 24.12, which is sound
@@ -43,7 +43,7 @@ def _modules(text: bytes) -> tuple[Any, Any]:
 
 
 def _fields(event: Any, classad: Any) -> EventFields:
-    ad = getattr(event, "_data", None) or classad.ClassAd(dict(event))
+    ad = internals.ad_of_event(event) or classad.ClassAd(dict(event))
     return EventFields(
         ad["EventTypeNumber"], event.cluster, event.proc, event.timestamp, str(event), ad
     )

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import math
 import time
-from importlib import import_module
 from typing import Any
 
 from .._wire.jobs import KEY
 from .._wire.messages import ErrorKind, ScheddRef
-from . import bindings
+from . import bindings, internals
 from .daemons import Located, with_schedd
 from .errors import ClassifiedError
 from .lookup import BROKEN_TRANSFER
@@ -61,7 +60,7 @@ def _send(schedd: Any, cluster: int, ads: list[Any], result: Any) -> None:
     elif _made(result, ads):
         schedd.spool(result)
     else:
-        _spool_ads(schedd, cluster, ads)
+        internals.spool_ads(schedd, cluster, ads)
 
 
 def _made(result: Any, ads: list[Any]) -> bool:
@@ -98,26 +97,3 @@ def _check_arrived(schedd: Any, cluster: int, cause: Exception | None = None) ->
     if "SUBMIT_Iwd" in ads[0] and not ads[0].get("StageInFinish"):  # It was submitted for spooling.
         reason = ads[0].get("HoldReason") or "it is no longer held for them"
         raise RuntimeError(f"cluster {cluster} cannot be sent its files: {reason}")
-
-
-def _spool_ads(schedd: Any, cluster: int, ads: list[Any]) -> None:
-    """v2 spools only from a SubmitResult, which holds a C++ vector of ads that Python cannot make.
-
-    So lay one out by hand: a handle is a pointer and a deleter after the object's header, and a
-    vector is three pointers. If a release changes that, only this worker comes to harm.
-    """
-    import ctypes
-
-    def pointer(handle: Any) -> Any:
-        return ctypes.c_void_p.from_address(id(handle) + object.__basicsize__)
-
-    array = (ctypes.c_void_p * len(ads))(*(pointer(ad._handle).value for ad in ads))
-    end = ctypes.addressof(array) + ctypes.sizeof(array)
-    vector = (ctypes.c_void_p * 3)(ctypes.addressof(array), end, end)
-    holder = import_module("htcondor2._submit_result")._SpooledProcAdList()
-    pointer(holder._handle).value = ctypes.addressof(vector)
-    try:
-        shared = bindings.classad.ClassAd({"ClusterId": cluster})
-        schedd.spool(bindings.htcondor.SubmitResult(cluster, 0, len(ads), shared, holder))
-    finally:
-        pointer(holder._handle).value = None

@@ -10,12 +10,11 @@ from __future__ import annotations
 import os
 import re
 from contextlib import ExitStack
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from .._wire.jobs import SEPARATOR, Table, digest, table
 from .._wire.language import queue_statements
-from . import bindings
+from . import bindings, internals
 from .items import commands_of, file_of, is_early_v2, undefined
 
 _SLICE = r"\[[-+\d :]*\]"
@@ -170,10 +169,7 @@ def _listed(submit: Any) -> list[str]:
     """The items that the bindings find for the statement of `submit`, as lines."""
     try:
         if is_early_v2():
-            # Their itemdata() keeps one letter of each item, so ask what it asks.
-            ask = import_module("htcondor2._submit")._submit_itemdata
-            _, values = ask(submit, submit._handle)
-            return values.split("\n") if values else []
+            return internals.raw_items(submit)
         items = submit.itemdata() or ()
         return [item if isinstance(item, str) else SEPARATOR.join(item.values()) for item in items]
     except UnicodeDecodeError as error:

@@ -78,9 +78,12 @@ def test_submits_that_use_up_none(condor, directly, isolated, tag):
     done = directly("2", loop.format("Direct", "crashes.age()"))
     leaks = sys.version_info < (3, 12)
     assert ("none_dealloc" in done.stderr) is leaks, done.stderr
-    client = "sys.modules['condor_isolate._shared'].shared_client()"
-    age = f"{client}.ask('calls:call', crashes.target(crashes.age), [], None)"
-    report = f"print({client}.supervisor.stats()['crashes'])"
+    age = (
+        "from condor_isolate import _shared; from condor_isolate._client.caller import ask; "
+        "from condor_isolate._wire.operations import call_function; "
+        "ask(_shared.shared_client(), call_function(crashes.target(crashes.age), [], None))"
+    )
+    report = "print(_shared.shared_client().supervisor.stats()['crashes'])"
     said = isolated("2", loop.format(tag, age), report, max_replays=3)
     assert said == f"passed\n{leaks:d}"
     assert [job[tag] for job in condor.jobs(f"{tag} >= 0", [tag])] == list(range(150))

@@ -6,14 +6,14 @@ import sys
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from condor_isolate._ads import codec
+from condor_isolate._ads import classad
 from condor_isolate._events import cursors, cutting
 from condor_isolate._submit import keys
 from condor_isolate._wire import exceptions
 from condor_isolate._wire.frames import FrameReader, Garbage, frame
 from condor_isolate._wire.values import Decoder, Tagged, encode
 
-decode = Decoder(codec.readers(None)).decode
+decode = Decoder(classad.readers(None)).decode
 
 
 def frames(data):
@@ -45,7 +45,7 @@ def values(data):
 def ads(data):
     """What passes as an ad can be read, or says that it cannot."""
     with contextlib.suppress(Garbage):
-        ad = decode(encode(Tagged("ad", data), codec.extend))
+        ad = decode(encode(Tagged("ad", data), classad.extend))
         for name in ad:
             assert name in ad
             with contextlib.suppress(ValueError, RecursionError):
@@ -100,7 +100,7 @@ def events(data):
 
 def _parts(value):
     """The reverse of `_payload`."""
-    payload, parts = encode(value, codec.extend), []
+    payload, parts = encode(value, classad.extend), []
     while payload:
         end = 4 + int.from_bytes(payload[:4], "big")
         parts.append(payload[4:end])
@@ -125,7 +125,7 @@ _MARK = b"12.345.67.0123456789abcdef"
 #: Each target, with valid inputs to start from.
 TARGETS = {
     frames: [frame(b"one") + frame(b"") + frame(b"three" * 9)],
-    values: [*map(_parts, _VALUES), encode(_VALUES, codec.extend)],
+    values: [*map(_parts, _VALUES), encode(_VALUES, classad.extend)],
     ads: [_AD],
     errors: [
         _described(_FOREIGN("text"), KeyError("key")),

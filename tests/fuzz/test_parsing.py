@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from condor_isolate import OutcomeUnknown, WorkerCrashed, WorkerPool
-from condor_isolate._ads import codec
+from condor_isolate._ads import classad
 from condor_isolate._submit import keys
 from condor_isolate._wire import exceptions
 from condor_isolate._wire.frames import FrameReader, Garbage, frame
@@ -67,7 +67,7 @@ def test_values_arrive_as_sent():
     rng, reader = random.Random(1), FrameReader()
     many = [[n, str(n), {n: (n,)}] for n in range(9000)]
     for value in [many, set(range(9000)), *(random_value(rng) for _ in range(500))]:
-        data = frame(encode(value, codec.extend))
+        data = frame(encode(value, classad.extend))
         at = rng.randrange(len(data))
         (payload,) = reader.feed(data[:at]) + reader.feed(data[at:])
         arrived = targets.decode(payload)

@@ -84,7 +84,7 @@ def test_calls_that_time_out_do_not_use_up_the_others_worker():
     scheduler = Scheduler(Limits(workers=1), Mock())
 
     def ask(lane, now, deadline=None):
-        plan = replaying(Call(b"", None), Policy(), lane)
+        plan = replaying(Call(b"", None), Policy(3, 60, 300), lane)
         scheduler.accept(request := Request(plan, Mock(), lane=lane, deadline=deadline), now)
         scheduler.advance(now)
         return request

@@ -4,7 +4,8 @@ from collections import Counter
 from heapq import heappop
 
 from condor_isolate import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed, WorkerStartError
-from condor_isolate._client.caller import Caller, Client
+from condor_isolate._client.caller import Caller
+from condor_isolate._client.client import Client
 from condor_isolate._client.context import Snapshot
 from condor_isolate._submit.exactly_once import Submitter
 from condor_isolate._submit.single import submit_once

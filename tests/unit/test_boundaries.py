@@ -24,10 +24,10 @@ LAYERS = {
     "_wire": ([], ["typing_extensions"]),  # for mypy only
     "_supervisor": (["errors", "_wire"], ["psutil"]),
     "_worker": (["_wire"], BINDINGS),  # Another interpreter runs it, so no part imports it.
-    "_ads": (["errors", "_wire"], []),
     "_client": (BELOW, []),
     "_credentials": (BELOW, []),
     "_shared": (BELOW, []),
+    "_ads": (BELOW, []),
     "_submit": (BELOW, []),
     "_events": (BELOW, []),
     "_arguments": (BELOW, []),
@@ -120,11 +120,11 @@ def test_imports_follow_the_table():
     ("module", "source", "culprit"),
     [
         ("_pool", "import htcondor2", "htcondor2"),
-        ("_ads.codec", "def f():\n    from classad import ClassAd", "classad"),
+        ("_ads.classad", "def f():\n    from classad import ClassAd", "classad"),
         ("_dropin.ads", "importlib.import_module('classad2._value')", "classad2"),
         ("_cli.demo", "import_module(f'htcondor{generation}')", "htcondor"),
         ("_client.caller", "__import__('htcondor')", "htcondor"),
-        ("_pool", "from ._worker import bindings", f"{PACKAGE}._worker.bindings"),
+        ("_pool", "from ._worker import boot", f"{PACKAGE}._worker.boot"),
         ("_supervisor.scheduler", "from .._ads.classad import ClassAd", f"{PACKAGE}._ads.classad"),
         ("_client.caller", "from .. import WorkerPool", f"{PACKAGE}.__init__"),
         ("_worker.main", "from .. import errors", f"{PACKAGE}.errors"),
