@@ -7,9 +7,10 @@ from ._dropin.install import install
 from ._events.event import JobEvent, JobEventType
 from ._events.stream import EventStream
 from ._pool import WorkerPool
-from ._shared import configure
+from ._shared import configure, dropin_requests
 from ._submit.factories import StalledCluster
 from ._submit.results import JobId, SubmitResult
+from ._supervisor.inspection import PendingRequest
 from ._supervisor.observer import PoolEvent
 from .errors import (
     CallTimeout,
@@ -39,6 +40,7 @@ __all__ = [
     "JobEventType",
     "JobId",
     "OutcomeUnknown",
+    "PendingRequest",
     "PoolClosed",
     "PoolEvent",
     "PoolFull",
@@ -49,5 +51,6 @@ __all__ = [
     "WorkerPool",
     "WorkerStartError",
     "configure",
+    "dropin_requests",
     "install",
 ]

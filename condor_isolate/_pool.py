@@ -21,6 +21,7 @@ from ._submit.batch import start_campaign
 from ._submit.factories import StalledCluster, stalled
 from ._submit.results import JobId, SubmitResult
 from ._submit.single import start_submit
+from ._supervisor.inspection import PendingRequest
 from ._supervisor.observer import PoolEvent
 from ._wire import operations as ops
 from ._wire.replay import Replay, rule_for
@@ -310,6 +311,10 @@ class WorkerPool:
         With `follow` it waits for more, and raises `CallTimeout` if none comes for `timeout` s.
         """
         return EventStream(self, self._client, path, cursor, follow, timeout)
+
+    def requests(self) -> list[PendingRequest]:
+        """The requests that are unfinished, oldest first; see docs/operating.md."""
+        return self._supervisor.requests()
 
     def stats(self) -> dict[str, Any]:
         """Counts since the pool began, and its state now; see docs/operating.md."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ._client.client import Client
 from ._client.options import Options
+from ._supervisor.inspection import PendingRequest
 
 _PREFIX = "CONDOR_ISOLATE_"
 _NOT_OPTIONS = {"CORE_DUMPS"}  # variables that other parts of this package read
@@ -46,6 +47,11 @@ def configure(**options: Any) -> None:
     _current[""] = new
     if old:
         old.client.supervisor.close()
+
+
+def dropin_requests() -> list[PendingRequest]:
+    """What `WorkerPool.requests` gives, for the pool behind the drop-in modules."""
+    return shared_client().supervisor.requests() if _current else []
 
 
 def refresh_configuration() -> None:

@@ -27,6 +27,8 @@ class WorkerCrashed(IsolateError):
     "segfault", "abort", "exit", "killed", "hang", "garbage", "memory" and "unknown". `signal` and
     `exit_code` are both None where the host ignores SIGCHLD. `stderr` is the end of the last
     worker's output, and `stack` its Python stack, or empty where it had no chance to give one.
+
+    `call`, `bindings_version` and `python_version` are for a bug report, and None where unknown.
     """
 
     def __init__(
@@ -38,6 +40,9 @@ class WorkerCrashed(IsolateError):
         exit_code: int | None = None,
         stderr: str = "",
         stack: str = "",
+        call: str | None = None,
+        bindings_version: str | None = None,
+        python_version: str | None = None,
     ) -> None:
         super().__init__(message)
         self.cause = cause
@@ -45,6 +50,9 @@ class WorkerCrashed(IsolateError):
         self.exit_code = exit_code
         self.stderr = stderr
         self.stack = stack
+        self.call = call
+        self.bindings_version = bindings_version
+        self.python_version = python_version
 
 
 class CallTimeout(IsolateError, TimeoutError):

@@ -48,6 +48,9 @@ _METRICS = {
         "gauge", "Requests that wait for a worker or to try again.", "queued"
     ),
     "running_requests": _Definition("gauge", "Requests that a worker is running.", "running"),
+    "oldest_request_age_seconds": _Definition(
+        "gauge", "Age of the oldest unfinished request, or 0.", "oldest_request_age"
+    ),
     "workers": _Definition("gauge", "Worker processes, the spare included.", "workers"),
     "workers_resident_bytes": _Definition("gauge", "Resident memory of all workers."),
     "largest_worker_resident_bytes": _Definition("gauge", "Resident memory of the largest worker."),

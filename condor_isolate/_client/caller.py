@@ -15,7 +15,7 @@ from .._wire.protocol import MessageKind, message
 from .._wire.replay import Replay
 from .client import Client
 from .context import Credentials
-from .future import BlockingSink, Future, FutureSink, new_future
+from .future import BlockingSink, Future, FutureSink, attach_key, handle_interrupt, new_future
 from .options import number
 
 T = TypeVar("T")
@@ -62,12 +62,14 @@ class Caller:
         self.client = client
         self.label = self.what = label
         self.lane = lane
+        self.daemon = lane and lane.removesuffix(" None")  #: the lane, as operators are shown it
         self.where = None if schedd is None else _where(schedd)
         if lane == "schedd":
             where = self.where
             name, place = where[:2] if isinstance(where, Location) else (where, where)
             name = name or place
             self.lane = f"schedd {place or ''}"
+            self.daemon = f"schedd {name}" if name else "schedd"
             self.what = f'{label} to schedd "{name}"' if name else f"{label} to the local schedd"
         self.hang_timeout = hang_timeout or client.options.hang_timeout
         timeout = client.options.timeout if timeout is None else timeout
@@ -145,6 +147,7 @@ class Caller:
             sink,
             label=self.label,
             lane=self.lane,
+            daemon=self.daemon,
             mutex=mutex,
             deadline=self.deadline,
             key=key,
@@ -157,7 +160,7 @@ class Caller:
         supervisor = self.client.supervisor
         future = new_future(supervisor, key)
         future._request = request = self.request(plan, FutureSink(future), mutex, key)
-        supervisor.start(request)
+        self.start(request)
         return future
 
     def wait(
@@ -170,9 +173,26 @@ class Caller:
     ) -> T:
         waiter = BlockingSink()
         request = self.request(plan, waiter, mutex, key)
-        self.client.supervisor.start(request, even_if_closed=even_if_closed)
-        result: T = waiter.wait(self.client.supervisor, request)
+        try:
+            self.client.supervisor.start(request, even_if_closed=even_if_closed)
+            waiter.wait()
+        except BaseException as interrupt:
+            handle_interrupt(self.client.supervisor, request, interrupt)
+            raise
+        try:
+            result: T = waiter.result()
+        except KeyboardInterrupt as interrupt:
+            attach_key(interrupt, key)
+            raise
         return result
+
+    def start(self, request: Request) -> None:
+        """Hand the request to the supervisor. If this raises without a key, nothing is queued."""
+        try:
+            self.client.supervisor.start(request)
+        except BaseException as interrupt:
+            handle_interrupt(self.client.supervisor, request, interrupt)
+            raise
 
 
 def ask(client: Client, invocation: Invocation[T]) -> T:

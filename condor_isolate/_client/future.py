@@ -3,7 +3,10 @@
 The I/O loop must never wait for a future's lock. The thread that holds the lock may be interrupted
 by a finaliser or a signal handler, which may in turn be waiting for the loop.
 
-So this file uses private names of the standard library: `Future._state` and `Future._condition`.
+Ctrl-C can interrupt the caller's thread at any instant. So `cancel` does only what can be
+done again from its start, and leaves it to another thread to wake waiters and to run callbacks.
+
+For both reasons this file uses private names of the standard library's `Future` and `Condition`.
 """
 
 from __future__ import annotations
@@ -12,6 +15,8 @@ import concurrent.futures
 import threading
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from .._supervisor.observer import log
@@ -23,7 +28,25 @@ T = TypeVar("T")
 # Beginning and cancelling race to set this entry of a future's `__dict__`. `setdefault` is atomic,
 # so exactly one of them wins, and no lock is needed.
 _WINNER = "_race_winner"
-_BEGUN = object()
+_BEGUN, _CANCELLED = object(), object()
+# While a cancelled future has this entry, its listeners have not been told. It holds the waiters.
+_UNTOLD = "_untold_waiters"
+
+
+class _Condition(threading.Condition):
+    """A condition whose lock an interrupt leaves neither held nor released twice."""
+
+    # The inherited methods are Python code, which can be interrupted once it has the lock.
+    __enter__: Any = property(attrgetter("_lock.__enter__"))
+    __exit__: Any = property(attrgetter("_lock.__exit__"))
+
+    def wait(self, timeout: float | None = None) -> bool:
+        try:
+            return super().wait(timeout)
+        except BaseException:
+            if not self._is_owned():  # type: ignore[attr-defined]
+                self.acquire()
+            raise
 
 
 class Future(concurrent.futures.Future[T]):
@@ -55,28 +78,36 @@ class Future(concurrent.futures.Future[T]):
                 yield from done
             except asyncio.CancelledError as interrupt:
                 if not self.cancel():
-                    _attach_key(interrupt, self._key)
+                    attach_key(interrupt, self._key)
                 raise
         if self.cancelled():
             raise asyncio.CancelledError
         return self.result()
 
     def cancel(self) -> bool:
-        this_call = object()
-        winner = self.__dict__.setdefault(_WINNER, this_call)
-        if winner is this_call:
-            super().cancel()
-            self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
-            if self._request:
-                self._supervisor.withdraw(self._request)
-                self._request = None
-        return winner is not _BEGUN
+        try:
+            if self.__dict__.setdefault(_WINNER, _CANCELLED) is _BEGUN:
+                return False
+            self._finish_cancelling()
+        except BaseException:  # It was interrupted, and must not stay half done.
+            if self.__dict__.get(_WINNER) is _CANCELLED:
+                self._finish_cancelling()
+            raise
+        return True
+
+    def _finish_cancelling(self) -> None:
+        _mark_cancelled(self)
+        if _UNTOLD in self.__dict__:
+            self._supervisor.run_uninterrupted(partial(_announce_cancellation, self))
+        if request := self._request:
+            self._supervisor.withdraw(request)
+            self._request = None
 
     def result(self, timeout: float | None = None) -> T:
         try:
             return super().result(timeout)
         except KeyboardInterrupt as interrupt:
-            _attach_key(interrupt, self._key)
+            attach_key(interrupt, self._key)
             raise
         finally:
             del self  # The exception's traceback would otherwise make a cycle.
@@ -85,7 +116,7 @@ class Future(concurrent.futures.Future[T]):
         try:
             return super().exception(timeout)
         except KeyboardInterrupt as interrupt:
-            _attach_key(interrupt, self._key)
+            attach_key(interrupt, self._key)
             raise
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
@@ -96,13 +127,15 @@ class Future(concurrent.futures.Future[T]):
 def new_future(supervisor: Supervisor, key: Callable[[], str] | None = None) -> Future[Any]:
     """Return a pending future, whose callbacks run on the supervisor's callback threads."""
     future: Future[Any] = Future()
-    future._supervisor, future._key = supervisor, key
+    future._supervisor, future._key, future._condition = supervisor, key, _Condition()
     return future
 
 
 def begin(future: Future[T]) -> bool:
     """Make it too late to cancel the future. Returns False if it was cancelled already."""
     if future.__dict__.setdefault(_WINNER, _BEGUN) is not _BEGUN:
+        if future._state == "PENDING" or _UNTOLD in future.__dict__:  # `cancel` may not get to it.
+            future._supervisor.results.put(_announce_cancellation, future)
         return False
     if future._state == "PENDING":
         future._state = "RUNNING"
@@ -130,13 +163,35 @@ def _set_outcome(future: Future[T], value: T, error: BaseException | None) -> No
             future.set_exception(error)
 
 
+def _mark_cancelled(future: Future[T]) -> None:
+    with future._condition:
+        if future._state == "PENDING":
+            blocked_threads = future._condition._waiters  # type: ignore[attr-defined]
+            if blocked_threads or future._waiters or future._done_callbacks:  # type: ignore[attr-defined]
+                future.__dict__[_UNTOLD] = future._waiters.copy()
+            future._state = "CANCELLED_AND_NOTIFIED"
+
+
+def _announce_cancellation(future: Future[T]) -> None:
+    """Wake those who wait for the future, and run its callbacks. Only the first call does that."""
+    _mark_cancelled(future)
+    with future._condition:
+        waiters = future.__dict__.pop(_UNTOLD, None)
+        if waiters is None:
+            return
+        future._condition.notify_all()
+        for waiter in waiters:
+            waiter.add_cancelled(future)
+    future._invoke_callbacks()  # type: ignore[attr-defined]
+
+
 def orphan(future: Future[T], error: Exception) -> None:
     """In a forked child, fail the future unless it is done: its request belongs to the parent.
 
     Its lock is replaced either way, as one of the parent's threads may have held it at the fork.
     """
     if future._state.startswith(("FINISHED", "CANCELLED")):
-        future._condition = threading.Condition()
+        future._condition = _Condition()
     else:
         concurrent.futures.Future.__init__(future)  # This also drops the parent's callbacks.
         future.__dict__[_WINNER] = _BEGUN
@@ -188,16 +243,12 @@ class BlockingSink:
         if not self._finished:
             self.finish(None, error)
 
-    def wait(self, supervisor: Supervisor, request: Request) -> Any:
-        """Return the result of `request`, whose sink this is, or raise its error."""
-        try:
-            self._done.acquire()
-        except BaseException as interrupt:  # A signal handler raised it, as for Ctrl-C.
-            if request.key:  # A submit goes on, since aborting it would leave it in doubt.
-                _attach_key(interrupt, request.key)
-            else:
-                supervisor.abort(request)
-            raise
+    def wait(self) -> None:
+        """Return once the request has finished."""
+        self._done.acquire()
+
+    def result(self) -> Any:
+        """Return the finished request's result, or raise its error."""
         if self._error is None:
             return self._value
         try:
@@ -206,9 +257,19 @@ class BlockingSink:
             self._error = None  # The exception's traceback would otherwise make a cycle.
 
 
-def _attach_key(interrupt: BaseException, key: Callable[[], str] | None) -> None:
+def handle_interrupt(supervisor: Supervisor, request: Request, interrupt: BaseException) -> None:
+    """Deal with a request whose caller is leaving with `interrupt`, as after Ctrl-C."""
+    if supervisor.take_back(request):
+        return
+    if request.key:  # A submit goes on, since aborting it would leave it in doubt.
+        attach_key(interrupt, request.key)
+    else:
+        supervisor.abort(request)
+
+
+def attach_key(interrupt: BaseException, key: Callable[[], str] | None) -> None:
     """Tell a user who interrupts a submit how to repeat it safely: in the log and the traceback."""
-    if key is not None:
+    if key is not None and "key" not in interrupt.__dict__:
         note = (
             "The submit goes on in the background. If the program ends first, submit again with "
             f"key={key()!r} to finish it without duplicates."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from .._client.future import attach_key
 from .._submit import description as descriptions
 from .._submit import keys
 from .._submit.exactly_once import Submitter
@@ -40,11 +41,15 @@ def submit(schedd: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     label = keys.label(keys.digest(identity))
     plan = submit_once(submitter, partial(ops.submit_call, step=step), label, same)
     result = generation.wait(caller, plan, submitter.key.id, submitter.token)
-    if isinstance(result, Found):
-        queued = [result.cluster, 0, result.size, [result.ad], None]
-    else:
-        queued = generation.result(result.reply, queued=True)
-    return queued_result(generation, caller, submitter, name, args, kwargs, queued)
+    try:
+        if isinstance(result, Found):
+            queued = [result.cluster, 0, result.size, [result.ad], None]
+        else:
+            queued = generation.result(result.reply, queued=True)
+        return queued_result(generation, caller, submitter, name, args, kwargs, queued)
+    except KeyboardInterrupt as interrupt:
+        attach_key(interrupt, submitter.token)
+        raise
 
 
 def _identity(given: dict[str, Any], v1: bool) -> Any:

@@ -50,7 +50,7 @@ def start_campaign(
         plan = campaign.plan(grouping.groups(campaign.jobs))
         mutex = campaign.submitter.key.id
         request = caller.request(plan, campaign, mutex, campaign.submitter.token)
-        caller.client.supervisor.start(request)
+        caller.start(request)
     return futures
 
 

@@ -17,9 +17,11 @@ from contextlib import suppress
 from time import monotonic
 
 from .._wire.frames import RECORD_MARK, Garbage
+from .._wire.messages import Versions
 from .._wire.values import Decoder
 from . import descriptors
 from .diagnosis import diagnose
+from .inspection import OverdueWatch
 from .observer import Observer
 from .process import LARGE_REPLY_BYTES, Launch, Process
 from .replies import Reply, ReplyReader, Unreadable
@@ -50,6 +52,7 @@ class WorkerConnection:
         self.last_setup = b""  #: the `Call.setup` that the worker was sent last
         #: Reads the reply that is due, if one is. The first is the reply to `Launch.boot`.
         self.reader: ReplyReader | None = ReplyReader(_BOOT_DECODER)
+        self.versions: Versions | None = None  #: its answer to `Launch.boot`
         self.decoding = False  #: True while another thread decodes its reply
         self.partial_line = b""  #: its output since the last newline
         self.kill_at: float | None = None  #: None until the loop has decided to end it
@@ -59,7 +62,7 @@ class WorkerConnection:
 
 
 class IOLoop:
-    """Owns a scheduler, and is its `Effects`. Of its methods, only `post` is for other threads."""
+    """Owns a scheduler, and is its `Effects`. Other threads may call `post` and `running`."""
 
     def __init__(
         self,
@@ -78,6 +81,7 @@ class IOLoop:
         self._observer = observer
         self._deliver = deliver
         self._may_start_threads = may_start_threads
+        self._overdue = OverdueWatch()
         self._asleep = False
         self._poll = select.poll()
         self._open_wakeup_sockets()
@@ -92,6 +96,14 @@ class IOLoop:
             with suppress(OSError):
                 self._wakeup_sender.send(b".")
 
+    def running(self) -> dict[Request, int]:
+        """The requests that workers are running, each with its worker's process id."""
+        return {
+            request: connection.process.pid
+            for worker, connection in self.connections.copy().items()
+            if (request := worker.request)
+        }
+
     def run(self, until: Callable[[], object]) -> None:
         """Serve requests on this thread until `until()` is true."""
         scheduler, inbox = self.scheduler, self.inbox
@@ -104,6 +116,9 @@ class IOLoop:
             wake = scheduler.advance(now)
             if until():
                 return
+            if scheduler.requests:
+                due = self._warn_of_overdue(now)
+                wake = due if wake is None else min(wake, due)
             timeout_ms = None if wake is None else min(max(wake - now, 0), 3600) * 1000
             if self._dying:  # No descriptor tells when a process can be reaped, so look again soon.
                 timeout_ms = 0 if timeout_ms == 0 else 1
@@ -136,6 +151,13 @@ class IOLoop:
         for process in processes:
             while not process.reap() and monotonic() < deadline:
                 time.sleep(0.001)
+
+    def _warn_of_overdue(self, now: float) -> float:
+        """Log the requests that take long. Returns the time at which to do so again."""
+        if now >= self._overdue.due:
+            for warning in self._overdue.check(self.scheduler.requests, self.running(), now):
+                self._observer.report(ReportKind.WARNING, *warning)
+        return self._overdue.due
 
     def _post_to_self(self, function: Callable[[], object]) -> None:
         """Post a function that must not run if this loop ends, and the next inherits its inbox."""
@@ -284,6 +306,7 @@ class IOLoop:
         elif worker.state is WorkerState.BUSY:
             self.scheduler.replied(worker, reply, monotonic())
         elif worker.state is WorkerState.STARTING:
+            connection.versions = reply.value if isinstance(reply.value, Versions) else None
             self.scheduler.ready(worker, monotonic())
 
     def _give_up_on_reply(self, connection: WorkerConnection, problem: Unreadable) -> None:
@@ -356,6 +379,12 @@ class IOLoop:
         lines = process.recent_output.split(b"\n")
         output = b"\n".join(line for line in lines if not line.startswith(RECORD_MARK))
         crash = diagnose(process.status, output.decode(errors="replace"), connection.known_cause)
+        if request := connection.worker.request:
+            crash = crash._replace(call=request.label)
+        if versions := connection.versions:
+            crash = crash._replace(
+                bindings_version=versions.bindings, python_version=versions.python
+            )
         self._dying.remove(connection)
         self._stop_polling(process.output)
         self._stop_polling(process.channel)

@@ -75,6 +75,7 @@ class Observer:
             return self._reports.put(_log, log, logging.WARNING, cause, pid, request)
         message = f"{kind.value} ({cause})" if cause else kind.value
         if isinstance(cause, Crash):
+            message = f"{cause.versions}: {message}" if cause.versions else message
             message += f":\n{cause.stderr.rstrip()}" if cause.stderr.strip() else ""
             cause = cause.cause
             self._crashes_by_cause[cause] = self._crashes_by_cause.get(cause, 0) + 1

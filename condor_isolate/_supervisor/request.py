@@ -25,6 +25,15 @@ class Crash(NamedTuple):
     exit_code: int | None = None
     stderr: str = ""
     stack: str = ""
+    call: str | None = None  #: the label of the request that it was running
+    bindings_version: str | None = None  #: Both versions are None if it never became ready.
+    python_version: str | None = None
+
+    @property
+    def versions(self) -> str:
+        """The worker's versions, or nothing if they are not known."""
+        words = f"bindings {self.bindings_version}, Python {self.python_version}"
+        return words if self.bindings_version else ""
 
     def __str__(self) -> str:
         status = "" if self.exit_code is None else f", exit code {self.exit_code}"
@@ -155,6 +164,7 @@ class Request:
         *,
         label: str = "",
         lane: str | None = None,
+        daemon: str | None = None,
         mutex: str | None = None,
         deadline: float | None = None,
         key: Callable[[], str] | None = None,
@@ -164,6 +174,7 @@ class Request:
         self.sink = sink
         self.label = label
         self.lane = lane
+        self.daemon = daemon  #: the lane's name for operators
         self.mutex = mutex
         self.deadline = deadline
         self.key = key
@@ -179,8 +190,14 @@ class Request:
         self.wake: float | None = None
         self.limit: float | None = None
         self.false_starts = 0
+        self.attempt = 1
+        self.overdue = False  # True once the log has said that it takes long.
         self.moved = False  # True once it has been taken from a loop that broke down.
         self.progress = 0  # calls that succeeded
+
+    def claim(self, *, by_loop: bool) -> bool:
+        """Whether this side has the request. A loop and an interrupted caller can race for it."""
+        return self.__dict__.setdefault("_claimed_by_loop", by_loop) is by_loop
 
     def expired(self, now: float) -> bool:
         return (

@@ -97,7 +97,8 @@ class Retries:
 
 def crashed(what: str, crash: Crash) -> WorkerCrashed:
     output = "\n".join(crash.stderr.strip().splitlines()[-30:])
-    return WorkerCrashed(f"{what} ({crash})" + (output and f":\n{output}"), **crash._asdict())
+    headline = f"{what} ({crash})" + (crash.versions and f", on {crash.versions}")
+    return WorkerCrashed(headline + (output and f":\n{output}"), **crash._asdict())
 
 
 def replaying(

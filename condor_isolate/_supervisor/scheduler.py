@@ -155,7 +155,7 @@ class Scheduler:
     def accept(self, request: Request, now: float) -> None:
         """Take on a request. It waits behind any others that have the same mutex."""
         self._last_number += 1
-        request.number, request.accepted = self._last_number, now
+        request.number, request.accepted = self._last_number, request.accepted or now
         self.requests.add(request)
         self._set_timer(request.deadline, request)
         if request.mutex is not None:
@@ -525,6 +525,7 @@ class Scheduler:
             elif isinstance(step, Now):
                 value = now
             elif isinstance(step, Note):
+                request.attempt += step.kind in (ReportKind.REPLAY, ReportKind.RETRY)
                 self._effects.report(step.kind, step.cause, None, request)
             elif request.expired(now):
                 setback = Expired(begun=False, closing=request.closing)

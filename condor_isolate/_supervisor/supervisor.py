@@ -15,11 +15,13 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from ..errors import IsolateError, OutcomeUnknown, PoolClosed, PoolFull, WorkerStartError
 from . import descriptors, program_exit
 from .callback_queue import CallbackQueue
+from .inspection import PendingRequest, describe
 from .io_loop import Action, IOLoop
 from .observer import Observer, PoolEvent
 from .process import Launch
@@ -47,7 +49,8 @@ class _Accept:
         self.request = request
 
     def __call__(self, scheduler: Scheduler, now: float) -> None:
-        scheduler.accept(self.request, now)
+        if self.request.claim(by_loop=True):
+            scheduler.accept(self.request, now)
 
 
 class Supervisor:
@@ -121,12 +124,27 @@ class Supervisor:
                 f"cannot {request.label}: the pool already holds {self._max_pending:,} requests; "
                 "wait for some, or raise max_pending"
             )
+        request.accepted = monotonic()
         self._pending.add(request)
         try:
             self._hand_to_loop(_Accept(request))
         except OSError as error:
             self._pending.discard(request)
             raise _start_error(error) from error
+
+    def take_back(self, request: Request) -> bool:
+        """Undo a `start` that raised, however far it got. False if a loop has the request."""
+        if not request.claim(by_loop=False):
+            return False
+        self._pending.discard(request)
+        return True
+
+    def run_uninterrupted(self, function: Callable[[], object]) -> None:
+        """Have `function` called soon, if possible on a thread that Ctrl-C does not reach."""
+        with suppress(OSError):
+            if self._post_to_background(lambda scheduler, now: self.results.put(function)):
+                return
+        function()
 
     def withdraw(self, request: Request) -> None:
         """Drop a request that its caller has cancelled."""
@@ -174,6 +192,14 @@ class Supervisor:
             if connection.kill_at is None
         ]
 
+    def requests(self) -> list[PendingRequest]:
+        """What `WorkerPool.requests` returns."""
+        self._notice_fork()
+        pids = {each: pid for loop in self._loops.copy() for each, pid in loop.running().items()}
+        pending = sorted(self._pending.copy(), key=lambda each: (each.accepted, each.number))
+        now = monotonic()
+        return [describe(request, pids, now) for request in pending]
+
     def stats(self) -> dict[str, Any]:
         """What `WorkerPool.stats` returns."""
         import psutil
@@ -184,8 +210,10 @@ class Supervisor:
                 rss[pid] = psutil.Process(pid).memory_info().rss
         workers = [each for loop in self._loops.copy() for each in loop.scheduler.workers.copy()]
         running = sum(bool(worker.request) for worker in workers)
+        oldest = min((request.accepted for request in self._pending.copy()), default=None)
         return {
             **self.observer.stats(),
+            "oldest_request_age": 0.0 if oldest is None else monotonic() - oldest,
             "running": running,
             "queued": max(len(self._pending) - running, 0),
             "workers": len(rss),

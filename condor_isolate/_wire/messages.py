@@ -101,6 +101,13 @@ class ScheddRef(NamedTuple):
     ping_first: bool = False
 
 
+class Versions(NamedTuple):
+    """What a worker runs on, for the report of its crash."""
+
+    bindings: str
+    python: str
+
+
 class Release(NamedTuple):
     module: str  #: "htcondor2" or "htcondor"
     version: str
@@ -233,7 +240,7 @@ RECORDS = {
     for record in (
         *(CallBody, Setting, Setup, ErrorDescription),
         *(Location, ScheddRef, Release, Expiry, EventFields, ParsedEvents, SubmitLimits),
-        *(FactoryState, Table, Jobs, Stamp, Queued, QueuedByCall),
+        *(Versions, FactoryState, Table, Jobs, Stamp, Queued, QueuedByCall),
         *(KeySearch, Found, HistoryScan, HistoryExtent),
     )
 }

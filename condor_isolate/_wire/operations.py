@@ -27,6 +27,7 @@ from .messages import (
     ScheddRef,
     Stamp,
     SubmitLimits,
+    Versions,
 )
 from .replay import Replay, rule_for
 
@@ -34,7 +35,7 @@ from .replay import Replay, rule_for
 
 
 @operation(Replay.READ)
-def boot(generation: str, path: list[str], foreign: bool) -> None:
+def boot(generation: str, path: list[str], foreign: bool) -> Versions:
     """Import the bindings. `foreign` says that the worker's Python is not the parent's."""
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from importlib.util import find_spec
 
+from .._wire.messages import Versions
 from . import bindings, records
 
 
-def boot(generation: str, path: list[str], foreign: bool) -> None:
+def boot(generation: str, path: list[str], foreign: bool) -> Versions:
     """If the import fails the worker exits, and the parent's error quotes what it printed."""
     if not foreign:
         sys.path[:] = path
@@ -24,3 +25,4 @@ def boot(generation: str, path: list[str], foreign: bool) -> None:
         ) from None
     bindings.default = generation
     records.debug_if_asked(bindings.htcondor)
+    return Versions(bindings.release().version, sys.version.split()[0])

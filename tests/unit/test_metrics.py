@@ -58,6 +58,7 @@ def test_the_figures_follow_what_happened(tmp_path):
         "request_seconds_count": 3,
     }
     assert {name: metrics[name] for name in expected} == expected
+    assert metrics["oldest_request_age_seconds"] >= stats["oldest_request_age"] > 0
     assert metrics["workers_resident_bytes"] >= metrics["largest_worker_resident_bytes"] > 10**7
 
 
