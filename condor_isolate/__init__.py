@@ -5,8 +5,14 @@ its assertions. Without that word pytest warns of it, which `-W error` makes fat
 """
 
 import atexit as _atexit
+import sys as _sys
+
+from ._supervisor.sources import SOURCES as _SOURCES
+from ._wire.pinning import pin as _pin
 
 __version__ = "0.1.0"
+
+_pin(_sys.modules[__name__], _SOURCES)
 
 TYPE_CHECKING = False  # not from `typing`, which takes longer to import than Python to start
 if TYPE_CHECKING:

@@ -39,13 +39,14 @@ class Process:
         self.reply_bytes = 0  #: the size of the reply to the last call, as far as it is known
         self._left_bytes_unread = False
         self._frames = FrameReader()
-        self._unsent: deque[memoryview] = deque()
+        self._unsent = deque([spawned.unsent])
         self._reaped = False
 
     def send(self, *frames: bytes) -> bool:
         """Send a call's frames, or go on with the last. Returns True if some must wait for room."""
         if frames:  # They are not joined, as there may be no memory for a copy of a large one.
-            self._unsent, self.reply_bytes = deque([memoryview(each) for each in frames]), 0
+            self._unsent.extend(memoryview(each) for each in frames)
+            self.reply_bytes = 0
         while self._unsent:
             try:
                 sent = self.channel.send(self._unsent[0])

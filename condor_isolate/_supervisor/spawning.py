@@ -12,24 +12,27 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
-from . import descriptors
+from . import descriptors, sources
 
 _SIGINT, _SIGKILL = 2, 9  # Importing `signal` would import `enum`, which is slow.
-# The worker loads this package under another name. That way the package's `__init__` does not run,
-# and the user's modules, which a worker may import, can still import the package by its real name.
-_BOOTSTRAP = (
-    "import sys;sys.path[:]=filter(None,sys.path);"
-    "p=sys.modules['_condor_isolate']=type(sys)('_condor_isolate');p.__path__=[sys.argv[1]];"
-    "from _condor_isolate._worker.main import main;main(int(sys.argv[2]))"
-)
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+# The worker first reads its source files from the socket, so that it is of our release.
+# It loads this package under another name. That way the package's `__init__` does not run, and the
+# user's modules, which a worker may import, can still import the package by its real name.
+_BOOTSTRAP = f"""\
+import marshal, os, sys
+sys.path[:] = filter(None, sys.path)
+package = sys.modules['_condor_isolate'] = type(sys)('_condor_isolate')
+package.__path__, data, size = [sys.argv[1]], b'', {len(sources.FOR_WORKERS)}
+while len(data) < size: data += os.read(3, size - len(data)) or sys.exit(1)
+if sources := marshal.loads(data): exec(sources['_wire/pinning.py']); pin(package, sources)
+from _condor_isolate._worker.main import main; main(int(sys.argv[2]))"""
 
 _early_worker: list[Spawned] = []  # at most one; a list, since `pop` is atomic
 
 
 def command(python: str) -> list[str]:
     """The command line that runs a worker on the interpreter `python`."""
-    return [python, "-c", _BOOTSTRAP, _PACKAGE]
+    return [python, "-c", _BOOTSTRAP, sources.FOLDER]
 
 
 class Spawned:
@@ -54,6 +57,8 @@ class Spawned:
             self.output, output = connect(pipe=True)
             self.channel, channel = connect()
             self.lifeline, lifeline = connect()
+            #: What is left of the worker's source files, which must precede any other message.
+            self.unsent = memoryview(sources.FOR_WORKERS)[self.channel.send(sources.FOR_WORKERS) :]
             # `subprocess` will not do: its objects reap and warn unasked, even in forked children.
             self.pid = os.posix_spawn(
                 argv[0],
