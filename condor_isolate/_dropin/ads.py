@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from .._ads import classad as plain
 from .._wire import dropin_operations as ops
+from .._wire.dropin_messages import Operands
+from .._wire.messages import AnyValue
+from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
-from .proxy import Proxy, overrides, versioned
+from .calls import Receiver
+from .gateway import Gateway, result_of
+from .proxy import Proxy, call_function, versioned
 
-if TYPE_CHECKING:
-    from .generation import Generation
+T = TypeVar("T")
 
-_MISSING: Any = object()
+_MISSING = object()
 # v1's methods whose result is a bigger expression.
 _OPERATORS = {"and_", "or_", "is_", "isnt_"} | {
     f"__{side}{name}__"
@@ -22,7 +26,7 @@ _OPERATORS = {"and_", "or_", "is_", "isnt_"} | {
 }
 
 
-def _is_simple(key: Any, value: Any) -> bool:
+def _is_simple(key: object, value: object) -> bool:
     """Whether every release stores this attribute just as it is."""
     if type(key) is not str or not key.isidentifier() or not key.isascii():
         return False
@@ -33,21 +37,18 @@ def _is_simple(key: Any, value: Any) -> bool:
     )
 
 
-@overrides
 class ClassAd(Proxy, plain.Attributes):
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
         self._data, self._folded, self._home = {}, None, None
         given = args[0] if len(args) == 1 else {} if not args else None
         if kwargs or type(given) is not dict or not all(map(_is_simple, given, given.values())):
-            name = Tagged("name", self._proxy_path)
-            self._data = self._generation.call(
-                name, self._proxy_path, "__call__", args, kwargs
-            )._data
+            call = MethodCall("__call__", args, kwargs)
+            self._data = call_function(self._gateway, self._proxy_path, call)._data
         else:
             for key, value in given.items():
                 self._store(key, value)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         if not isinstance(key, str):
             return self._call_real("__getitem__", key)
         try:
@@ -61,12 +62,12 @@ class ClassAd(Proxy, plain.Attributes):
             return stored
         return self._scoped(self._loaded(stored))
 
-    def get(self, key: Any, default: Any = None) -> Any:
+    def get(self, key: object, default: object = None) -> object:
         if not isinstance(key, str):
             return self._call_real("get", key, *([] if default is None else [default]))
         return self[key] if key in self._data or self._spelling(key) in self._data else default
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: object) -> bool:
         if not isinstance(key, str):
             return bool(self._call_real("__contains__", key))
         return key in self._data or self._spelling(key) in self._data
@@ -75,47 +76,47 @@ class ClassAd(Proxy, plain.Attributes):
         return len(self._data)
 
     def __iter__(self) -> Iterator[str]:
-        if self._generation.described["sorts_keys"]:
+        if self._gateway.catalogue.surface.sorts_keys:
             return iter(sorted(sorted(self._data, key=str.lower), key=len))
         return iter(list(self._data))
 
-    def eval(self, attr: Any) -> Any:
+    def eval(self, attr: object) -> object:
         value = self[attr] if isinstance(attr, str) else _MISSING
         unknown = value is _MISSING or isinstance(value, plain.ExprTree)
         return self._call_real("eval", attr) if unknown else value
 
-    def lookup(self, attr: Any) -> Any:
+    def lookup(self, attr: object) -> object:
         value = self[attr] if isinstance(attr, str) else None
         if isinstance(value, plain.ExprTree):
             return value
         return self._scoped(self._call_real("lookup", attr))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: AnyValue, value: object) -> None:
         if _is_simple(key, value):
             self._store(key, value)
         else:
             self._merge("__setitem__", key, value)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         if isinstance(key, str) and key in self:
             del self._data[self._spelling(key)]
             self._folded = None
         else:
             self._call_real("__delitem__", key)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         attributes = vars(self).copy()
         return restore, (1, type(self), self._data.copy()), attributes or None
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> object:
         other = restore(1, type(self), self._data.copy())
-        vars(other).update(vars(self))
+        other.__dict__.update(vars(self))
         return other
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
+    def __setstate__(self, attributes: dict[str, object]) -> None:
         vars(self).update(attributes)
 
-    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: object, **kwargs: object) -> AnyValue:
         """v1 has methods of its own where v2 inherits those of a mapping."""
         if name in ("keys", "values", "items") and not (args or kwargs):
             pairs = ((key, self[key]) for key in self)
@@ -128,12 +129,10 @@ class ClassAd(Proxy, plain.Attributes):
             return self._merge(name, *args, **kwargs)
         return Proxy._call_real(self, name, *args, **kwargs)
 
-    def _merge(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _merge(self, name: str, /, *args: object, **kwargs: object) -> object:
         """Have the bindings make a change to an empty ad, and take over its attributes."""
-        generation = self._generation
-        call = generation.pack(Tagged("ad", {})), generation.pack([name, args, kwargs])
-        reply = generation.ask(ops.change_ad(*call), label=f"ClassAd.{name}")
-        result, changed = generation.result(reply)
+        call = self._gateway.pack(MethodCall(name, args, kwargs))
+        result, changed = result_of(self._gateway.ask(ops.change_ad(call), f"ClassAd.{name}"))
         for key, value in changed._data.items():
             self._store(key, value)
         return result
@@ -141,35 +140,34 @@ class ClassAd(Proxy, plain.Attributes):
     def _wire(self) -> Tagged:
         return Tagged("ad", self._data)
 
-    def _scoped(self, value: Any) -> Any:
-        if self._generation.v1 and isinstance(value, plain.ExprTree):
+    def _scoped(self, value: T) -> T:
+        """v1 evaluates an expression in the ad that it was taken from."""
+        if self._gateway.v1 and isinstance(value, plain.ExprTree):
             vars(value)["_scope"] = self
         return value
 
-    def _constant(self, name: str) -> Any:
-        return getattr(self._generation.find("classad.Value"), name)
+    def _constant(self, name: str) -> object:
+        return getattr(self._gateway.catalogue.find("classad.Value"), name)
 
-    def _expression(self, text: str) -> Any:
-        return self._generation.find("classad.ExprTree")._of(text, text)
+    def _expression(self, text: str) -> object:
+        return self._gateway.catalogue.find("classad.ExprTree")._of(text, text)
 
-    def _nested(self, data: dict[str, Any]) -> Any:
-        if self._generation.v1:
-            ad = restore(1, self._generation.find(self._proxy_path), data)
-            return {key: ad[key] for key in data}  # whose expressions keep it as their scope
-        return restore(1, self._generation.find(self._proxy_path), data.copy())
+    def _nested(self, data: dict[str, object]) -> object:
+        if self._gateway.v1:
+            ad = restore(1, self._gateway.catalogue.find(self._proxy_path), data)
+            return {key: ad[key] for key in data}  # Its expressions keep `ad` as their scope.
+        return restore(1, self._gateway.catalogue.find(self._proxy_path), data.copy())
 
 
-@overrides
 class ExprTree(Proxy):
     """`_text` parses to this expression, and `_printed` is how the bindings print it."""
 
     _text: str
     _printed: str
-    _scope: Any = None
+    _scope: object = None
 
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        name = Tagged("name", self._proxy_path)
-        made = self._generation.call(name, self._proxy_path, "__call__", args, kwargs)
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
+        made = call_function(self._gateway, self._proxy_path, MethodCall("__call__", args, kwargs))
         given = args[0] if args else None
         exact = given._text if isinstance(given, plain.ExprTree) else made._text
         # Printing rounds reals, so where there may be one the caller's own text is better.
@@ -178,7 +176,7 @@ class ExprTree(Proxy):
         self._printed, self._text, self._home = made._text, exact, None
 
     @classmethod
-    def _of(cls, printed: str, text: str) -> Any:
+    def _of(cls, printed: str, text: str) -> ExprTree:
         made = object.__new__(cls)
         made._printed, made._text, made._home = printed, text, None
         return made
@@ -194,67 +192,61 @@ class ExprTree(Proxy):
             else self._printed
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return restore, (1, type(self), [self._printed, self._text])
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> object:
         return self._of(self._printed, self._text)
 
     def _wire(self) -> Tagged:
         return Tagged("expression", [self._text, None])
 
-    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        generation = self._generation
-        if not (generation.v1 and name in _OPERATORS and len(args) == 1):
-            receiver = Tagged("expression", [self._text, self._scope])
-            return generation.call(receiver, self._proxy_path, name, args, kwargs)
+    def _receiver(self) -> Receiver:
+        return Receiver(Tagged("expression", [self._text, self._scope]), self._proxy_path)
 
-        def form(text: Any) -> list[bytes]:
-            left, right = (
-                Tagged("expression", [text(each), None])
-                if isinstance(each, plain.ExprTree)
-                else each
-                for each in (self, *args)
-            )
-            return [generation.pack(left), generation.pack([name, [right], {}])]
+    def _call_real(self, name: str, /, *args: object, **kwargs: object) -> object:
+        gateway = self._gateway
+        if not (gateway.v1 and name in _OPERATORS and len(args) == 1):
+            return Proxy._call_real(self, name, *args, **kwargs)
 
-        forms = form(repr), form(lambda each: f"({each._text})")
-        reply = generation.ask(ops.combine(*forms), label=f"ExprTree.{name}")
-        return generation.result(reply)
+        def operands(text_of: Callable[[plain.ExprTree | ExprTree], str]) -> Operands:
+            left, right = Tagged("expression", [text_of(self), None]), args[0]
+            if isinstance(right, plain.ExprTree):
+                right = Tagged("expression", [text_of(right), None])
+            return Operands(gateway.pack(left), gateway.pack(MethodCall(name, [right], {})))
+
+        invocation = ops.combine(operands(repr), operands(lambda each: f"({each._text})"))
+        return result_of(gateway.ask(invocation, f"ExprTree.{name}"))
 
 
-@overrides
 class Value(Proxy):
-    """v1's: comparing one gives an expression, but these cases are too common for a round trip."""
+    """v1's `Value`. The tests for Undefined, whose number is 2, are too common for a round trip."""
 
     real: int
 
     def __bool__(self) -> bool:
         return self.real != 2 and bool(self._call_real("__bool__"))
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: object) -> AnyValue:
         return True if other is self and self.real == 2 else self._call_real("__eq__", other)
 
 
-@overrides
-class classad:
-    @staticmethod
-    def register(generation: Generation, function: Any, name: str | None = None) -> None:
-        name = function.__name__ if name is None else name
-        code = getattr(function, "__code__", None)
-        keywords = 0x08  # inspect.CO_VARKEYWORDS
-        wants_state = bool(
-            code and ("state" in code.co_varnames[: code.co_argcount] or code.co_flags & keywords)
-        )
-        setting = ops.register(name, wants_state)
-        generation.ask(setting)
-        generation.functions[name] = function
-        generation.client.context.record(f"function {name}", generation.name, setting)
+def register(gateway: Gateway, function: Callable[..., object], name: str | None = None) -> None:
+    name = function.__name__ if name is None else name
+    code = getattr(function, "__code__", None)
+    takes_keywords = 0x08  # inspect.CO_VARKEYWORDS
+    wants_state = bool(
+        code and ("state" in code.co_varnames[: code.co_argcount] or code.co_flags & takes_keywords)
+    )
+    setting = ops.register(name, wants_state)
+    gateway.ask(setting)
+    gateway.functions[name] = function
+    gateway.client.context.record(f"function {name}", gateway.catalogue.name, setting)
 
 
-def restore(version: int, kind: Any, content: Any) -> Any:
-    """Pickles name this function, so it must stay where it is."""
-    if isinstance(versioned((version, content)), list):
+def restore(version: int, kind: AnyValue, content: list[str] | dict[str, object]) -> AnyValue:
+    """An expression or an ad. Pickles name this function, so it must stay where it is."""
+    if isinstance(versioned(version, content), list):
         return kind._of(*content)
     ad = object.__new__(kind)
     ad._data, ad._folded, ad._home = content, None, None

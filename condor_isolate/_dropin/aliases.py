@@ -1,4 +1,8 @@
-"""Answer imports of the real modules with the look-alikes."""
+"""Answer imports of the real modules with the look-alikes.
+
+This patches the host: it adds a finder to `sys.meta_path`, and an audit hook. It uses a private
+name of the standard library, `sys._getframe`.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,6 @@ import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
-from typing import Any
 
 NAMES = ("htcondor", "htcondor2", "classad", "classad2")
 _PACKAGE = __name__.rpartition("._dropin")[0]
@@ -19,7 +22,7 @@ class Finder:
     def __init__(self, *, always: bool) -> None:
         self.always = always
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         top = name.partition(".")[0]
         if top not in NAMES:
             return None
@@ -50,7 +53,7 @@ def serve_pickles() -> None:
         sys.addaudithook(_before_unpickling)
 
 
-def _before_unpickling(event: str, arguments: tuple[Any, ...]) -> None:
+def _before_unpickling(event: str, arguments: tuple[object, ...]) -> None:
     """`pickle` imports from C, so a finder cannot tell its imports from others. This event can."""
     if event == "pickle.find_class":
         top = str(arguments[0]).partition(".")[0]

@@ -1,7 +1,8 @@
 """Carry `install()` and the options into `multiprocessing` children that are not plain forks.
 
 The environment would reach every subprocess, and `multiprocessing` has no hook that runs before a
-child imports the main module. So two of its functions are wrapped.
+child imports the main module. So this patches the host: it wraps two undocumented functions,
+`multiprocessing.util.spawnv_passfds` and `multiprocessing.spawn.get_preparation_data`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing import spawn, util
-from typing import Any
 
 from .. import _shared
 
@@ -24,15 +24,19 @@ _PROLOGUE = (
 
 
 def follow(install: Callable[[], None]) -> None:
-    legacy = _Legacy(install)
-    vars(util)["spawnv_passfds"] = partial(_start, util.spawnv_passfds, legacy)
-    vars(spawn)["get_preparation_data"] = partial(_prepare, spawn.get_preparation_data, legacy)
+    setup = _ChildSetup(install)
+    vars(util)["spawnv_passfds"] = partial(_start, util.spawnv_passfds, setup)
+    vars(spawn)["get_preparation_data"] = partial(_prepare, spawn.get_preparation_data, setup)
 
 
 def _start(
-    start: Callable[..., int], legacy: _Legacy, path: Any, args: Sequence[Any], passfds: Any
+    start: Callable[..., int],
+    setup: _ChildSetup,
+    path: object,
+    args: Sequence[str],
+    passfds: Sequence[int],
 ) -> int:
-    """A new interpreter. The fork server is one, and may import the program for its children."""
+    """Start an interpreter with the setup first. A fork server may import the program itself."""
     import tempfile
 
     args = list(args)
@@ -41,24 +45,26 @@ def _start(
         return start(path, args, passfds)
     with tempfile.TemporaryFile() as file:  # Options can hold secrets, and arguments are public.
         pickle.dump([entry for entry in sys.path if isinstance(entry, str)], file)
-        pickle.dump(legacy, file)
+        pickle.dump(setup, file)
         file.seek(0)
         args[position] = _PROLOGUE.format(file.fileno()) + args[position]
         return start(path, args, [*passfds, file.fileno()])
 
 
-def _prepare(prepare: Callable[[str], Any], legacy: _Legacy, name: str) -> dict[str, Any]:
+def _prepare(
+    prepare: Callable[[str], dict[str, object]], setup: _ChildSetup, name: str
+) -> dict[str, object]:
     """What each child reads first. The options may have changed since the fork server started."""
-    return {**prepare(name), "condor_isolate": legacy}
+    return {**prepare(name), "condor_isolate": setup}
 
 
-class _Legacy:
-    """Takes effect in the process that unpickles it."""
+class _ChildSetup:
+    """Unpickling this calls `install()` in a child, and gives it the options of its parent."""
 
     def __init__(self, install: Callable[[], None]) -> None:
         self._install = install
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         options = _shared.configured()
         for name in ("config", "env"):
             if options.get(name) is not None:
@@ -73,7 +79,7 @@ class _Legacy:
         return _inherit, (self._install, options)
 
 
-def _inherit(install: Callable[[], None], options: dict[str, Any]) -> None:
+def _inherit(install: Callable[[], None], options: dict[str, object]) -> None:
     install()
     if options != _shared.configured():
         _shared.configure(**options)

@@ -6,79 +6,78 @@ import enum
 from abc import ABCMeta
 from collections import abc
 from collections.abc import Callable
-from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
 
-from .._ads import classad as values
+from .._ads import classad as plain
 from .._wire import dropin_operations as ops
+from .._wire.dropin_messages import ClassInfo
+from .._wire.messages import AnyValue
+from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
-from .proxy import OVERRIDES, Copyable, Proxy
-
-if TYPE_CHECKING:
-    from .generation import Generation
+from . import by_hand
+from .gateway import Gateway
+from .proxy import Copyable, Proxy, call_function
 
 
 class _Signature:
     """As a function's `__wrapped__`, lets `inspect.signature` ask a worker when it is called."""
 
-    def __init__(self, generation: Generation, path: str) -> None:
-        self._generation, self._proxy_path = generation, path
+    def __init__(self, gateway: Gateway, path: str) -> None:
+        self._gateway, self._path = gateway, path
 
     def __call__(self) -> None:
-        raise TypeError(f"the function that {self._proxy_path} wraps is in another process")
+        raise TypeError(f"the function that {self._path} wraps is in another process")
 
     @property
-    def __signature__(self) -> Any:
+    def __signature__(self) -> object:
         from inspect import Parameter, Signature
 
         return Signature(
             [
                 Parameter(
-                    name,
-                    kind,
-                    default=default[0] if default else Parameter.empty,
-                    annotation=annotation or Parameter.empty,
+                    each.name,
+                    each.kind,  # type: ignore[arg-type]
+                    default=each.default if each.has_default else Parameter.empty,
+                    annotation=each.annotation or Parameter.empty,
                 )
-                for name, kind, annotation, *default in self._generation.ask(
-                    ops.signature(self._proxy_path)
-                )
+                for each in self._gateway.ask(ops.signature(self._path))
             ]
         )
 
 
-def _named(generation: Generation, path: str, body: Any, name: str, doc: str | None) -> Any:
-    """A copy of `body` that looks like the real function."""
-    copy: Any = FunctionType(
-        body.__code__, body.__globals__, name, body.__defaults__, body.__closure__
-    )
-    copy.__kwdefaults__ = body.__kwdefaults__
-    copy.__doc__, copy.__wrapped__ = doc, _Signature(generation, path)
+def _disguised(
+    gateway: Gateway, path: str, body: AnyValue, name: str, doc: str | None
+) -> FunctionType:
+    """A copy of the function `body`, with the name, docstring and signature of the real one."""
+    copy = FunctionType(body.__code__, body.__globals__, name, body.__defaults__, body.__closure__)
+    copy.__kwdefaults__, copy.__doc__ = body.__kwdefaults__, doc
+    vars(copy)["__wrapped__"] = _Signature(gateway, path)
     package, _, copy.__qualname__ = path.partition(".")
-    copy.__module__ = generation.module_name(package)
+    copy.__module__ = gateway.catalogue.module_name(package)
     return copy
 
 
-def function(generation: Generation, path: str, name: str, doc: str | None) -> Any:
+def function(gateway: Gateway, path: str, name: str, doc: str | None) -> FunctionType:
     """A function of a module, or a static method."""
     owner, _, attribute = path.rpartition(".")
-    override = getattr(OVERRIDES.get(owner.rpartition(".")[2]), attribute, None)
-    call = partial(generation.call, Tagged("name", owner), owner, attribute)
+    written = by_hand.FUNCTIONS.get(path)
 
-    def body(*args: Any, **kwargs: Any) -> Any:
-        return override(generation, *args, **kwargs) if override else call(args, kwargs)
+    def body(*args: object, **kwargs: object) -> object:
+        if written:
+            return written(gateway, *args, **kwargs)
+        return call_function(gateway, owner, MethodCall(attribute, args, kwargs))
 
-    return _named(generation, path, body, name, doc)
+    return _disguised(gateway, path, body, name, doc)
 
 
-def _method(name: str) -> Callable[..., Any]:
-    def body(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
+def _method(name: str) -> Callable[..., object]:
+    def body(self: Proxy, /, *args: object, **kwargs: object) -> object:
         return self._call_real(name, *args, **kwargs)
 
     return body
 
 
-def _constructor(self: Proxy, /, *args: Any, **kwargs: Any) -> None:
+def _constructor(self: Proxy, /, *args: object, **kwargs: object) -> None:
     self._construct(*args, **kwargs)
 
 
@@ -91,85 +90,79 @@ def _property(name: str, doc: str | None) -> property:
     )
 
 
-class _Kindred(ABCMeta):
-    """The values that the futures API returns count as classad2's too."""
+class _AcceptsPoolValues(ABCMeta):
+    """Makes the ads and expressions that a `WorkerPool` returns count as classad2's too."""
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return type(instance) is vars(cls).get("_kin") or bool(super().__instancecheck__(instance))
+        from_pool = type(instance) is vars(cls).get("_pool_class")
+        return from_pool or bool(super().__instancecheck__(instance))
 
 
-def build(generation: Generation, path: str, described: dict[str, Any]) -> type:
+def build(gateway: Gateway, path: str, info: ClassInfo) -> type:
+    if info.numbers is not None and info.bases:
+        return _python_enum(gateway, path, info)
+    name = path.rpartition(".")[2]
+    bases = [getattr(abc, base) for base in info.bases]
+    namespace = _namespace(gateway, path, info, bases)
+    if info.numbers is not None:
+        return _boost_enum(name, namespace, info.module, info.numbers)
+    namespace["__hash__"] = object.__hash__ if info.hashable else None
+    if name not in ("ClassAd", "ExprTree"):
+        return type(name, (Proxy, *bases), namespace)
+    if gateway.v1:
+        storage = plain.Attributes if name == "ClassAd" else plain.ExprTree
+        return type(name, (Proxy, storage), namespace)
+    pool_class = namespace["_pool_class"] = getattr(plain, name)
+    return _AcceptsPoolValues(name, (Proxy, pool_class), namespace)
+
+
+def _namespace(
+    gateway: Gateway, path: str, info: ClassInfo, bases: list[type]
+) -> dict[str, object]:
+    """The body of a class: its real members, each written by hand or else sent to a worker."""
     package, _, qualname = path.partition(".")
-    name = qualname.rpartition(".")[2]
-    if "values" in described and described["bases"]:
-        return _python_enum(generation, path, described)
-    bases = [getattr(abc, base) for base in described["bases"]]
-    by_hand = _by_hand(name, "values" in described)
-    namespace = {
-        "__module__": generation.module_name(package),
+    written = by_hand.members(path.rpartition(".")[2], info.numbers is not None)
+    namespace: dict[str, object] = {
+        "__module__": gateway.catalogue.module_name(package),
         "__qualname__": qualname,
-        "__doc__": described["doc"],
-        "_generation": generation,
+        "__doc__": info.doc,
+        "_gateway": gateway,
         "_proxy_path": path,
     }
-    for key, value in by_hand.items():
+    for key, value in written.items():
         private = key.startswith("_") and not key.endswith("__")
         if private or key in vars(Copyable):
             namespace[key] = value
         elif inherited := next((getattr(base, key, None) for base in bases), None):
-            namespace[key] = _named(generation, f"{path}.{key}", value, key, inherited.__doc__)
-    for key, (kind, doc, *title) in described["members"].items():
-        if kind == "class":
-            namespace[key] = generation.find(doc)
-        elif kind == "static":
-            namespace[key] = staticmethod(function(generation, f"{path}.{key}", key, doc))
-        elif kind == "property":
-            namespace[key] = by_hand.get(key) or _property(key, doc)
+            namespace[key] = _disguised(gateway, f"{path}.{key}", value, key, inherited.__doc__)
+    for key, member in info.members.items():
+        if member.kind == "class":
+            namespace[key] = gateway.catalogue.find(member.name)
+        elif member.kind == "static":
+            namespace[key] = staticmethod(function(gateway, f"{path}.{key}", key, member.doc))
+        elif member.kind == "property":
+            namespace[key] = written.get(key) or _property(key, member.doc)
         elif not hasattr(Proxy, key) or key.endswith("__"):
-            body = by_hand.get(key) or (_constructor if key == "__init__" else _method(key))
-            namespace[key] = _named(generation, f"{path}.{key}", body, title[0], doc)
-    if "values" in described:
-        return _boost_enum(name, namespace, described)
-    namespace["__hash__"] = object.__hash__ if described["hashable"] else None
-    if name not in ("ClassAd", "ExprTree"):
-        return type(name, (Proxy, *bases), namespace)
-    if generation.v1:
-        storage = values.Attributes if name == "ClassAd" else values.ExprTree
-        return type(name, (Proxy, storage), namespace)
-    kin = namespace["_kin"] = getattr(values, name)
-    return _Kindred(name, (Proxy, kin), namespace)
+            body = written.get(key) or (_constructor if key == "__init__" else _method(key))
+            namespace[key] = _disguised(gateway, f"{path}.{key}", body, member.name, member.doc)
+    return namespace
 
 
-def _by_hand(name: str, is_enum: bool) -> dict[str, Any]:
-    table = OVERRIDES.get(name) or (OVERRIDES["Iterator"] if name.endswith("Iterator") else Proxy)
-    kinds = [kind for kind in reversed(table.__mro__) if kind.__module__.startswith(__package__)]
-    found: dict[str, Any] = {}
-    for kind in kinds if is_enum else [Copyable, *kinds]:
-        if kind is not Proxy:
-            found.update(vars(kind))
-    unwanted = ("__module__", "__doc__", "__dict__", "__weakref__", "__slots__", "__annotations__")
-    return {
-        key: value
-        for key, value in found.items()
-        if key not in unwanted and not key.startswith(("_abc", "__abstract", "__first", "__static"))
-    }
-
-
-def _python_enum(generation: Generation, path: str, described: dict[str, Any]) -> type:
+def _python_enum(gateway: Gateway, path: str, info: ClassInfo) -> type:
     package, _, qualname = path.partition(".")
     if path == "classad.Value":
-        return values.Value
-    kind: Any = getattr(enum, described["bases"][0])(
+        return plain.Value
+    kind = getattr(enum, info.bases[0])(
         qualname.rpartition(".")[2],
-        described["values"],
-        module=generation.module_name(package),
+        info.numbers,
+        module=gateway.catalogue.module_name(package),
         qualname=qualname,
     )
-    kind.__doc__, kind._proxy_path = described["doc"], path
+    kind.__doc__, kind._proxy_path = info.doc, path
     kind._wire = lambda self: Tagged("member", [path, int(self)])
-    for key, (form, doc, *_) in described["members"].items():
-        if form == "static":
-            setattr(kind, key, staticmethod(function(generation, f"{path}.{key}", key, doc)))
+    for key, member in info.members.items():
+        if member.kind == "static":
+            setattr(kind, key, staticmethod(function(gateway, f"{path}.{key}", key, member.doc)))
     return kind  # type: ignore[no-any-return]
 
 
@@ -193,15 +186,19 @@ class _BoostEnum(Proxy, int):
     def __str__(self) -> str:
         return str(vars(self).get("_name") or repr(self))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[int]]:
         return type(self), (self.real,)
 
 
-def _boost_enum(name: str, namespace: dict[str, Any], described: dict[str, Any]) -> type:
-    namespace.update(_label=f"{described['module']}.{name}", __hash__=int.__hash__)
-    kind: Any = type(name, (_BoostEnum,), {**namespace, "names": {}, "values": {}})
-    for key, number in described["values"].items():
-        member = kind.names[key] = kind.values[number] = kind(number)
+def _boost_enum(
+    name: str, namespace: dict[str, object], module: str, numbers: dict[str, int]
+) -> type:
+    by_name: dict[str, object] = {}
+    by_number: dict[int, object] = {}
+    namespace.update(_label=f"{module}.{name}", __hash__=int.__hash__)
+    kind = type(name, (_BoostEnum,), {**namespace, "names": by_name, "values": by_number})
+    for key, number in numbers.items():
+        member = by_name[key] = by_number[number] = kind(number)
         member._name = key
         setattr(kind, key, member)
-    return kind  # type: ignore[no-any-return]
+    return kind

@@ -3,61 +3,56 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any
 
+from .._client.caller import Caller
 from .._supervisor.reports import ReportKind
 from .._supervisor.request import Note, Plan
 from .._supervisor.retry import replaying
 from .._wire import dropin_operations as ops
 from .._wire import exceptions
-from .._wire.dags import DagFiles, Printed, look_beside
+from .._wire.dags import DagFiles, look_beside
+from .._wire.dropin_messages import Printed
+from .._wire.method_calls import MethodCall
 from .._wire.replay import Replay
 from ..errors import OutcomeUnknown, WorkerCrashed
-
-if TYPE_CHECKING:
-    from .._client.caller import Caller
-    from .generation import Generation
+from .gateway import Gateway, result_of
 
 
-def from_dag(generation: Generation, /, *args: Any, **kwargs: Any) -> Any:
-    caller = generation.caller("Submit.from_dag")
-    step = generation.pack(["from_dag", args, kwargs])
-    dag = args[0] if args else kwargs.get("filename")
-    # The bindings refuse any other name, before they write a file.
-    plan = _writing(caller, step, look_beside(dag) if isinstance(dag, str) else None)
-    return _shown(generation, Printed(*generation.wait(caller, plan)))
+def from_dag(gateway: Gateway, /, *args: object, **kwargs: object) -> object:
+    call = MethodCall("from_dag", args, kwargs)
+    caller, dag = gateway.caller("Submit.from_dag"), call.argument(0, "filename")
+    # The bindings refuse a name that is not text, before they write any file.
+    before = look_beside(dag) if isinstance(dag, str) else None
+    return _shown(gateway.wait(caller, _writing(caller, gateway.pack(call), before)))
 
 
-def from_dag_options(generation: Generation, /, *args: Any, **kwargs: Any) -> Any:
-    caller = generation.caller("Submit.from_dag_options")
-    plan = caller.plan(
-        ops.call_for_dag(generation.pack(["from_dag_options", args, kwargs])).replayed_as(
-            Replay.READ
-        )
-    )
-    return _shown(generation, Printed(*generation.wait(caller, plan)))
+def from_dag_options(gateway: Gateway, /, *args: object, **kwargs: object) -> object:
+    invocation = ops.call_for_dag(gateway.pack(MethodCall("from_dag_options", args, kwargs)))
+    return _shown(gateway.ask(invocation.replayed_as(Replay.READ), "Submit.from_dag_options"))
 
 
-def _writing(caller: Caller, step: bytes, before: DagFiles | None) -> Plan[Any]:
+def _writing(caller: Caller, packed: bytes, before: DagFiles | None) -> Plan[Printed]:
+    """The plan for `from_dag`, which writes a submit file and so cannot simply be replayed."""
     policy = caller.client.policy
     try:
-        return (yield from caller.plan(ops.call_for_dag(step)))
+        return (yield from caller.plan(ops.call_for_dag(packed)))
     except OutcomeUnknown as unknown:
         if not (before and policy.max_replays and isinstance(unknown.__cause__, WorkerCrashed)):
             raise
         yield Note(ReportKind.REPLAY, unknown.__cause__.cause)
-        call = caller.call(ops.repeat_for_dag(step, list(before)))
+        call = caller.call(ops.repeat_for_dag(packed, before))
         policy = policy._replace(max_replays=policy.max_replays - 1)
-        printed = yield from replaying(call, policy, caller.what, Replay.HARMLESS)
+        printed: Printed | None = yield from replaying(call, policy, caller.what, Replay.HARMLESS)
         if printed is None:
             raise
         return printed
 
 
-def _shown(generation: Generation, printed: Printed) -> Any:
+def _shown(printed: Printed) -> object:
     for stream, output in ((sys.stdout, printed.stdout), (sys.stderr, printed.stderr)):
         if stream and output:
             stream.write(output.decode(errors="replace"))
-    if printed.reply is None:
+    if printed.error:
         raise exceptions.rebuild(printed.error)
-    return generation.result(printed.reply)
+    assert printed.returned
+    return result_of(printed.returned)

@@ -1,64 +1,69 @@
-"""`JobEventLog` and `JobEvent`, on the reader of `WorkerPool.events`. The position is kept here."""
+"""`JobEventLog` and `JobEvent`, on the reader of `WorkerPool.events`. The position is kept here.
+
+Both have private attributes of v2's: real pickles hold `_filename` and `_deadline`, and a worker
+builds a real event from `_data` and `_event_text`.
+"""
 
 from __future__ import annotations
 
-import copyreg
 import os
 import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from .._events import cursors
+from .._events.event import JobEvent as ParsedEvent
 from .._events.stream import EventStream
+from .._wire.dropin_messages import Recipe
+from .._wire.messages import Ad, AnyValue
 from .._wire.values import Tagged
 from ..errors import EventLogError, IsolateError
-from .proxy import Proxy, overrides, versioned
+from .proxy import NEW_OBJECT, Proxy, versioned
 
 _MIN_PAUSE, _MAX_PAUSE = 0.01, 0.25
-_LIVE = ("_stream", "_stream_client", "_kept", "_let_go")  # attributes that a pickle leaves out
+_LIVE = ("_stream", "_stream_client", "_descriptor", "_close_descriptor")  # left out of a pickle
 
 
-@overrides
 class JobEventLog(Proxy):
     _deadline = 0
     _closed = False
-    _kept: int | None = None  # As the bindings do, we go on reading a file that loses its name.
-    _let_go: Callable[[], object] | None = None
+    #: Open on the file, so that we go on reading it if it loses its name, as the bindings do.
+    _descriptor: int | None = None
+    _close_descriptor: Callable[[], object] | None = None
 
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        self._construct(*args, **kwargs)  # for its errors
+    def __init__(self, /, *args: AnyValue, **kwargs: AnyValue) -> None:
+        self._construct(*args, **kwargs)  # It raises what the bindings raise for this file.
         self._filename = os.fsdecode(args[0] if args else kwargs["filename"])
         self._open(os.path.abspath(self._filename), None)
 
-    def events(self, stop_after: Any = None) -> Any:
+    def events(self, stop_after: AnyValue = None) -> object:
         if not isinstance(stop_after, (int, type(None))):
-            self._call_real("events", stop_after)  # for its error
+            self._call_real("events", stop_after)  # It raises, in the bindings' own words.
         self._deadline = 0 if stop_after is None else int(time.time() + stop_after)
         return self
 
     def close(self) -> None:
         self._closed = True
-        if self._let_go:
-            self._let_go()
+        if self._close_descriptor:
+            self._close_descriptor()
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> object:
         self._deadline = 0
         return self
 
-    def __exit__(self, *details: Any) -> Any:
+    def __exit__(self, *details: object) -> object:
         self.close()
         return False
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> object:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         started = time.monotonic()
         while not self._closed:
             if (found := self._read()) is not None:
-                event = object.__new__(self._generation.find("htcondor.JobEvent"))
+                event = object.__new__(self._gateway.catalogue.find("htcondor.JobEvent"))
                 vars(event).update(_data=found._ad, _event_text=str(found), _time=found.timestamp)
                 return event
             left = self._deadline - time.time() if self._deadline else _MAX_PAUSE
@@ -71,13 +76,16 @@ class JobEventLog(Proxy):
         offset = cursors.parse(self._stream.cursor).mark.offset
         return f"JobEventLog(filename={self._filename}, deadline={self._deadline}, offset={offset})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: value for name, value in vars(self).items() if name not in _LIVE}
-        return copyreg.__newobj__, (type(self),), (1, (state, self._stream.cursor))  # type: ignore[attr-defined]
+    def __reduce__(self) -> tuple[object, ...]:
+        return NEW_OBJECT, (type(self),), self._state()
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
+    def _state(self) -> tuple[object, ...]:
+        attributes = {name: value for name, value in vars(self).items() if name not in _LIVE}
+        return 1, (attributes, self._stream.cursor)
+
+    def __setstate__(self, state: tuple[AnyValue, ...]) -> None:
         if isinstance(state[0], int):
-            attributes, cursor = versioned((state[0], state[1]))
+            attributes, cursor = versioned(*state)
             vars(self).update(attributes, _closed=False)
             return self._open(self._followed_file, cursor)
         # The real bindings wrote it: attributes, v1's deadline, and an offset.
@@ -89,29 +97,29 @@ class JobEventLog(Proxy):
             self._followed_file, str(start._replace(mark=start.mark._replace(offset=state[-1])))
         )
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> object:
         other = object.__new__(type(self))
-        other.__setstate__(self.__reduce__()[2])
+        other.__setstate__(self._state())
         return other
 
     def _open(self, file: str, cursor: str | None) -> None:
-        self._followed_file, self._stream_client = file, self._generation.client
-        if self._kept is None:
+        self._followed_file, self._stream_client = file, self._gateway.client
+        if self._descriptor is None:
             with suppress(OSError):
-                self._kept = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
-                self._let_go = weakref.finalize(self, os.close, self._kept)
-        if cursor is None and self._kept is not None and not os.path.isfile(file):
+                self._descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
+                self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
+        if cursor is None and self._descriptor is not None and not os.path.isfile(file):
             # The bindings accept a folder or /dev/null. The reader refuses to find their start.
             log = cursors.log_id(os.path.realpath(file))
-            cursor = str(cursors.Cursor(log, cursors.Mark(os.fstat(self._kept).st_ino)))
+            cursor = str(cursors.Cursor(log, cursors.Mark(os.fstat(self._descriptor).st_ino)))
         try:
             self._stream = self._stream_from(cursor)
         except IsolateError as error:
-            raise self._generation.catchable(error) from None
+            raise self._gateway.catalogue.catchable(error) from None
 
     def _stream_from(self, cursor: str | None) -> EventStream:
         client, file = self._stream_client, self._followed_file
-        return EventStream(None, client, file, cursor, False, None, self._kept)
+        return EventStream(None, client, file, cursor, False, None, self._descriptor)
 
     def _is_no_log(self, damage: EventLogError) -> bool:
         """Whether no event comes before this damage, nor after it."""
@@ -126,60 +134,60 @@ class JobEventLog(Proxy):
                 return False
         return True
 
-    def _read(self) -> Any:
-        if self._stream_client is not self._generation.client:  # `configure` was called.
+    def _read(self) -> ParsedEvent | None:
+        if self._stream_client is not self._gateway.client:  # `configure` was called.
             self._open(self._followed_file, self._stream.cursor)
         try:
             return next(self._stream, None)
         except IsolateError as error:
             if type(error) is EventLogError and self._is_no_log(error):
                 return None  # The bindings give no events for such a file.
-            if isinstance(error, EventLogError) and error.cursor:  # They go on after bad text.
+            if isinstance(error, EventLogError) and error.cursor:  # The bindings skip bad text.
                 self._open(self._followed_file, error.cursor)
-            raise self._generation.catchable(error) from error.__cause__
+            raise self._gateway.catalogue.catchable(error) from error.__cause__
         except OSError as error:
             if self._closed or isinstance(error, FileNotFoundError):  # It has nothing new.
                 return None
             raise
 
 
-@overrides
 class JobEvent(Proxy):
-    _data: Any
+    _data: Ad
     _event_text: str
     _time: int | None = None
 
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
         self._construct(*args, **kwargs)
 
     @property
-    def type(self) -> Any:
-        kind, number = self._generation.find("htcondor.JobEventType"), self._data["EventTypeNumber"]
-        return kind.values.get(number, kind(number)) if self._generation.v1 else kind(number)
+    def type(self) -> object:
+        return self._gateway.catalogue.member(
+            "htcondor.JobEventType", self._data["EventTypeNumber"]
+        )
 
     @property
-    def cluster(self) -> Any:
+    def cluster(self) -> object:
         return self._data.get("Cluster", -1)
 
     @property
-    def proc(self) -> Any:
+    def proc(self) -> object:
         return self._data.get("Proc", -1)
 
     @property
-    def timestamp(self) -> Any:
+    def timestamp(self) -> object:
         return (
             self._call_real("__getattribute__", "timestamp") if self._time is None else self._time
         )
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         return self._data[key]
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._data
 
     has_key = __contains__
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> object:
         return iter(self._data)
 
     def __len__(self) -> int:
@@ -192,14 +200,14 @@ class JobEvent(Proxy):
         ids = f"cluster={self.cluster}, proc={self.proc}, timestamp={self.timestamp}"
         return f"JobEvent(type={self._data['EventTypeNumber']}, {ids})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return copyreg.__newobj__, (self.__class__,), (1, vars(self))  # type: ignore[attr-defined]
+    def __reduce__(self) -> tuple[object, ...]:
+        return NEW_OBJECT, (self.__class__,), (1, vars(self))
 
     def _wire(self) -> Tagged:
         fields = {"_data": self._data, "_event_text": self._event_text}
-        return Tagged("object", [self._proxy_path, b"", b"", fields, []])
+        return Tagged("object", list(Recipe(self._proxy_path, b"", b"", fields, [])))
 
-    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: object, **kwargs: object) -> object:
         """v1 has methods of its own where v2 inherits those of a mapping."""
         if name in ("get", "keys", "values", "items", "iterkeys", "itervalues", "iteritems"):
             result = getattr(self._data, name.removeprefix("iter"))(*args, **kwargs)

@@ -1,11 +1,14 @@
-"""Make plain imports of the bindings give the look-alikes."""
+"""Make plain imports of the bindings give the look-alikes.
+
+This patches the host: it adds a finder to `sys.meta_path`, and wraps a private function of the
+standard library, `importlib.util._find_spec`.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from .. import _shared
 from ..errors import IsolateError
@@ -21,7 +24,8 @@ def install() -> None:
     This holds in `multiprocessing` children too. Call it before anything imports the bindings, or
     it raises `IsolateError`. Calling it again does nothing.
     """
-    # A module that calls this may also be a target of `WorkerPool.call`, and workers need the real.
+    # A module that calls this may also be a target of `WorkerPool.call`, and workers need the real
+    # bindings.
     if _FINDER in sys.meta_path or "_condor_isolate" in sys.modules:
         return
     for name in aliases.NAMES:
@@ -41,24 +45,25 @@ def install() -> None:
 
     sys.meta_path.insert(0, _FINDER)
     children.follow(install)
-    # A finder cannot say "absent": the next would offer the real one. Nor may it wait for a worker,
-    # as it holds the import lock. This private name also serves those who took `find_spec` earlier.
+    # `find_spec` must deny a generation that the workers lack. Our finder cannot: the next finder
+    # would offer the real module, and a finder holds the import lock, so it must not wait for a
+    # worker. Wrapping the private function also serves code that imported `find_spec` earlier.
     util = vars(importlib.util)
     if "_find_spec" in util:
         util["_find_spec"] = partial(_find_spec, util["_find_spec"])
 
 
-def _find_spec(find: Callable[..., Any], name: str, *more: Any) -> Any:
-    """Deny what the workers lack."""
+def _find_spec(find: Callable[..., object], name: str, *more: object) -> object:
+    """Like `find`, but None for a module that the workers lack."""
     top, _, rest = name.partition(".")
     if top in aliases.NAMES and rest:
         if find(f"{_PACKAGE}.{name}", *more) is None:
             return None
     elif top in aliases.NAMES:
-        from .generation import generation_named
+        from .generation import catalogue_of
 
         try:
-            generation_named(name.replace("classad", "htcondor"))
+            catalogue_of(name.replace("classad", "htcondor"))
         except ModuleNotFoundError:
             return None
     return find(name, *more)

@@ -5,29 +5,29 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Any
 
 from .._client.context import Grant
 from .._wire import dropin_operations as ops
+from .._wire.dropin_messages import Recipe
+from .._wire.messages import AnyValue
+from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
-from .proxy import Proxy, overrides
+from .calls import Receiver
+from .gateway import Gateway
+from .proxy import Proxy, call_function, call_real
 
-if TYPE_CHECKING:
-    from .generation import Generation
 
-
-@overrides
 class Iterator(Proxy):
-    """Any class named like one. Unless it is resident, a worker has read it to the end."""
+    """Every class whose name ends so. A worker has read it to the end, unless it is pinned."""
 
-    _items: list[Any] | None = None  # last first
+    _items: list[object] | None = None  # last first
     _ending: Exception
     _done = False
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator:
         return self
 
-    def __next__(self, *mode: Any, **keywords: Any) -> Any:
+    def __next__(self, *mode: object, **keywords: object) -> object:
         if self._items is None:
             return self._call_real("__next__")
         try:
@@ -44,9 +44,8 @@ class Iterator(Proxy):
         return Tagged("iterator", list(iter(self.__next__, None)))
 
 
-@overrides
 class QueryIterator(Iterator):
-    def nextAdsNonBlocking(self) -> list[Any]:
+    def nextAdsNonBlocking(self) -> list[object]:
         return list(self)
 
     def done(self) -> bool:
@@ -58,39 +57,37 @@ class QueryIterator(Iterator):
 
 @cache
 def _always_ready() -> int:
-    """The end of a pipe, which `epoll` accepts where it does not a file."""
+    """A descriptor that is always readable. It is a pipe, since `epoll` refuses a file."""
     readable, writable = os.pipe()
     os.write(writable, b"x")
     return readable
 
 
-@overrides
 class _Param(Proxy):
-    def update(self, source: Any) -> None:
+    def update(self, source: AnyValue) -> None:
         for key, value in source.items() if hasattr(source, "items") else source:
             self._call_real("__setitem__", key, value)
 
-    def setdefault(self, key: Any, default: Any = None) -> Any:
+    def setdefault(self, key: object, default: object = None) -> object:
         if key in self:  # type: ignore[operator]
             return self._call_real("__getitem__", key)
         self._call_real("__setitem__", key, default)
         return default
 
 
-@overrides
 class RemoteParam(Proxy):
     """The bindings read back what was written, although the daemon shows it only once reconfigured.
 
     v2 remembers that in its fields. v1 remembers it out of a worker's sight, so we do it here.
     """
 
-    _proxy_written: dict[str, Any] = {}  # noqa: RUF012 (it is replaced, and never changed)
+    _proxy_written: dict[str, object] = {}  # noqa: RUF012 (it is replaced, and never changed)
 
-    def update(self, /, *args: Any, **kwargs: Any) -> None:
+    def update(self, /, *args: AnyValue, **kwargs: object) -> None:
         for key, value in dict(*args, **kwargs).items():
             self._call_real("__setitem__", key, value)
 
-    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: AnyValue, **kwargs: object) -> object:
         written = self._proxy_written
         if args and isinstance(args[0], str) and args[0] in written:
             if name in ("__getitem__", "get", "setdefault", "__contains__"):
@@ -100,63 +97,61 @@ class RemoteParam(Proxy):
             return {"keys": keys, "__iter__": iter(keys), "__len__": len(keys)}[name]
         missing = name == "setdefault" and args and not self._call_real("__contains__", args[0])
         result = Proxy._call_real(self, name, *args, **kwargs)
-        if self._generation.v1 and (name == "__setitem__" or missing):
+        if self._gateway.v1 and (name == "__setitem__" or missing):
             self._proxy_written = {**written, args[0]: result if missing else args[1]}
         elif name == "refresh":
             self._proxy_written = {}
         return list({**dict(result), **written}.items()) if written and name == "items" else result
 
 
-@overrides
 class Collector(Proxy):
     _proxy_default = ""  #: the collectors that the settings named, if the caller named none
 
-    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_real(self, name: str, /, *args: object, **kwargs: object) -> object:
         """Asked for no daemon by name, a default Collector finds the local one.
 
         Ours is built with the names of its collectors, and v1 has no way to mark that as default.
         """
-        generation = self._generation
-        nameless = not (args[1] if len(args) > 1 else kwargs.get("name"))
-        if generation.v1 and self._proxy_default and name in ("locate", "directQuery") and nameless:
-            origin = generation.pack(["__call__", [], {}])
-            default = Tagged("object", [self._proxy_path, b"", origin, {}, []])
-            return generation.call(default, self._proxy_path, name, args, kwargs)
-        return Proxy._call_real(self, name, *args, **kwargs)
+        gateway, call = self._gateway, MethodCall(name, args, kwargs)
+        locates_local = name in ("locate", "directQuery") and not call.argument(1, "name")
+        if not (gateway.v1 and self._proxy_default and locates_local):
+            return Proxy._call_real(self, name, *args, **kwargs)
+        default = Recipe(
+            self._proxy_path, b"", gateway.pack(MethodCall("__call__", [], {})), {}, []
+        )
+        return call_real(gateway, Receiver(Tagged("object", list(default)), default.path), call)
 
 
-@overrides
 class SecMan(Proxy):
-    """Inside its block, a thread's calls go to workers that are inside one like it."""
+    """Inside its `with` block, a thread's calls go to workers that are inside one like it."""
 
-    def __enter__(self) -> Any:
-        self._generation.context.managers += (self,)
+    def __enter__(self) -> object:
+        self._gateway.blocks.security_managers += (self,)
         return self
 
-    def __exit__(self, kind: Any, *details: Any) -> bool:
-        context = self._generation.context
-        context.managers = tuple(each for each in context.managers if each is not self)
-        self._proxy_steps = ()
+    def __exit__(self, kind: object, *details: object) -> bool:
+        blocks = self._gateway.blocks
+        blocks.security_managers = tuple(m for m in blocks.security_managers if m is not self)
+        self._proxy_changes = ()
         return kind is None
 
     def _grant(self) -> Grant:
-        return Grant(repr(self._proxy_steps), {}, [ops.enter_security(list(self._proxy_steps))])
+        changes = list(self._proxy_changes)
+        return Grant(repr(changes), {}, [ops.enter_security(changes)])
 
 
-@overrides
-class htcondor:
-    @staticmethod
-    def send_alive(
-        generation: Generation, ad: Any = None, pid: Any = None, timeout: Any = None
-    ) -> Any:
-        """The process that is alive is the caller's, not the worker's."""
-        args = ad, os.getpid() if pid is None else pid, timeout
-        return generation.call(Tagged("name", "htcondor"), "htcondor", "send_alive", args, {})
+def send_alive(
+    gateway: Gateway, ad: object = None, pid: object = None, timeout: object = None
+) -> object:
+    """The process that is alive is the caller's, not the worker's."""
+    args = ad, os.getpid() if pid is None else pid, timeout
+    return call_function(gateway, "htcondor", MethodCall("send_alive", args, {}))
 
-    @staticmethod
-    def poll(generation: Generation, queries: Iterable[Any], timeout_ms: int = 20000) -> Any:
-        """Each query is complete already."""
-        polled = object.__new__(generation.find("htcondor.BulkQueryIterator"))
-        polled._items = [query for query in queries if not query.done()][::-1]
-        polled._ending = StopIteration("All ads are processed")
-        return polled
+
+def poll(gateway: Gateway, queries: Iterable[QueryIterator], timeout_ms: int = 20000) -> object:
+    """There is nothing to wait for, since each query was read to its end when it was made."""
+    unread = [query for query in queries if not query.done()]
+    ending = StopIteration("All ads are processed")
+    return gateway.catalogue.blank(
+        "htcondor.BulkQueryIterator", _items=unread[::-1], _ending=ending
+    )

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
+from .._wire.messages import AnyValue
 from ..errors import IsolateError
 
 
-def fulfil(promise: Any, result: Any) -> None:
-    """Give what a call returned inside the block its value. None says that this was lost."""
+def fulfil(promise: AnyValue, result: object) -> None:
+    """Give a promise the value that its call had. None means that the value was lost."""
     if type(promise) is Pending:
         promise._outcome = [result]
     elif result is not None:
         for name, field in vars(promise).items():
             if type(field) is Pending:
                 field._outcome = [getattr(result, name)]
-        vars(promise).update(vars(result))
+        promise.__dict__.update(vars(result))
     else:
         for field in vars(promise).values():
             field._outcome = [None]
@@ -26,13 +26,13 @@ def fulfil(promise: Any, result: Any) -> None:
 class Pending:
     """A number that a deferred transaction learns when its block ends, and then acts as."""
 
-    _outcome: list[Any] | None = None
+    _outcome: list[object] | None = None  #: a list of the one value, once the block has ended
 
-    def _value(self) -> Any:
+    def _value(self) -> AnyValue:
         if self._outcome is None:
             raise IsolateError(
                 "this comes from a deferred transaction, so it is known only after the `with` "
-                'block has ended well; use it there, or configure(transactions="live")'
+                'block has ended without an error; use it there, or configure(transactions="live")'
             )
         if self._outcome[0] is None:
             raise IsolateError(
@@ -40,14 +40,14 @@ class Pending:
             )
         return self._outcome[0]
 
-    def _wire(self) -> Any:
+    def _wire(self) -> object:
         return self._value()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self._outcome[0]) if self._outcome else Pending
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._value(), name)
@@ -55,19 +55,19 @@ class Pending:
     def __repr__(self) -> str:
         return repr(self._outcome[0]) if self._outcome else "<result of a deferred transaction>"
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return operator.getitem, ([self._value()], 0)
 
 
 class Unanswered(Pending):
-    """The answers of an edit that is not made yet."""
+    """Stands for the `_answers` of an EditResult whose edit is not made yet."""
 
     def __bool__(self) -> bool:
         return bool(self._value())
 
 
-def _forward(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Pending, *others: Any) -> Any:
+def _forward(function: Callable[..., object], *, reflected: bool = False) -> Callable[..., object]:
+    def method(self: Pending, *others: object) -> object:
         return function(*others, self._value()) if reflected else function(self._value(), *others)
 
     return method

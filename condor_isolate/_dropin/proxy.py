@@ -4,103 +4,144 @@ from __future__ import annotations
 
 import copyreg
 import os
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from .._wire import dropin_operations as ops
-from .._wire.changes import Change
-from .._wire.replay import Replay
+from .._wire.dropin_messages import Change, Constructed, Recipe
+from .._wire.messages import AnyValue
+from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
-from . import table
+from . import calls
+from .calls import Receiver
+from .gateway import Gateway, PinnedWorker, result_of
+from .table import Treatment
 
-if TYPE_CHECKING:
-    from .generation import Generation, Residence
+T = TypeVar("T")
 
-#: By a class's name in the bindings, or a module's, the methods that are written by hand.
-OVERRIDES: dict[str, Any] = {}
-
-
-def overrides(kind: Any) -> Any:
-    OVERRIDES[kind.__name__] = kind
-    return kind
+#: For a pickle, makes an instance without calling its constructor. The name is not public, but the
+#: pickle protocol itself is defined by it.
+NEW_OBJECT = vars(copyreg)["__newobj__"]
+#: Attributes that pickles of the first release have under other names.
+_RENAMED = {"_proxy_steps": "_proxy_changes", "_proxy_token": "_proxy_id"}
 
 
 class Proxy:
-    """Stands for an object of the bindings.
+    """Stands for an object of the bindings, and holds the parts of its `Recipe`.
 
-    The real one is built from its origin, the encoded call of its constructor, or else from the
-    attributes named in its fields. Then it takes its steps, the calls that have changed it since.
-    A result that cannot be built again has `_answers` to its methods instead. The names are long
-    so that a user's subclass does not take one for its own.
+    The attributes' names are long, so that a user's subclass does not take one for its own.
+    Pickles hold these names.
     """
 
     __slots__ = ()
-    _generation: ClassVar[Generation]
+    _gateway: ClassVar[Gateway]
     _proxy_path: ClassVar[str]
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # The classes that are built have a `__dict__`.
 
-        def __setattr__(self, name: str, value: Any) -> None: ...
+        def __setattr__(self, name: str, value: object) -> None: ...
 
-    #: A number is that of an object in the worker of `_residence`.
+    _proxy_id = b""
     _proxy_origin: bytes | int = b""
-    _proxy_fields: tuple[str, ...] = ()
-    _proxy_steps: tuple[bytes, ...] = ()
-    _answers: ClassVar[dict[str, Any]] = {}
-    _residence: Residence | None = None
-    _proxy_token = b""
+    _proxy_fields: tuple[str, ...] = ()  #: the names of the attributes that the real one has too
+    _proxy_changes: tuple[bytes, ...] = ()
+    _pinned_worker: PinnedWorker | None = None
+    #: For a result that cannot be built again, what its methods and properties gave, by name.
+    _answers: Mapping[str, object] = {}
+
+    def _recipe(self) -> Recipe:
+        fields = {name: getattr(self, name) for name in self._proxy_fields if hasattr(self, name)}
+        changes = list(self._proxy_changes)
+        return Recipe(self._proxy_path, self._proxy_id, self._proxy_origin, fields, changes)
 
     def _wire(self) -> Tagged:
-        fields = {name: getattr(self, name) for name in self._proxy_fields if hasattr(self, name)}
-        recipe = self._proxy_origin, fields, list(self._proxy_steps)
-        return Tagged("object", [self._proxy_path, self._proxy_token, *recipe])
+        """What is sent when this object is an argument."""
+        return Tagged("object", list(self._recipe()))
 
-    def _construct(self, /, *args: Any, **kwargs: Any) -> None:
-        vars(self).update(self._generation.construct(self._proxy_path, args, kwargs))
-        self._proxy_token = os.urandom(8)
+    def _receiver(self) -> Receiver:
+        """What is sent when a method of this object is called."""
+        return Receiver(self, self._proxy_path, self._pinned_worker)
 
-    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _construct(self, /, *args: object, **kwargs: object) -> None:
+        call = MethodCall("__call__", args, kwargs)
+        made, pinned = calls.construct(self._gateway, self._proxy_path, call)
+        self._stand_for(made)
+        if pinned:
+            self._pinned_worker = pinned
+
+    def _stand_for(self, made: Constructed) -> None:
+        vars(self).update(made.fields)
+        self._proxy_id, self._proxy_origin = os.urandom(8), made.origin
+        self._proxy_fields = tuple(made.fields)
+        if made.location:
+            vars(self)["_proxy_location"] = made.location
+        if made.default_daemon:
+            vars(self)["_proxy_default"] = made.default_daemon
+
+    def _call_real(self, name: str, /, *args: AnyValue, **kwargs: AnyValue) -> AnyValue:
+        """Every method that is not written by hand comes here."""
         if self._answers:
             asked = args[0] if name == "__getattribute__" else name
             if asked in self._answers:
                 return self._answers[asked]
-        return self._generation.call(self, self._proxy_path, name, args, kwargs)
+        return call_real(self._gateway, self._receiver(), MethodCall(name, args, kwargs))
 
-    def _called(self, name: str, step: bytes, treatment: str) -> None:
+    def _after_call(self, name: str, packed_call: bytes, treatment: Treatment) -> None:
         """Take note of a call that succeeded."""
-        if treatment == table.CHANGE:
-            self._proxy_steps += (step,)
-        elif treatment != Replay.READ and self._proxy_token:
-            self._proxy_token = os.urandom(8)  # What workers have cached may be out of date.
+        if treatment is Treatment.CHANGE:
+            self._proxy_changes += (packed_call,)
+        elif treatment is not Treatment.READ and self._proxy_id:
+            self._proxy_id = os.urandom(8)  # What workers keep under the old id is out of date.
 
-    def _take_over(self, change: Change) -> None:
+    def _repeat(self, change: Change) -> None:
         """Repeat a change that a call made to the real object."""
         if change.fields:
             vars(self).update(change.fields)
             self._proxy_fields = tuple(dict.fromkeys([*self._proxy_fields, *change.fields]))
         for name, args in change.calls:  # The bindings would not use a subclass's methods.
-            getattr(self._generation.find(self._proxy_path), name)(self, *args)
+            getattr(self._gateway.catalogue.find(self._proxy_path), name)(self, *args)
 
 
-class Copyable:
+def call_real(gateway: Gateway, receiver: Receiver, call: MethodCall) -> AnyValue:
+    """Have a worker make a call, and bring the proxies that it involves up to date."""
+    outcome = calls.send(gateway, receiver, call)
+    if isinstance(receiver.value, Proxy):
+        receiver.value._after_call(call.name, outcome.packed_call, outcome.treatment)
+    for change in outcome.returned.changes:
+        if isinstance(changed := dict(call.participants(receiver.value)).get(change.place), Proxy):
+            changed._repeat(change)
+    result = result_of(outcome.returned, outcome.files)
+    if outcome.pinned and isinstance(getattr(result, "_proxy_origin", None), int):
+        result._pinned_worker = outcome.pinned
+    return result
+
+
+def call_function(gateway: Gateway, owner: str, call: MethodCall) -> AnyValue:
+    """Call a function of the module or the class whose path is `owner`."""
+    return call_real(gateway, Receiver(Tagged("name", owner), owner), call)
+
+
+class Copyable(Proxy):
     """Proxies can be pickled, and so deep-copied, if the real objects can."""
 
-    def __reduce__(self: Any) -> tuple[Any, ...]:
-        self._generation.ask(ops.check_pickle(self._generation.pack(self)))
-        return copyreg.__newobj__, (type(self),), (1, vars(self))  # type: ignore[attr-defined]
+    def __reduce__(self) -> tuple[object, ...]:
+        self._gateway.ask(ops.check_pickle(self._gateway.pack(self)))
+        return NEW_OBJECT, (type(self),), (1, vars(self))
 
-    def __setstate__(self: Any, state: Any) -> None:
+    def __setstate__(self, state: dict[str, object] | tuple[int, dict[str, object]]) -> None:
         if isinstance(state, dict):  # The real bindings wrote it.
             state = 1, {**state, "_proxy_fields": tuple(state)}
-        vars(self).update(versioned(state))
+        vars(self).update({_RENAMED.get(k, k): v for k, v in versioned(*state).items()})
 
-    def __copy__(self: Any) -> Any:
-        if self._generation.v1:
-            self.__reduce__()
+    def __copy__(self) -> object:
+        if self._gateway.v1:
+            self.__reduce__()  # v1 copies only what it can pickle.
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
 
 
-def versioned(state: tuple[int, Any]) -> Any:
-    if state[0] != 1:
-        raise ValueError(f"this object was pickled in format {state[0]}, by a later condor_isolate")
-    return state[1]
+def versioned(version: int, content: T) -> T:
+    """The content of a pickle, if its format is the one that this release knows."""
+    if version != 1:
+        raise ValueError(f"this object was pickled in format {version}, by a later condor_isolate")
+    return content

@@ -1,60 +1,96 @@
-"""What the calls that queue jobs return, whether their worker answered or they were settled."""
+"""What the calls that queue jobs return, whether their worker answered or they were settled.
+
+A `SubmitResult` has the private attributes of v2's, since a worker builds the real one from them.
+"""
 
 from __future__ import annotations
-
-from typing import Any
 
 from .._client.caller import Caller
 from .._submit.exactly_once import Submitter
 from .._wire import dropin_operations as ops
-from .._wire.jobs import AD_RESULTS
+from .._wire.dropin_messages import QueuedByCall
+from .._wire.messages import Ad
+from .._wire.method_calls import MethodCall, SubmitCall
 from ..errors import OutcomeUnknown
-from .generation import Generation
+from .gateway import Gateway
+from .proxy import Proxy
+
+RESULT_FIELDS = ("_cluster", "_first_proc", "_num_procs", "_clusterad")
+
+
+class SubmitResult(Proxy):
+    _cluster: int
+    _first_proc: int
+    _num_procs: int
+    _clusterad: Ad
+
+    def cluster(self) -> int:
+        return self._cluster
+
+    def first_proc(self) -> int:
+        return self._first_proc
+
+    def num_procs(self) -> int:
+        return self._num_procs
+
+    def clusterad(self) -> object:
+        return self._clusterad
+
+    def __int__(self) -> int:
+        return int(self._cluster)
+
+    def __str__(self) -> str:
+        if not self._gateway.v1:
+            return str(self._call_real("__str__"))
+        ids = f"{self._num_procs} jobs into cluster {self._cluster},{self._first_proc}"
+        return f"Submitted {ids} :\n{self._clusterad.printOld()}"
+
+
+def bound(gateway: Gateway, call: MethodCall) -> SubmitCall:
+    """`call` with the names of its parameters, if it queues jobs."""
+    return SubmitCall(call, gateway.catalogue.surface.submit_parameters.get(call.name, ()))
+
+
+def has_submit(call: SubmitCall) -> bool:
+    """Whether the call is `Schedd.submit` with a Submit, as opposed to a raw ad."""
+    return hasattr(call.given.get("description"), "_as_description")
+
+
+def gives_submit_result(call: SubmitCall) -> bool:
+    """The other calls that queue jobs return only the cluster's id."""
+    return call.call.name == "queue_with_itemdata" or has_submit(call)
+
+
+def cluster_to_spool(result: object) -> int | None:
+    """The cluster of a v2 `SubmitResult` whose jobs wait for their files."""
+    return vars(result)["_cluster"] if getattr(result, "_spooledProcAds", None) is True else None
 
 
 def queued_result(
-    generation: Generation,
-    caller: Caller,
-    submitter: Submitter,
-    name: str,
-    args: Any,
-    kwargs: dict[str, Any],
-    queued: list[Any],
-) -> Any:
+    gateway: Gateway, caller: Caller, submitter: Submitter, call: SubmitCall, queued: QueuedByCall
+) -> object:
     """What the bindings return for a call that queued jobs. It fills the caller's list of ads."""
-    cluster, first, count, shared, ads = queued
-    position = AD_RESULTS.get(name, len(args))
-    wanted = args[position] if position < len(args) else kwargs.get("ad_results")
-    if generation.v1 and isinstance(wanted, list):
-        if ads is None:
-            ads = found_by_key(generation, caller, submitter).get(0, [[]])[-1]
-        wanted += ads
-    described = args[0] if args else kwargs.get("description")
-    if name != "queue_with_itemdata" and not hasattr(described, "_as_description"):
-        return cluster
-    result = object.__new__(generation.find("htcondor.SubmitResult"))
-    spooled = args[2] if len(args) > 2 else kwargs.get("spool")
-    fields = {
-        "_cluster": cluster,
-        "_first_proc": first,
-        "_num_procs": count,
-        "_clusterad": shared[0],
-        "_spooledProcAds": True if spooled and not generation.v1 else None,
-    }
-    vars(result).update(fields, _proxy_fields=tuple(fields))
-    return result
+    given = call.given
+    if gateway.v1 and isinstance(given.get("ad_results"), list):
+        with_ads = (
+            queued if queued.job_ads is not None else read_back(gateway, caller, submitter).get(0)
+        )
+        given["ad_results"] += with_ads.job_ads if with_ads else []
+    if not gives_submit_result(call):
+        return queued.cluster
+    values = queued.cluster, queued.first_proc, queued.size, queued.cluster_ad
+    fields = dict(zip(RESULT_FIELDS, values))
+    fields["_spooledProcAds"] = True if given.get("spool") and not gateway.v1 else None
+    return gateway.catalogue.blank("htcondor.SubmitResult", **fields, _proxy_fields=tuple(fields))
 
 
-def found_by_key(
-    generation: Generation, caller: Caller, submitter: Submitter
-) -> dict[int, list[Any]]:
-    """The jobs are queued by now, so an error that a daemon would submit again on will not do."""
+def read_back(gateway: Gateway, caller: Caller, submitter: Submitter) -> dict[int, QueuedByCall]:
+    """Ask the schedd for the results that were lost with a worker."""
     plan = caller.plan(ops.queued_under(submitter.schedd, submitter.terms(every=True)))
     try:
-        found: dict[int, list[Any]] = generation.wait(caller, plan)
-    except Exception as error:
+        return gateway.wait(caller, plan)
+    except Exception as error:  # The jobs are queued. On a plain error a daemon would submit again.
         raise OutcomeUnknown(
             f"{caller.what} queued its jobs, but they could not be read back ({error})",
             key=submitter.token(),
         ) from error
-    return found

@@ -1,115 +1,94 @@
-"""`Schedd`, `Submit` and `SubmitResult`: callbacks stay here, and every submit is settled."""
+"""`Schedd` and `Submit`: callbacks stay in this process, and every submit is settled.
+
+A `Schedd` has v2's private `_addr` and `_version`: real pickles hold them, and programs set them.
+"""
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._wire import dropin_operations as ops
-from . import dags, submits, table
-from .proxy import Proxy, overrides
-from .transactions import Transaction
+from .._wire.dropin_messages import SubmitText
+from .._wire.messages import AnyValue
+from .._wire.method_calls import MethodCall
+from . import results, submits, table
+from .calls import Receiver
+from .proxy import Proxy
+from .table import Treatment
 
-_JOINING = ("edit", "edit_multiple", "submit", "submitMany")  # an open transaction, unasked
-_CALLBACK = ("query", "queryUserAds", "queryProjectAds")  # as their third argument
-_SPARE_STEPS = 16
+#: These calls become part of the thread's open transaction, although they do not name it.
+_JOIN_TRANSACTION = ("edit", "edit_multiple", "submit", "submitMany")
+#: These calls take a callback, as their third argument.
+_TAKE_CALLBACK = ("query", "queryUserAds", "queryProjectAds")
+_SPARE_CHANGES = 16
 
 
-@overrides
 class Schedd(Proxy):
     _proxy_location: dict[str, str] | None = None
     _addr: str
     _version: str
 
-    def transaction(self, /, *args: Any, **kwargs: Any) -> Any:
-        transaction: Transaction = object.__new__(self._generation.find("htcondor.Transaction"))
-        transaction._prepare(self, args, kwargs)
+    def transaction(self, /, *args: object, **kwargs: object) -> object:
+        transaction = self._gateway.catalogue.blank("htcondor.Transaction")
+        transaction._prepare(self._schedd_location(), MethodCall("transaction", args, kwargs))
         return transaction
 
     def _schedd_location(self) -> dict[str, str]:
-        """A pickle from the real bindings has only the address, and programs assign to that."""
         address = vars(self).get("_addr")
         if self._proxy_location and address in (None, self._proxy_location["MyAddress"]):
             return self._proxy_location
         return {"MyAddress": self._addr, "CondorVersion": self._version}
 
-    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        transaction = self._generation.context.transaction
-        if name in _JOINING and transaction and transaction._is_with(self):
-            return transaction._take(None, name, args, kwargs)
-        if table.treatment("Schedd", name) == table.SUBMIT:
-            return submits.submit(self, name, args, kwargs)
+    def _receiver(self) -> Receiver:
+        return Receiver(self, self._proxy_path, location=self._schedd_location())
+
+    def _call_real(self, name: str, /, *args: object, **kwargs: object) -> object:
+        gateway, call = self._gateway, MethodCall(name, args, kwargs)
+        transaction = gateway.blocks.transaction if name in _JOIN_TRANSACTION else None
+        if transaction and transaction._is_with(self._schedd_location()):
+            return transaction._add_call(None, call)
+        if table.treatment("Schedd", name) is Treatment.SUBMIT:
+            return submits.submit(gateway, self._schedd_location(), call)
         if name == "spool":
-            return submits.spool(self, args, kwargs)
-        if name not in _CALLBACK:
-            return Proxy._call_real(self, name, *args, **kwargs)
-        callback = kwargs.pop("callback", None) if len(args) < 3 else args[2]
-        ads = Proxy._call_real(self, name, *args[:2], *[None][: len(args[2:])], *args[3:], **kwargs)
+            return submits.spool(gateway, self._schedd_location(), call)
+        callback = call.argument(2, "callback") if name in _TAKE_CALLBACK else None
         if callback is None:
-            return ads
-        pairs = ((ad, callback(ad)) for ad in ads)
-        return [ad if self._generation.v1 else made for ad, made in pairs if made is not None]
+            return Proxy._call_real(self, name, *args, **kwargs)
+        if len(args) > 2:
+            args = (*args[:2], None, *args[3:])
+        else:
+            del kwargs["callback"]
+        pairs = ((ad, callback(ad)) for ad in Proxy._call_real(self, name, *args, **kwargs))
+        return [ad if gateway.v1 else made for ad, made in pairs if made is not None]
 
 
-@overrides
 class Submit(Proxy):
-    _step_names: tuple[str, ...] = ()  # of its steps
-    _compact = 0
+    _proxy_change_names: tuple[str, ...] = ()  #: the method of each of `_proxy_changes`
+    _proxy_max_changes = _SPARE_CHANGES
 
-    from_dag = staticmethod(dags.from_dag)
-    from_dag_options = staticmethod(dags.from_dag_options)
+    def _as_description(self, with_statement: bool = True, exact_items: bool = True) -> SubmitText:
+        return self._gateway.ask(ops.submit_text(self._recipe(), with_statement, exact_items))
 
-    def _as_description(self, with_statement: bool = True) -> Any:
-        packed = self._generation.pack(self)
-        return self._generation.ask(ops.description(packed, with_statement))
-
-    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        transaction = args[0] if args else kwargs.get("txn")
-        if table.treatment("Submit", name) == table.SUBMIT and hasattr(transaction, "_take"):
-            args, kwargs = ((None, *args[1:]), kwargs) if args else ((), {**kwargs, "txn": None})
-            return transaction._take(self, name, args, kwargs)  # type: ignore[union-attr]
+    def _call_real(self, name: str, /, *args: object, **kwargs: object) -> AnyValue:
+        if table.treatment("Submit", name) is Treatment.SUBMIT:
+            bound = results.bound(self._gateway, MethodCall(name, args, kwargs))
+            transaction: AnyValue = bound.given.get("txn")
+            if hasattr(transaction, "_add_call"):
+                return transaction._add_call(self._recipe(), bound.replacing("txn", None).call)
         return Proxy._call_real(self, name, *args, **kwargs)
 
-    def _called(self, name: str, step: bytes, treatment: str) -> None:
-        """A Submit that is changed in a loop must not drag all its past along."""
-        if treatment != table.CHANGE:
-            return
-        self._proxy_steps += (step,)
-        self._step_names += (name,)
-        if len(self._proxy_steps) > 2 * self._compact + _SPARE_STEPS:
-            commands, _ = self._as_description(with_statement=False)
-            last = dict(zip(self._step_names, self._proxy_steps))
-            kept: dict[str, bytes] = {
-                name: last[name] for name in ("setQArgs", "setSubmitMethod") if name in last
-            }
-            kept["update"] = self._generation.pack(["update", [commands], {}])
-            self._step_names, self._proxy_steps = tuple(kept), tuple(kept.values())
-            self._compact = len(commands) // 4
+    def _after_call(self, name: str, packed_call: bytes, treatment: Treatment) -> None:
+        if treatment is Treatment.CHANGE:
+            self._proxy_changes += (packed_call,)
+            self._proxy_change_names += (name,)
+            if len(self._proxy_changes) > self._proxy_max_changes:
+                self._merge_changes()
 
-
-@overrides
-class SubmitResult(Proxy):
-    _cluster: int
-    _first_proc: int
-    _num_procs: int
-    _clusterad: Any
-
-    def cluster(self) -> int:
-        return self._cluster
-
-    def first_proc(self) -> int:
-        return self._first_proc
-
-    def num_procs(self) -> int:
-        return self._num_procs
-
-    def clusterad(self) -> Any:
-        return self._clusterad
-
-    def __int__(self) -> int:
-        return int(self._cluster)
-
-    def __str__(self) -> str:
-        if not self._generation.v1:
-            return str(self._call_real("__str__"))
-        ids = f"{self._num_procs} jobs into cluster {self._cluster},{self._first_proc}"
-        return f"Submitted {ids} :\n{self._clusterad.printOld()}"
+    def _merge_changes(self) -> None:
+        """Replace the changes by their outcome, so that those made in a loop do not pile up."""
+        commands = self._as_description(with_statement=False).commands
+        last = dict(zip(self._proxy_change_names, self._proxy_changes))
+        kept: dict[str, bytes] = {
+            name: last[name] for name in ("setQArgs", "setSubmitMethod") if name in last
+        }
+        kept["update"] = self._gateway.pack(MethodCall("update", [commands], {}))
+        self._proxy_change_names, self._proxy_changes = tuple(kept), tuple(kept.values())
+        self._proxy_max_changes = _SPARE_CHANGES + 2 * (len(commands) // 4)

@@ -2,75 +2,88 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
+from .._client.caller import Caller
 from .._supervisor.request import Expired, Lost, Plan
 from .._supervisor.retry import Retries, crashed
 from .._wire import dropin_operations as ops
+from .._wire.dropin_messages import SettingTried
 from .._wire.invocation import Invocation
+from .._wire.method_calls import MethodCall
+from .gateway import Gateway
 
-if TYPE_CHECKING:
-    from .._client.caller import Caller
-    from .generation import Generation
-
-_serials = itertools.count()
+_TAKE_FILES = ("reload_config", "registerLibrary", "load_a_config_usermap_file")
 
 
-def change(generation: Generation, receiver: Any, name: str, args: Any, kwargs: Any) -> Any:
-    client = generation.client
-    key, erased, again = name, "\0", False
-    variables = client.context.config_environment() if name == "reload_config" else {}
-    if name in ("__setitem__", "__delitem__") and args:
-        key = f"param {str(args[0]).upper()};"
-        # A value that mentions its own name builds on the last, which must then stay in the log.
-        again = f"$({str(args[0]).upper()}" in str(args[-1]).upper()
-        key, erased = (f"{key}{next(_serials)}", erased) if again else (key, key)
-    elif name == "reload_config":
-        erased = "param "
-    elif name == "disable_debug":
-        key = "enable_debug"
-    if name in ("reload_config", "registerLibrary", "load_a_config_usermap_file"):
-        # Later workers may be in another directory.
-        args = [_absolute(each) for each in args]
-        kwargs = {keyword: _absolute(each) for keyword, each in kwargs.items()}
-        key += "" if name == "reload_config" else repr([args, kwargs])
+class _LogEntry(NamedTuple):
+    """Where a change goes in the log."""
+
+    key: str  #: It replaces the entry that has the same key.
+    erased_prefix: str | None = None  #: It also replaces those whose keys start with this.
+    #: Whether it builds on the value before, so that making it twice differs from making it once.
+    cumulative: bool = False
+
+    def erases(self, key: str) -> bool:
+        return self.erased_prefix is not None and key.startswith(self.erased_prefix)
+
+
+def change(gateway: Gateway, receiver: object, call: MethodCall) -> object:
+    client, generation, name = gateway.client, gateway.catalogue.name, call.name
+    if name in _TAKE_FILES:  # Later workers may be in another directory.
+        kwargs = {keyword: _absolute(each) for keyword, each in call.kwargs.items()}
+        call = MethodCall(name, [_absolute(each) for each in call.args], kwargs)
+    entry = _log_entry(call)
     observer = client.supervisor.observer
     observer.echo = observer.echo or name == "enable_debug"
 
-    call = generation.pack(receiver), generation.pack([name, args, kwargs]), variables
-    caller = generation.caller(name if key == name else f"{name}({key.rstrip(';')})")
-    if name == "reload_config":  # The file that was loaded last may be what is wrong.
-        context = client.context.without(lambda other: other.startswith((key, erased)))
-        caller.snapshot = context.snapshot(generation.name, None)
-    result, seen = generation.wait(caller, _trial(caller, ops.try_setting(*call, again)))
-    client.context.record(
-        key,
-        generation.name,
-        ops.apply_setting(*call, seen),
-        erases=lambda other: other.startswith(erased),
-    )
-    return result
+    caller = gateway.caller(name if entry.key == name else f"{name}({entry.key.split(';')[0]})")
+    environment = {}
+    if name == "reload_config":
+        environment = client.context.config_environment()
+        # The last reload is left out, since the file that it loaded may be what is wrong.
+        context = client.context.without(lambda key: key == entry.key or entry.erases(key))
+        caller.snapshot = context.snapshot(generation, None)
+    packed = gateway.pack(receiver), gateway.pack(call)
+    trial = _trial(caller, ops.try_setting(*packed, environment, entry.cumulative))
+    tried = gateway.wait(caller, trial)
+    setting = ops.apply_setting(*packed, environment, tried.log_settings)
+    client.context.record(entry.key, generation, setting, erases=entry.erases)
+    return tried.result
 
 
-def _absolute(value: Any) -> Any:
-    relative = isinstance(value, str) and os.path.isfile(value)
-    return os.path.abspath(value) if relative else value
+def _log_entry(call: MethodCall) -> _LogEntry:
+    if call.name in ("__setitem__", "__delitem__") and call.args:
+        setting = str(call.args[0]).upper()
+        key = f"param {setting};"
+        if f"$({setting}" in str(call.args[-1]).upper():  # The value before must stay in the log.
+            return _LogEntry(key + os.urandom(8).hex(), cumulative=True)
+        return _LogEntry(key, erased_prefix=key)
+    if call.name == "reload_config":
+        return _LogEntry(call.name, erased_prefix="param ")
+    if call.name in _TAKE_FILES:
+        return _LogEntry(call.name + repr([call.args, call.kwargs]))
+    return _LogEntry("enable_debug" if call.name == "disable_debug" else call.name)
 
 
-def _trial(caller: Caller, attempt: Invocation[Any]) -> Plan[Any]:
+def _absolute(value: object) -> object:
+    return os.path.abspath(value) if isinstance(value, str) and os.path.isfile(value) else value
+
+
+def _trial(caller: Caller, attempt: Invocation[SettingTried]) -> Plan[SettingTried]:
     """A setting that kills a worker must not get into the log, where it would kill them all."""
     call = caller.call(attempt)
-    tries = Retries(caller.client.policy, caller.what)
+    retries = Retries(caller.client.policy, caller.what)
     try:
         while True:
             try:
-                return (yield call)
+                tried: SettingTried = yield call
+                return tried
             except Lost as lost:
                 # With a broken file no new worker can start, so spare those that are left.
                 if lost.crash.cause == "exit":
                     raise crashed(f"{caller.what} ended its worker", lost.crash) from None
-                yield from tries.replay(lost, call)
+                yield from retries.replay(lost, call)
     except Expired as expired:
-        raise tries.expired(expired) from None
+        raise retries.expired(expired) from None

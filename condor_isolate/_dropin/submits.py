@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from types import SimpleNamespace
 
 from .._client.future import attach_key
 from .._submit import description as descriptions
@@ -12,86 +13,91 @@ from .._submit.exactly_once import Submitter
 from .._submit.itemdata import rows_of
 from .._submit.resolving import comparison
 from .._submit.single import submit_once
+from .._supervisor.observer import log
 from .._wire import dropin_operations as ops
 from .._wire import operations
-from .._wire.messages import Found
+from .._wire.dropin_messages import QueuedByCall
+from .._wire.messages import AnyValue, Found
+from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
 from ..errors import OutcomeUnknown
-from .generation import Generation
+from . import results, warning
+from .gateway import Gateway, result_of
 from .proxy import Proxy
-from .results import queued_result
 
 
-def submit(schedd: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    generation = schedd._generation
-    caller = generation.caller(name, schedd=schedd._schedd_location(), lane="schedd")
-    key = kwargs.pop("key", None)
+def submit(gateway: Gateway, location: Mapping[str, str], call: MethodCall) -> object:
+    caller = gateway.caller(call.name, schedd=location)
+    key = call.kwargs.pop("key", None)
     submitter = Submitter(caller, key)
-    names = ["description", "count", "spool", *["ad_results"] * generation.v1, "itemdata"]
-    given = {**dict(zip(names, args)), **kwargs} if name == "submit" else {}
-    rows = given.get("itemdata")
-    if hasattr(rows, "__next__"):  # It is needed twice.
-        given["itemdata"] = [row.copy() if type(row) is dict else row for row in rows]  # type: ignore[union-attr]
-        wired = Tagged("iterator", given["itemdata"])
-        args = [wired if each is rows else each for each in args]
-        kwargs = {keyword: wired if each is rows else each for keyword, each in kwargs.items()}
-    step = generation.pack([name, args, kwargs])
-    identity = _identity(given, generation.v1) or _without_tokens(generation, [name, args, kwargs])
-    same = comparison(caller, key, ops.resolve_call(step))
-    label = keys.label(keys.digest(identity))
-    plan = submit_once(submitter, partial(ops.submit_call, step=step), label, same)
-    result = generation.wait(caller, plan, submitter.key.id, submitter.token)
+    bound = results.bound(gateway, call)
+    rows = bound.given.get("itemdata")
+    if rows is not None and hasattr(rows, "__next__"):  # The rows are both hashed and sent.
+        rows = [row.copy() if type(row) is dict else row for row in rows]
+        bound = bound.replacing("itemdata", Tagged("iterator", rows))
+    packed = gateway.pack(bound.call)
+    identity = results.has_submit(bound) and _identity(bound.given, rows, gateway.v1)
+    label = keys.label(keys.digest(identity or _without_proxy_ids(gateway, bound.call)))
+    same = comparison(caller, key, ops.resolve_call(packed))
+    plan = submit_once(submitter, partial(ops.submit_call, call=packed), label, same)
+    queued = gateway.wait(caller, plan, submitter.key.id, submitter.token)
     try:
-        if isinstance(result, Found):
-            queued = [result.cluster, 0, result.size, [result.ad], None]
-        else:
-            queued = generation.result(result.reply, queued=True)
-        return queued_result(generation, caller, submitter, name, args, kwargs, queued)
+        if isinstance(queued, Found):
+            queued = QueuedByCall(queued.cluster, 0, queued.size, queued.ad)
+        _repeat_warnings(queued)
+        return results.queued_result(gateway, caller, submitter, bound, queued)
     except KeyboardInterrupt as interrupt:
         attach_key(interrupt, submitter.token)
         raise
 
 
-def _identity(given: dict[str, Any], v1: bool) -> Any:
-    """That which `WorkerPool.submit` gives the same jobs, so that either can finish the other's."""
-    if not hasattr(given.get("description"), "_as_description"):
-        return None
+def _repeat_warnings(queued: QueuedByCall) -> None:
+    for each in queued.warnings:
+        try:
+            warning.repeat(each)
+        except Warning as error:  # The jobs are queued. On an error a daemon would submit again.
+            log.warning("%r", error)
+
+
+def _identity(given: dict[str, AnyValue], rows: object, v1: bool) -> object:
+    """What `WorkerPool.submit` would hash for the same jobs, so that either can finish the other's.
+
+    The result is None for a call that the pool would refuse, as the bindings are less strict.
+    """
+    # Stored keys were hashed from the items as the bindings list them.
+    listed = partial(given["description"]._as_description, exact_items=False)
     try:
-        job = descriptions.read(given["description"])
-        rows = given.get("itemdata")
-        rows = None if rows is None else rows_of(rows)
-        # v1 takes no number from the queue statement.
-        count = int(given.get("count") or v1) or None
-        return descriptions.identity_of(job, count, rows)
-    except (TypeError, ValueError):  # The bindings are less strict.
+        job = descriptions.read(SimpleNamespace(_as_description=listed))
+        count = int(given.get("count") or v1) or None  # v1 takes no number from the statement.
+        return descriptions.identity_of(job, count, None if rows is None else rows_of(rows))
+    except (TypeError, ValueError):
         return None
 
 
-def _without_tokens(generation: Generation, call: Any) -> str:
+def _without_proxy_ids(gateway: Gateway, call: MethodCall) -> str:
     """A call as text that is the same in any process."""
-    packed = generation.pack(call)
-    for each in (*call[1], *call[2].values()):
-        if isinstance(each, Proxy) and each._proxy_token:
-            packed = packed.replace(each._proxy_token, b"")
+    packed = gateway.pack(call)
+    for each in (*call.args, *call.kwargs.values()):
+        if isinstance(each, Proxy) and each._proxy_id:
+            packed = packed.replace(each._proxy_id, b"")
     return packed.decode("latin-1")
 
 
-def spool(schedd: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def spool(gateway: Gateway, location: Mapping[str, str], call: MethodCall) -> object:
     """The worker that made the jobs may be gone, so they are spooled by their cluster."""
-    generation, given = schedd._generation, next(iter([*args, *kwargs.values()]), None)
-    if getattr(given, "_spooledProcAds", None) is True:
-        clusters = {given._cluster}  # type: ignore[union-attr]
+    given = next(iter([*call.args, *call.kwargs.values()]), None)
+    if cluster := results.cluster_to_spool(given):
+        clusters = {cluster}
     else:
-        caller = generation.caller("spool", schedd=schedd._schedd_location(), lane="schedd")
-        step = generation.pack(["spool", args, kwargs])
+        caller, packed = gateway.caller("spool", schedd=location), gateway.pack(call)
         try:
-            plan = caller.write(lambda to: ops.on_schedd(to, step, False))
-            return generation.result(generation.wait(caller, plan))
+            plan = caller.write(lambda to: ops.on_schedd(to, packed, False))
+            return result_of(gateway.wait(caller, plan))
         except OutcomeUnknown:
             if not isinstance(given, list):
                 raise
             clusters = {ad["ClusterId"] for ad in given}
     for cluster in sorted(clusters):
-        caller = generation.caller("spool", schedd=schedd._schedd_location(), lane="schedd")
-        generation.wait(caller, caller.write(partial(operations.spool, cluster=cluster)))
+        caller = gateway.caller("spool", schedd=location)
+        gateway.wait(caller, caller.write(partial(operations.spool, cluster=cluster)))
     return None

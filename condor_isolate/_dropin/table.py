@@ -5,44 +5,69 @@
 
 from __future__ import annotations
 
+import enum
 from functools import cache
 
-from .._wire.replay import rule_for
+from .._wire.replay import Replay, rule_for
 
-CHANGE = "change"  #: It changes only its own object, which then remembers the call.
-SETTING = "setting"  #: It changes global state, so every worker must make it.
-SUBMIT = "submit"  #: It queues jobs, and is settled.
 
-# By owner, the names of its calls. "*" is any other, and "__call__" the constructor.
+class Treatment(str, enum.Enum):
+    """How the drop-in makes a call: by one of the rules of `Replay`, or in one of three ways."""
+
+    READ = Replay.READ.value
+    HARMLESS = Replay.HARMLESS.value
+    REFUSABLE = Replay.REFUSABLE.value
+    ONCE = Replay.ONCE.value
+    #: It changes only its own object, whose proxy then remembers the call.
+    CHANGE = "change"
+    #: It changes global state, so every worker must make it.
+    SETTING = "setting"
+    #: It queues jobs, and is settled.
+    SUBMIT = "submit"
+
+    @property
+    def replay(self) -> Replay:
+        return _REPLAY[self]
+
+
+_REPLAY: dict[str, Replay] = {
+    **{rule.value: rule for rule in Replay},
+    Treatment.CHANGE: Replay.READ,  # The real object is built anew for each call.
+    Treatment.SETTING: Replay.READ,
+    Treatment.SUBMIT: Replay.ONCE,
+}
+
+# For each class or module, the names of its calls. "*" is any class.
 _TABLE = {
-    CHANGE: {
+    Treatment.CHANGE: {
         "SecMan": "setTag setPoolPassword setGSICredential setToken setConfig",
         "Submit": "__setitem__ __delitem__ update setdefault setQArgs setSubmitMethod",
         "*": "__setattr__ __delattr__",
     },
-    SETTING: {
+    Treatment.SETTING: {
         "classad": "registerLibrary",
         "htcondor": "reload_config reload_config_usermaps load_a_config_usermap_file set_subsystem "
         "enable_debug disable_debug enable_log enable_classad_extensions",
         "SecMan": "invalidateAllSessions",
         "_Param": "__setitem__ __delitem__",
     },
-    SUBMIT: {"Schedd": "submit submitMany", "Submit": "queue queue_with_itemdata"},
+    Treatment.SUBMIT: {"Schedd": "submit submitMany", "Submit": "queue queue_with_itemdata"},
 }
 
 #: Calls whose result holds a connection, a lock or a claim. It gets a worker to itself.
-RESIDENT = {
+PINNING = {
     *("Claim()", "TokenRequest()", "LogReader()"),
     *("Schedd.negotiate", "htcondor.lock", "htcondor.read_events"),
 }
-#: Their methods that wait for the outside world, however long that takes.
+#: The methods of those results that wait for the outside world, however long that takes.
 WAITING = {"__next__", "poll", "result", "wait"}
 
 
 @cache
-def treatment(owner: str, name: str) -> str:
-    for who, what in ((owner, name), ("*", name)):
+def treatment(owner: str, name: str) -> Treatment:
+    """For a method of the class `owner`, or a function of the module `owner`."""
+    for who in (owner, "*"):
         for kind, owners in _TABLE.items():
-            if what in owners.get(who, "").split():
+            if name in owners.get(who, "").split():
                 return kind
-    return rule_for(owner, name)
+    return Treatment(rule_for(owner, name).value)

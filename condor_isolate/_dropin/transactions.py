@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from types import SimpleNamespace
 
 from .._client.caller import Caller
 from .._shared import defers_transactions
@@ -15,17 +16,16 @@ from .._submit.single import submit_once
 from .._supervisor.request import Call, Expired, Failed, Lost, Plan
 from .._supervisor.retry import Retries, crashed
 from .._wire import dropin_operations as ops
+from .._wire.dropin_messages import DeferredCall, Recipe, Returned, TransactionCall
 from .._wire.messages import ErrorKind
+from .._wire.method_calls import MethodCall, SubmitCall
 from .._wire.replay import Replay
 from ..errors import CallTimeout, OutcomeUnknown
-from . import table
-from .generation import Generation, Residence
+from . import results, table
+from .gateway import Gateway, PinnedWorker, result_of
 from .pending import Pending, Unanswered, fulfil
-from .proxy import Proxy, overrides
-from .results import found_by_key, queued_result
-
-if TYPE_CHECKING:
-    from .schedd import Schedd
+from .proxy import Proxy
+from .table import Treatment
 
 _LABEL = keys.label(keys.digest("transaction"))
 _DROPPED = (
@@ -37,71 +37,67 @@ _DROPPED = (
 _NOTHING_DONE = "so nothing in it was queued or changed"
 
 
-@overrides
 class Transaction(Proxy):
     _block: _Block | None = None
     _nested = False
 
-    def _prepare(self, schedd: Schedd, args: Any, kwargs: dict[str, Any]) -> None:
-        self._schedd, self._call = schedd, (args, kwargs)
-        outer = self._generation.context.transaction
-        if outer and outer._is_with(schedd):
-            if not (args[1] if len(args) > 1 else kwargs.get("continue_txn")):
-                error = self._generation.exception("HTCondorIOError")
+    def _prepare(self, location: Mapping[str, str], opening: MethodCall) -> None:
+        self._location, self._opening = location, opening
+        outer = self._gateway.blocks.transaction
+        if outer and outer._is_with(location):
+            if not opening.argument(1, "continue_txn"):
+                error = self._gateway.catalogue.exception("HTCondorIOError")
                 raise error("Transaction already in progress for schedd.")
-            self._block, self._nested = outer._block, True
+            self._block, self._nested = vars(outer)["_block"], True
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> object:
         if not self._nested:
-            context = self._generation.context
-            opening = self._generation.pack(["transaction", *self._call])
-            kind = _Deferred if defers_transactions() else _Live
-            self._block = kind(self._generation, self._schedd._schedd_location(), opening)
-            self._outer, context.transaction = context.transaction, self
+            gateway, kind = self._gateway, _Deferred if defers_transactions() else _Live
+            self._block = kind(gateway, self._location, gateway.pack(self._opening))
+            self._outer, gateway.blocks.transaction = gateway.blocks.transaction, self
         return self
 
-    def __exit__(self, kind: Any, *details: Any) -> bool:
+    def __exit__(self, kind: object, *details: object) -> bool:
         block, self._block = self._block, None
         if block and not self._nested:
-            self._generation.context.transaction = self._outer
+            self._gateway.blocks.transaction = self._outer
             if block.pid == os.getpid():
                 block.abort() if kind else block.commit()
         return kind is None
 
-    def _is_with(self, schedd: Schedd) -> bool:
+    def _is_with(self, location: Mapping[str, str]) -> bool:
+        """Whether the transaction is open, in this process, and with that schedd."""
         block = self._block
-        return bool(block and block.pid == os.getpid() and block.where == schedd._schedd_location())
+        return bool(block and block.pid == os.getpid() and block.location == location)
 
-    def _take(self, submit: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _add_call(self, submit: Recipe | None, call: MethodCall) -> object:
+        """Make a call of a Submit, or else of the schedd, part of this transaction."""
         if not self._block or self._block.pid != os.getpid():
-            error = self._generation.exception("HTCondorValueError")
+            error = self._gateway.catalogue.exception("HTCondorValueError")
             raise error("Job queue attempt without active transaction")
-        recipe = (
-            None
-            if submit is None
-            else [submit._proxy_token, submit._proxy_origin, list(submit._proxy_steps)]
-        )
-        queues = submit is not None or table.treatment("Schedd", name) == table.SUBMIT
-        call = [recipe, self._generation.pack([name, args, kwargs]), queues]
-        return self._block.take(call, name, args, kwargs)
+        queues = submit is not None or table.treatment("Schedd", call.name) is Treatment.SUBMIT
+        sent = TransactionCall(submit, self._gateway.pack(call), queues)
+        return self._block.add(sent, results.bound(self._gateway, call))
 
 
 class _Block:
-    def __init__(self, generation: Generation, where: dict[str, str], opening: bytes) -> None:
-        self.generation, self.where, self.opening = generation, where, opening
+    """The `with` block of a transaction."""
+
+    def __init__(self, gateway: Gateway, location: Mapping[str, str], opening: bytes) -> None:
+        self.gateway, self.location, self.opening = gateway, location, opening
         self.pid = os.getpid()
         self.queues = False
-        managers = generation.context.managers
-        # A worker serves one identity, whatever happens to the SecMan during the block.
-        self._credentials = managers[-1].__class__.__new__(type(managers[-1])) if managers else None
-        if self._credentials:
-            self._credentials._proxy_steps = managers[-1]._proxy_steps
+        # A worker serves one identity, so the block keeps the one that it began with.
+        grants = [manager._grant() for manager in gateway.blocks.security_managers[-1:]]
+        self._managers = [SimpleNamespace(_grant=lambda: grants[0])] if grants else []
 
-    def caller(self, residence: Residence | None = None) -> Caller:
-        options = {"schedd": self.where, "lane": "schedd", "credentials": self._credentials}
-        return self.generation.caller("transaction", residence, **options)
+    def caller(self, pinned: PinnedWorker | None = None) -> Caller:
+        return self.gateway.caller(
+            "transaction", pinned, schedd=self.location, managers=self._managers
+        )
 
-    def take(self, call: list[Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def add(self, sent: TransactionCall, call: SubmitCall) -> object:
+        """Return what the program gets for `call`, which a worker gets as `sent`."""
         raise NotImplementedError
 
     def commit(self) -> None:
@@ -112,63 +108,67 @@ class _Block:
 
 
 class _Live(_Block):
-    def __init__(self, generation: Generation, where: dict[str, str], opening: bytes) -> None:
-        super().__init__(generation, where, opening)
+    def __init__(self, gateway: Gateway, location: Mapping[str, str], opening: bytes) -> None:
+        super().__init__(gateway, location, opening)
         self._failure: Exception | None = None
         caller = self.caller()
         self._submitter = Submitter(caller, None)
-        self._residence = Residence(caller.client)
+        self._pinned = PinnedWorker(caller.client)
         try:
-            generation.result(generation.wait(caller, self._beginning(caller)))
+            result_of(gateway.wait(caller, self._beginning(caller)))
         except BaseException:
             self.abort()
             raise
-        self._idle, self._last = 0.0, time.monotonic()
+        self._longest_idle, self._last_call = 0.0, time.monotonic()
 
-    def _beginning(self, caller: Caller) -> Plan[Any]:
-        submitter, tries = self._submitter, Retries(caller.client.policy, caller.what)
+    def _beginning(self, caller: Caller) -> Plan[Returned]:
+        submitter, retries = self._submitter, Retries(caller.client.policy, caller.what)
         try:
             yield from submitter.prepare()
             stamp = submitter.stamp(_LABEL)
             call = caller.call(ops.begin_transaction(submitter.schedd, stamp, self.opening))
             while True:
-                call.lease = self._residence.lease
+                call.lease = self._pinned.lease
+                call.lease.takes_turns = True  # The schedd serves one transaction at a time.
                 call.lease.takes_turns = True  # The schedd serves one transaction at a time.
                 try:
-                    return (yield call)
+                    returned: Returned = yield call
+                    return returned
                 except Failed as failed:
-                    yield from tries.retry(failed)
+                    yield from retries.retry(failed)
                 except Lost as lost:
-                    yield from tries.replay(lost, call)
-                    self._residence = Residence(caller.client)
+                    yield from retries.replay(lost, call)
+                    self._pinned = PinnedWorker(caller.client)
         except Expired as expired:
-            raise tries.expired(expired) from None
+            raise retries.expired(expired) from None
 
-    def take(self, call: list[Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def add(self, sent: TransactionCall, call: SubmitCall) -> object:
         caller = self._resume()
-        plan = self._step(caller, caller.call(ops.within_transaction(*call)))
+        plan = self._calling(caller, caller.call(ops.within_transaction(sent)))
         try:
-            result = self.generation.result(self.generation.wait(caller, plan))
+            result = result_of(self.gateway.wait(caller, plan))
         finally:
-            self._last = time.monotonic()
-        if not call[-1]:
+            self._last_call = time.monotonic()
+        if not sent.queues:
             return result
         self.queues = True
-        return queued_result(self.generation, caller, self._submitter, name, args, kwargs, result)
+        return results.queued_result(self.gateway, caller, self._submitter, call, result)
 
     def _resume(self) -> Caller:
-        self._idle = max(self._idle, time.monotonic() - self._last)
-        lost = self._residence.lost
+        """A caller for the next call. Raises if the transaction has failed."""
+        self._longest_idle = max(self._longest_idle, time.monotonic() - self._last_call)
+        lost = self._pinned.lost
         if lost and not self._failure:
             self._failure = crashed(f"the transaction lost its worker, {_NOTHING_DONE}", lost)
         if self._failure:
             self.abort()
-            raise self.generation.catchable(self._failure)
-        return self.caller(self._residence)
+            raise self.gateway.catalogue.catchable(self._failure)
+        return self.caller(self._pinned)
 
-    def _step(self, caller: Caller, call: Call) -> Plan[Any]:
+    def _calling(self, caller: Caller, call: Call) -> Plan[Returned]:
         try:
-            return (yield call)
+            returned: Returned = yield call
+            return returned
         except Lost as lost:
             self._failure = crashed(f"{caller.what} lost its worker, {_NOTHING_DONE}", lost.crash)
         except Expired:
@@ -181,7 +181,9 @@ class _Live(_Block):
         raise self._failure
 
     def _dropped(self, cause: Exception | None) -> Exception:
-        error = self.generation.exception("HTCondorIOError")(_DROPPED.format(self._idle))
+        error = self.gateway.catalogue.exception("HTCondorIOError")(
+            _DROPPED.format(self._longest_idle)
+        )
         error.__cause__ = cause
         return error
 
@@ -189,7 +191,7 @@ class _Live(_Block):
         caller = self._resume()
         call = caller.call(ops.commit_transaction())
         plan, submitter = self._committing(caller, call), self._submitter
-        self.generation.wait(caller, plan, submitter.key.id, submitter.token)
+        self.gateway.wait(caller, plan, submitter.key.id, submitter.token)
 
     def _committing(self, caller: Caller, call: Call) -> Plan[None]:
         submitter = self._submitter
@@ -197,7 +199,7 @@ class _Live(_Block):
         try:
             if not (yield call):
                 raise self._dropped(None)
-            return self._residence.keep_worker()
+            return self._pinned.return_to_pool()
         except Expired as expired:
             if not expired.begun:
                 raise CallTimeout(f"{caller.what} ran out of time, {_NOTHING_DONE}") from None
@@ -221,58 +223,56 @@ class _Live(_Block):
             raise error
 
     def abort(self) -> None:
-        """The worker is killed: that closes the connection, which the bindings can abort on."""
-        self._residence.end()
+        """Kill the worker, which closes the connection. The bindings' own way can crash."""
+        self._pinned.end()
 
 
 class _Deferred(_Block):
-    def __init__(self, generation: Generation, where: dict[str, str], opening: bytes) -> None:
-        super().__init__(generation, where, opening)
-        self._calls: list[Any] = []
-        self._waiting: list[Any] = []
+    def __init__(self, gateway: Gateway, location: Mapping[str, str], opening: bytes) -> None:
+        super().__init__(gateway, location, opening)
+        self._calls: list[DeferredCall] = []
+        self._promises: list[tuple[object, SubmitCall]] = []  # one for each of `_calls`
+        self._environment: dict[str, str] | None = None
 
-    def take(self, call: list[Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        variables = self.generation.client.context.config_environment()
-        if self._calls and self._calls[-1][1] == variables:
-            variables = self._calls[-1][1]
-        self._calls.append([os.getcwd(), variables, *call])
-        self.queues = self.queues or call[-1]
-        described = args[0] if args else kwargs.get("description")
-        promise: Any = Pending()
-        if not call[-1]:
-            promise = object.__new__(self.generation.find("htcondor.EditResult"))
-            promise._answers = Unanswered()
-        elif name == "queue_with_itemdata" or hasattr(described, "_as_description"):
-            promise = object.__new__(self.generation.find("htcondor.SubmitResult"))
-            fields = ("_cluster", "_first_proc", "_num_procs", "_clusterad")
-            vars(promise).update({field: Pending() for field in fields})
-        self._waiting.append((promise, call[-1], name, args, kwargs))
+    def add(self, sent: TransactionCall, call: SubmitCall) -> object:
+        before, self._environment = (
+            self._environment,
+            self.gateway.client.context.config_environment(),
+        )
+        changed = None if self._environment == before else self._environment
+        self._calls.append(DeferredCall(sent, os.getcwd(), changed))
+        self.queues = self.queues or sent.queues
+        catalogue = self.gateway.catalogue
+        promise: object = Pending()
+        if not sent.queues:
+            promise = catalogue.blank("htcondor.EditResult", _answers=Unanswered())
+        elif results.gives_submit_result(call):
+            fields = {field: Pending() for field in results.RESULT_FIELDS}
+            promise = catalogue.blank("htcondor.SubmitResult", **fields)
+        self._promises.append((promise, call))
         return promise
 
     def commit(self) -> None:
         if not self._calls:
             return
-        generation, caller = self.generation, self.caller()
+        gateway, caller = self.gateway, self.caller()
         submitter = Submitter(caller, None)
-        # An environment that is the same as the last is sent once.
-        calls = [
-            [folder, None if n and variables is self._calls[n - 1][1] else variables, *rest]
-            for n, (folder, variables, *rest) in enumerate(self._calls)
-        ]
-        whole = partial(ops.whole_transaction, opening=self.opening, calls=calls)
+        whole = partial(ops.whole_transaction, opening=self.opening, calls=self._calls)
         if self.queues:
             plan = submit_once(submitter, whole, _LABEL)
-            results = generation.wait(caller, plan, submitter.key.id, submitter.token)
+            outcomes = gateway.wait(caller, plan, submitter.key.id, submitter.token)
         else:
             # One edit can make a job match another's constraint, which a replay would then apply.
-            by_id = all(args and isinstance(args[0], list) for *_, args, _ in self._waiting)
-            safety = Replay.HARMLESS if by_id or len(calls) == 1 else Replay.ONCE
-            edits = caller.write(lambda to: whole(to, None).replayed_as(safety))
-            results = generation.wait(caller, edits)
-        if not isinstance(results, list):  # It was found by its key.
-            found = found_by_key(generation, caller, submitter)
-            results = [found.get(number) for number in range(len(calls))]
-        for (promise, queues, *call), result in zip(self._waiting, results):
-            if result is not None and queues:
-                result = queued_result(generation, caller, submitter, *call, result)  # type: ignore[call-arg]
-            fulfil(promise, result)
+            jobs = [next(iter(bound.call.args), None) for _, bound in self._promises]
+            harmless = len(jobs) == 1 or all(isinstance(each, list) for each in jobs)
+            rule = Replay.HARMLESS if harmless else Replay.ONCE
+            outcomes = gateway.wait(
+                caller, caller.write(lambda to: whole(to, None).replayed_as(rule))
+            )
+        if not isinstance(outcomes, list):  # The worker was lost, and the jobs were found by key.
+            found = results.read_back(gateway, caller, submitter)
+            outcomes = [found.get(position) for position in range(len(self._calls))]
+        for (promise, call), deferred, outcome in zip(self._promises, self._calls, outcomes):
+            if outcome is not None and deferred.call.queues:
+                outcome = results.queued_result(gateway, caller, submitter, call, outcome)
+            fulfil(promise, outcome)

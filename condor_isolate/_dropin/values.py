@@ -1,4 +1,8 @@
-"""Carry any argument to a worker, and make proxies of what comes back."""
+"""Carry any argument to a worker, and make proxies of what comes back.
+
+`_worker/dropin/arguments.py` reads the tags that are written here, and `results.py` beside it
+writes those that are read here. Keys are hashed from packed arguments, so no tag may change.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +13,24 @@ import weakref
 from collections import UserString
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from .._ads import classad as plain_ads
 from .._wire import exceptions
+from .._wire.dropin_messages import Constructed, read_record, write_record
+from .._wire.messages import AnyValue
 from .._wire.values import Readers, Tagged, simplified
-
-if TYPE_CHECKING:
-    from .generation import Generation
+from .catalogue import Catalogue
 
 _SENDABLE = (str, int, float, bytes, bytearray, tuple, list, set, frozenset, Mapping, os.PathLike)
 #: What the bindings left unread of streams that cannot be wound back.
-_leftovers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_leftovers: weakref.WeakKeyDictionary[object, str | bytes] = weakref.WeakKeyDictionary()
 
 
 class DaemonLocation(NamedTuple):
-    daemon_type: Any
+    """Pickles name this class, so it must stay where it is."""
+
+    daemon_type: object
     address: str
     version: str
 
@@ -32,12 +38,12 @@ class DaemonLocation(NamedTuple):
 class Borrowed(NamedTuple):
     """A file of the caller's, which a worker reads. `text` is a copy, if it has no path."""
 
-    file: Any
+    file: AnyValue
     start: int | None
-    text: Any
+    text: AnyValue
 
-    def advance(self, progress: Any) -> None:
-        """Put it where the bindings left it: at a position, or before the rest of the copy."""
+    def advance(self, progress: AnyValue) -> None:
+        """Put the file where the bindings left it: at a position, or before the unread text."""
         if self.text is None:
             self.file.seek(progress)
         elif self.start is None:
@@ -47,32 +53,33 @@ class Borrowed(NamedTuple):
             self.file.read(len(self.text) - len(progress))
 
 
-def extend(value: Any, files: list[Borrowed] | None = None) -> Tagged | None:
+def extend(value: AnyValue, files: list[Borrowed] | None = None) -> Tagged | None:
+    """Tag a value that is not plain. The program's files are added to `files`."""
     kind = type(value)
     if hasattr(kind, "_wire"):
         wired: Tagged = value._wire()
         return wired
     if kind is DaemonLocation:
         return Tagged("location", list(value))
-    if (tagged := plain_ads.extend(value)) or isinstance(value, _SENDABLE):
-        return tagged or _printing(value)
+    if (tagged := write_record(value) or plain_ads.extend(value)) or isinstance(value, _SENDABLE):
+        return tagged or _with_own_str(value)
     if isinstance(value, getattr(sys.modules.get("datetime"), "datetime", ())):
         return None
-    # The second is for the wrapper around a named temporary file.
+    # A named temporary file is a wrapper, and no `IOBase`.
     if isinstance(value, io.IOBase) or kind.__module__ == "tempfile":
         return _file(value, [] if files is None else files)
     if isinstance(value, Iterable) and not isinstance(value, (type, UserString)):
         # A generator may yield the same dict each time.
         items = [item.copy() if type(item) is dict else item for item in value]
         return Tagged("iterator" if isinstance(value, Iterator) else "iterable", items)
-    answers = {}
+    answers = {}  # The bindings can only refuse any other object, or convert it in these ways.
     for name in ("__str__", "__repr__", "__index__", "__int__", "__float__", "__bool__"):
         with suppress(Exception):
             answers[name] = getattr(kind, name)(value)
     return Tagged("opaque", [kind.__name__, answers])
 
 
-def _printing(value: Any) -> Tagged | None:
+def _with_own_str(value: object) -> Tagged | None:
     """A Submit takes a value's `str`, which a subclass of a plain type may have changed."""
     if not isinstance(value, (str, int, float, list, tuple)):
         return None
@@ -80,7 +87,7 @@ def _printing(value: Any) -> Tagged | None:
     return None if text == str(plain) else Tagged("printing", [plain, text])
 
 
-def _file(file: Any, files: list[Borrowed]) -> Tagged:
+def _file(file: AnyValue, files: list[Borrowed]) -> Tagged:
     start = path = None
     with suppress(OSError):
         start = file.tell() if file.seekable() else None
@@ -103,38 +110,36 @@ def _file(file: Any, files: list[Borrowed]) -> Tagged:
     return Tagged("file", ["" if in_memory else None, mode, encoding, 0, text])
 
 
-def readers(generation: Generation) -> Readers:
-    def proxy(path: str, state: dict[str, Any]) -> Any:
-        made = object.__new__(generation.find(path))
-        vars(made).update(state, _proxy_token=os.urandom(8))
-        return made
+def readers(catalogue: Catalogue) -> Readers:
+    def proxy(path: str, made: Constructed, answers: dict[str, object]) -> object:
+        result = catalogue.blank(path, _answers=answers)
+        result._stand_for(made)
+        return result
 
-    def member(content: list[Any]) -> Any:
-        kind, number = generation.find(content[0]), content[1]
-        return kind.values.get(number, kind(number)) if hasattr(kind, "names") else kind(number)
-
-    def iterator(content: list[Any]) -> Any:
-        path, items, ending, answers = content
+    def iterator(
+        path: str, items: list[object], ending: list[object], answers: dict[str, object]
+    ) -> object:
+        """`path` has no dot if the iterator was one of Python's own."""
         error = exceptions.rebuild(ending)
         if "." in path:
-            return proxy(path, {"_items": items[::-1], "_ending": error, "_answers": answers})
+            return catalogue.blank(path, _items=items[::-1], _ending=error, _answers=answers)
         plain = path == "list_iterator" and isinstance(error, StopIteration)
         return iter(items) if plain else _generator(items, error)
 
-    ad = generation.find("classad.ClassAd")
     return {
-        **plain_ads.readers(None, ad),
+        **plain_ads.readers(None, catalogue.find("classad.ClassAd")),
         "constant": {"NotImplemented": NotImplemented, "Ellipsis": ...}.__getitem__,
-        "expression": lambda texts: generation.find("classad.ExprTree")._of(*texts),
-        "iterator": iterator,
+        "expression": lambda texts: catalogue.find("classad.ExprTree")._of(*texts),
+        "iterator": lambda fields: iterator(*fields),
         "location": lambda fields: DaemonLocation(*fields),
-        "member": member,
-        "proxy": lambda content: proxy(*content),
+        "member": lambda fields: catalogue.member(*fields),
+        "proxy": lambda fields: proxy(*fields),
+        "record": read_record,
         "values": lambda items: dict(enumerate(items)).values(),
     }
 
 
-def _generator(items: list[Any], ending: Exception) -> Iterator[Any]:
+def _generator(items: list[object], ending: Exception) -> Iterator[object]:
     yield from items
     if not isinstance(ending, StopIteration):
         raise ending

@@ -1,4 +1,7 @@
-"""Repeat a warning of the bindings, so that a program's filters treat it as the original."""
+"""Repeat a warning of the bindings, so that a program's filters treat it as the original.
+
+It uses a private name of the standard library, `sys._getframe`, to find the program's own line.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,17 @@ import os
 import sys
 import warnings
 from types import FrameType
-from typing import Any
+
+from .._wire.dropin_messages import CaughtWarning
+from .._wire.messages import AnyValue
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_shown: dict[str, dict[Any, Any]] = {}  # by module, what `warnings` keeps in that module
+_shown: dict[str, AnyValue] = {}  # for each real module, the registry that `warnings` keeps in it
 
 
-def repeat(category: str, message: str, file: str, line: int, module: str | None) -> None:
-    kind: Any = getattr(builtins, category, None)
+def repeat(caught: CaughtWarning) -> None:
+    category, message, file, line, module = caught
+    kind = getattr(builtins, category, None)
     if not (isinstance(kind, type) and issubclass(kind, Warning)):
         kind = UserWarning
     if module:

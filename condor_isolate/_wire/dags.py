@@ -1,10 +1,10 @@
-"""What the drop-in and its worker must agree on to print for `Submit.from_dag`, and repeat it."""
+"""What the drop-in and its worker must agree on to finish a `Submit.from_dag` that was lost."""
 
 from __future__ import annotations
 
 import os
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 SUBMIT_FILE = ".condor.sub"
 #: The endings of the files that appear beside a DAG's file once it is submitted or runs.
@@ -25,12 +25,3 @@ def look_beside(dag: str) -> DagFiles:
         with suppress(OSError, ValueError):
             times[ending] = os.lstat(dag + ending).st_mtime_ns
     return DagFiles(dag, os.path.lexists(dag + SUBMIT_FILE), times)
-
-
-class Printed(NamedTuple):
-    """A call's outcome, with what it wrote to the standard streams."""
-
-    stdout: bytes
-    stderr: bytes
-    reply: dict[str, Any] | None
-    error: Any  #: as `exceptions.describe` gives it, if there is no reply

@@ -21,8 +21,6 @@ RESOLVED = "CondorIsolateResolved"
 NOTHING = "$(condor_isolate_empty)"
 #: Between the cells of a row of items. With it, HTCondor splits at no comma or space.
 SEPARATOR = "\x1f"
-#: v1's calls that fill a list of the caller's with job ads, and the position of that argument.
-AD_RESULTS = {"submit": 3, "submitMany": 3, "queue": 2}
 
 
 def digest(jobs: object) -> str:

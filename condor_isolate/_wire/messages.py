@@ -183,13 +183,6 @@ class Queued(NamedTuple):
     ad: bytes  #: the cluster's ad, as JSON, since few callers read it
 
 
-class QueuedByCall(NamedTuple):
-    """The cluster that a call of the drop-in queued, and what that call returned."""
-
-    cluster: int
-    reply: dict[str, Any]
-
-
 class KeySearch(NamedTuple):
     """Which jobs to look for."""
 
@@ -240,7 +233,7 @@ RECORDS = {
     for record in (
         *(CallBody, Setting, Setup, ErrorDescription),
         *(Location, ScheddRef, Release, Expiry, EventFields, ParsedEvents, SubmitLimits),
-        *(Versions, FactoryState, Table, Jobs, Stamp, Queued, QueuedByCall),
+        *(Versions, FactoryState, Table, Jobs, Stamp, Queued),
         *(KeySearch, Found, HistoryScan, HistoryExtent),
     )
 }

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from .._wire import ads as marks
+from .._wire.dropin_messages import read_record, write_record
 from .._wire.frames import check_size
 from .._wire.values import AHEAD, Decoder, Tagged
 from . import bindings
+from .paths import is_theirs, path_of
 from .state import state
 
 _CHUNK_CHARACTERS = 65536
@@ -119,7 +121,11 @@ def extend(value: Any) -> Tagged | None:
             return Tagged("attribute", marks.expression(repr(value)))
         if name == "Value":
             return Tagged("attribute", marks.ERROR if value.real == 1 else None)
-    return next(filter(None, (writer(value) for writer in WRITERS)), None)
+    if value is NotImplemented or value is ...:
+        return Tagged("constant", repr(value))
+    if isinstance(value, int) and is_theirs(value):
+        return Tagged("member", [path_of(type(value)), value.real])
+    return Tagged("location", list(value)) if name == "DaemonLocation" else write_record(value)
 
 
 def real_ad(data: dict[str, Any]) -> Any:
@@ -146,6 +152,4 @@ def real_value(value: Any) -> Any:
     return bindings.classad.ExprTree(marks.expression_text(value))
 
 
-#: Further ways to write a value; each returns None for one that is not its own.
-WRITERS: list[Callable[[Any], Tagged | None]] = []
-decode = Decoder({"ad": real_ad, "attribute": real_value}).decode
+decode = Decoder({"ad": real_ad, "attribute": real_value, "record": read_record}).decode

@@ -45,3 +45,13 @@ def spool_ads(schedd: Any, cluster: int, ads: list[Ad]) -> None:
         schedd.spool(bindings.htcondor.SubmitResult(cluster, 0, len(ads), shared, holder))
     finally:
         pointer(holder._handle).value = None
+
+
+def address_and_version(schedd: Any) -> tuple[str, str]:
+    address, version = schedd.location[1:] if bindings.v1 else (schedd._addr, schedd._version)
+    return address, version
+
+
+def awaits_spooling(result: object) -> bool:
+    """Whether a `SubmitResult` holds the ads that `Schedd.spool` needs."""
+    return getattr(result, "_spooledProcAds", None) is not None

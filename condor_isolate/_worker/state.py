@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from .._wire.messages import Ad, Expiry, Release, Setup
+from .dropin.state import DropinState
 
 
 class Bindings:
@@ -89,6 +90,7 @@ class WorkerState:
         self.bindings = Bindings()
         self.credentials = AdoptedCredentials()
         self.schedds = ScheddCache()
+        self.dropin = DropinState()
         #: When each schedd's address first answered, in seconds since the epoch.
         self.answered_at: dict[str, float] = {}
         #: The `SubmitResult` of the last submit, if its input files are still to be sent.

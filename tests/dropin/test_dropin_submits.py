@@ -219,3 +219,19 @@ def test_deferred_transaction_is_settled(dropin_v1, relay, condor, tag):
     assert fault.fired and dropin_v1.stats()["replays"] == 0
     assert ids(condor, tag) == [(clusters[0], 0), (clusters[0], 1), (clusters[1], 2)]
     assert [[ad["ProcId"] for ad in ads] for ads in (first, second)] == [[0, 1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("ending", "arguments"),
+    [
+        ("queue x from [1:] (\na\nb\nc\n)\n", ["b", "c"]),
+        ("queue x from (\na\n\nb\n)\n", ["a", "b"]),
+    ],
+)
+def test_a_pool_gets_the_items_below_a_statement(dropin, bindings, condor, ending, arguments):
+    """A Submit that is passed to a pool has its slice applied once, and a blank line skipped."""
+    job = dropin.htcondor.Submit(f"executable = /bin/true\nhold = true\narguments = $(x)\n{ending}")
+    with condor_isolate.WorkerPool(workers=1, bindings=bindings) as pool:
+        cluster = pool.submit(job).result().cluster()
+        ads = pool.query(f"ClusterId == {cluster}", ["Args"]).result()
+    assert sorted(ad["Args"] for ad in ads) == arguments

@@ -8,26 +8,31 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from copy import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from ..._wire.changes import Change, participants
+from ..._wire.dropin_messages import Change
+from ..._wire.messages import AnyValue
+from ..._wire.method_calls import MethodCall
 from .. import bindings, codec
-from .values import is_theirs, plain_fields
+from ..paths import is_theirs
+from .results import plain_fields
+
+T = TypeVar("T")
 
 
 class _State(NamedTuple):
-    fields: dict[str, Any]
-    items: dict[str, Any]  #: a Submit's commands, or an ad's attributes
-    setters: dict[str, list[Any]]  #: by method, the arguments that would restore the rest
+    fields: dict[str, object]
+    items: dict[str, object]  #: a Submit's commands, or an ad's attributes
+    setters: dict[str, list[object]]  #: by method, the arguments that would restore the rest
 
 
 class Watch:
     """Make one before a call, and ask it for the `changes` afterwards."""
 
-    def __init__(self, receiver: object, args: list[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(self, receiver: object, call: MethodCall) -> None:
         self._watched = [
             (place, value, _state(value))
-            for place, value in participants(receiver, args, kwargs)
+            for place, value in call.participants(receiver)
             if is_theirs(value) and not isinstance(value, int)
         ]
 
@@ -36,7 +41,7 @@ class Watch:
         return [change for change in found if change.fields or change.calls]
 
 
-def _state(value: Any) -> _State:
+def _state(value: AnyValue) -> _State:
     # An ad among the fields is compared by identity, as its own `==` can evaluate expressions.
     fields = {
         name: each if is_theirs(each) else copy(each) for name, each in plain_fields(value).items()
@@ -51,18 +56,18 @@ def _state(value: Any) -> _State:
     return _State(fields, {}, {})
 
 
-def _change(place: str, value: Any, before: _State) -> Change:
+def _change(place: str, value: object, before: _State) -> Change:
     after = _state(value)
-    calls = list(_news(before.setters, after.setters).items())
+    calls = list(_differing(before.setters, after.setters).items())
     calls += [("__delitem__", [key]) for key in before.items if key not in after.items]
-    if items := _news(before.items, after.items):
+    if items := _differing(before.items, after.items):
         if isinstance(value, bindings.classad.ClassAd):
             items = codec.real_ad(items)
         calls.append(("update", [items]))
-    return Change(place, _news(before.fields, after.fields), calls)
+    return Change(place, _differing(before.fields, after.fields), calls)
 
 
-def _news(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+def _differing(before: dict[str, T], after: dict[str, T]) -> dict[str, T]:
     """The entries that are new or have another value."""
     return {
         key: value

@@ -6,41 +6,37 @@ import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from ..._wire import exceptions
-from ..._wire.dags import SUBMIT_FILE, DagFiles, Printed, look_beside
+from ..._wire.dags import SUBMIT_FILE, DagFiles, look_beside
+from ..._wire.dropin_messages import Printed
 from .. import bindings
 from ..scratch import nameless_file
-from .calls import reporting
-from .values import portable, take
+from .arguments import make_call
+from .results import portable, reporting
 
 
-def call(step: bytes) -> Printed:
-    reply = error = None
+def call_printing(call: bytes) -> Printed:
+    returned = error = None
     with _captured(1) as stdout, _captured(2) as stderr:
         try:
-            reply = reporting(lambda: portable(take(bindings.htcondor.Submit, step)))
+            returned = reporting(lambda: portable(make_call(bindings.htcondor.Submit, call)))
         except Exception as raised:
             error = exceptions.describe(raised)
         ctypes.CDLL(None).fflush(None)
         stdout.seek(0)
         stderr.seek(0)
-        return Printed(stdout.read(), stderr.read(), reply, error)
+        return Printed(stdout.read(), stderr.read(), returned, error)
 
 
-def repeat(step: bytes, files: list[Any]) -> Printed | None:
-    """Call `from_dag` again, given the `DagFiles` from before the attempt that was lost.
-
-    The result is None, and no file is touched, if the DAG has been submitted or has run since.
-    """
-    before = DagFiles(*files)
+def repeat(call: bytes, before: DagFiles) -> Printed | None:
     if not look_beside(before.dag).run_files.items() <= before.run_files.items():
         return None
     if not before.has_submit_file:  # The bindings would refuse the file that the attempt left.
         with suppress(FileNotFoundError):
             os.remove(before.dag + SUBMIT_FILE)
-    return call(step)
+    return call_printing(call)
 
 
 @contextmanager

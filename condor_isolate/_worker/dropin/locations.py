@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from typing import Any
 
+from ..._wire.messages import AnyValue
+from ..._wire.method_calls import MethodCall
 from .. import bindings
+from ..internals import address_and_version
 
 DAEMONS = {f"htcondor.{name}" for name in ("Schedd", "Collector", "Startd", "Negotiator", "Credd")}
 _COLLECTOR_SETTINGS = ("COLLECTOR_HOST", "COLLECTOR_IP_ADDR", "CM_IP_ADDR")  # The first set counts.
 
 
-def of_schedd(schedd: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, str]:
+def of_schedd(schedd: object, call: MethodCall) -> dict[str, str]:
     """A Schedd keeps its address, but its name too is needed to settle a submit."""
-    given = _given(args, kwargs)
+    given = _given(call)
     if given is None:
         given = bindings.htcondor.Collector().locate(bindings.enum("DaemonType", "Schedd"))
-    address, version = schedd.location[1:] if bindings.v1 else (schedd._addr, schedd._version)
+    address, version = address_and_version(schedd)
     name = given.get("Name") if hasattr(given, "get") else None
     return {"Name": str(name or address), "MyAddress": address, "CondorVersion": version}
 
 
-def default(built: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def default(built: AnyValue, call: MethodCall) -> object:
     """If the settings chose this object's daemon, the argument that names it outright."""
-    if _given(args, kwargs):
+    if _given(call):
         return None
     if isinstance(built, bindings.htcondor.Collector):
         return _collectors()
@@ -32,8 +34,10 @@ def default(built: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return built.location if bindings.v1 and built.location.address else None
 
 
-def _given(args: list[Any], kwargs: dict[str, Any]) -> Any:
-    return next(iter([*args, *(each for key, each in kwargs.items() if key != "security")]), None)
+def _given(call: MethodCall) -> AnyValue:
+    """The argument that names a daemon. Each class has its own keyword for it."""
+    keywords = (value for keyword, value in call.kwargs.items() if keyword != "security")
+    return next(iter([*call.args, *keywords]), None)
 
 
 def _collectors() -> str:

@@ -1,64 +1,59 @@
-"""Change the bindings' global state: once on trial, and then in each worker from the log."""
+"""Change the bindings' global state: once on trial, and then in each worker that lacks it."""
 
 from __future__ import annotations
 
 import os
-from typing import Any
 
+from ..._wire.dropin_messages import SettingTried
 from .. import bindings, context
 from ..state import state
-from .values import take, unpack
-
-_entered: list[Any] = []
-_subsystem = "TOOL"
+from .arguments import make_call, unpack, unpack_call
 
 
-def attempt(receiver: bytes, step: bytes, variables: dict[str, str], retire: bool) -> list[Any]:
-    """The call's result, and the settings of the debug log as the call saw them.
-
-    With `retire`, making the change a second time would not be the same as making it once.
-    """
+def attempt(
+    receiver: bytes, call: bytes, environment: dict[str, str], retire: bool
+) -> SettingTried:
     if retire:
         state.must_retire = True
-    result = apply(receiver, step, variables, {})
-    if unpack(step)[0] not in ("enable_debug", "enable_log"):
-        return [result, {}]
-    param = bindings.htcondor.param
-    names = ("ALL_DEBUG", "TOOL_DEBUG", "TOOL_LOG", f"{_subsystem}_DEBUG", f"{_subsystem}_LOG")
+    result = apply(receiver, call, environment, {})
+    if unpack_call(call).name not in ("enable_debug", "enable_log"):
+        return SettingTried(result, {})
+    param, subsystem = bindings.htcondor.param, state.dropin.subsystem
+    names = ("ALL_DEBUG", "TOOL_DEBUG", "TOOL_LOG", f"{subsystem}_DEBUG", f"{subsystem}_LOG")
     seen = {name: str(param[name]) for name in names if name in param}
-    # Later workers may be in another directory. A name can also be a word, such as SYSLOG.
+    # Later workers may be in another directory. A log's name can also be a word, such as SYSLOG.
     files = {name: os.path.abspath(text) for name, text in seen.items() if os.path.isfile(text)}
-    return [result, {**seen, **files}]
+    return SettingTried(result, {**seen, **files})
 
 
-def apply(receiver: bytes, step: bytes, variables: dict[str, str], seen: dict[str, str]) -> Any:
-    """`variables` and `seen` are the environment and the settings that the call depends on."""
-    global _subsystem
-    if not all(os.path.isdir(os.path.dirname(text)) for text in seen.values() if text[:1] == "/"):
+def apply(
+    receiver: bytes, call: bytes, environment: dict[str, str], log_settings: dict[str, str]
+) -> object:
+    folders = (os.path.dirname(text) for text in log_settings.values() if text.startswith("/"))
+    if not all(map(os.path.isdir, folders)):
         return None  # The log's folder is gone, and the bindings would end every new worker.
     param = bindings.htcondor.param
-    before = {name: str(param.get(name, "")) for name in seen}
-    changed = [name for name in seen if before[name] != seen[name]]
-    param.update({name: seen[name] for name in changed})
+    before = {name: str(param.get(name, "")) for name in log_settings}
+    changed = [name for name in log_settings if before[name] != log_settings[name]]
+    param.update({name: log_settings[name] for name in changed})
     try:
-        if variables:
-            with context.environment(variables):
-                return take(unpack(receiver), step)
-        result = take(unpack(receiver), step)
+        if environment:
+            with context.environment(environment):
+                return make_call(unpack(receiver), call)
+        result = make_call(unpack(receiver), call)
     finally:
         param.update({name: before[name] for name in changed})
-    name, args, kwargs = unpack(step)
-    if name == "set_subsystem":
-        _subsystem = args[0] if args else kwargs["subsystem"]
+    if (made := unpack_call(call)).name == "set_subsystem":
+        state.dropin.subsystem = made.argument(0, "subsystem")
     return result
 
 
-def enter_security(steps: list[bytes]) -> None:
-    """Be inside a v1 `with SecMan()` from now on. This worker serves no other identity."""
-    while _entered:
-        _entered.pop().__exit__(None, None, None)
+def enter_security(changes: list[bytes]) -> None:
+    left, state.dropin.security_manager = state.dropin.security_manager, None
+    if left is not None:
+        left.__exit__(None, None, None)
     manager = bindings.htcondor.SecMan()
-    for step in steps:
-        take(manager, step)
-    _entered.append(manager)
+    for change in changes:
+        make_call(manager, change)
+    state.dropin.security_manager = manager
     manager.__enter__()

@@ -3,113 +3,122 @@
 from __future__ import annotations
 
 import enum
+import re
 import sys
 from collections import abc
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any
 
+from ..._wire.dropin_messages import ClassInfo, Member, ModuleInfo, Offered, Parameter, Surface
 from ..._wire.exceptions import spec_of
-from .values import is_foreign, path_of, resolve
+from ..._wire.messages import AnyValue
+from ..paths import path_of, resolve
 
 # The parent has its own way of doing these.
 _UNWANTED = {
     *("__reduce__", "__reduce_ex__", "__getinitargs__", "__getstate__", "__setstate__"),
     *("__new__", "__class_getitem__", "__annotate_func__", "__dict__", "__weakref__"),
 }
+_SUBMITS = {"Schedd": ("submit", "submitMany"), "Submit": ("queue", "queue_with_itemdata")}
 
 
-def describe(name: str) -> dict[str, Any] | None:
-    """A generation's two modules, and what their names stand for. None if it is not installed."""
-    found = find_spec(name)
+def describe(generation: str) -> Surface | None:
+    found = find_spec(generation)
     if not (found and found.origin):
         return None
-    import_module(name)
-    things: dict[str, Any] = {}
-    modules = {}
-    for package in ("htcondor", "classad"):
-        module = sys.modules[name.replace("htcondor", package)]
-        names = {}
-        for attribute, value in vars(module).items():
-            if attribute.startswith("_") and attribute not in ("__version__", "_Param"):
-                continue
+    htcondor = import_module(generation)
+    classad = sys.modules[generation.replace("htcondor", "classad")]
+    offered: dict[str, Offered] = {}
+    modules = {
+        package: _module(offered, package, module)
+        for package, module in (("htcondor", htcondor), ("classad", classad))
+    }
+    probe = classad.ClassAd(dict.fromkeys(["cc", "B", "ab", "c", "Ad", "a", "aaa"], 1))
+    sorts_keys = list(probe) == ["a", "B", "c", "ab", "Ad", "cc", "aaa"]
+    return Surface(modules, offered, submit_parameters(htcondor), sorts_keys, htcondor.version())
+
+
+def _module(offered: dict[str, Offered], package: str, module: ModuleType) -> ModuleInfo:
+    names = {}
+    for attribute, value in vars(module).items():
+        private = attribute.startswith("_") and attribute not in ("__version__", "_Param")
+        stray_import = getattr(value, "__module__", None) == "typing"  # such as `Optional`
+        if not (private or stray_import):
             path = path_of(value) if isinstance(value, type) else f"{package}.{attribute}"
-            if is_foreign(value) and not isinstance(value, str):
-                continue
             names[attribute] = path
-            _add(things, path, value)
-        prefix = f"{module.__name__}."
-        modules[package] = {
-            "names": names,
-            "folders": list(module.__path__),
-            "parts": [each[len(prefix) :] for each in sys.modules if each.startswith(prefix)],
-        }
-    probe = module.ClassAd(dict.fromkeys(["cc", "B", "ab", "c", "Ad", "a", "aaa"], 1))
-    ordered = list(probe) == ["a", "B", "c", "ab", "Ad", "cc", "aaa"]
-    version = sys.modules[name].version()
-    return {"modules": modules, "things": things, "sorts_keys": ordered, "version": version}
+            _add(offered, path, value)
+    prefix = f"{module.__name__}."
+    submodules = [each[len(prefix) :] for each in sys.modules if each.startswith(prefix)]
+    return ModuleInfo(names, list(module.__path__), submodules)
 
 
-def _add(things: dict[str, Any], path: str, value: Any) -> None:
+def _add(offered: dict[str, Offered], path: str, value: AnyValue) -> None:
     if isinstance(value, ModuleType):
-        things[path] = ["module", value.__name__]
+        offered[path] = Offered("module", value.__name__)
     elif isinstance(value, str):
-        things[path] = ["constant", value]
+        offered[path] = Offered("constant", value)
     elif isinstance(value, type) and issubclass(value, Exception):
-        things[path] = ["exception", spec_of(value)]
+        offered[path] = Offered("exception", exception=spec_of(value))
     elif isinstance(value, type):
-        things[path] = ["class", _class(things, value)]
+        offered[path] = Offered("class", class_info=_class(offered, value))
     elif callable(value):
-        things[path] = ["function", [value.__name__, value.__doc__]]
+        offered[path] = Offered("function", value.__name__, value.__doc__)
     else:
-        things[path] = ["instance", path_of(type(value))]
-        _add(things, path_of(type(value)), type(value))
+        offered[path] = Offered("instance", path_of(type(value)))
+        _add(offered, path_of(type(value)), type(value))
 
 
-def _class(things: dict[str, Any], kind: Any) -> dict[str, Any]:
-    members: dict[str, list[Any]] = {}
+def _class(offered: dict[str, Offered], kind: AnyValue) -> ClassInfo:
+    members = {}
     for name, value in vars(kind).items():
         if name in _UNWANTED or (isinstance(kind, enum.EnumMeta) and name.startswith("_")):
             continue
         if isinstance(value, type):
-            _add(things, path_of(value), value)
-            members[name] = ["class", path_of(value)]
+            _add(offered, path_of(value), value)
+            members[name] = Member("class", path_of(value), None)
         elif isinstance(value, property):
-            members[name] = ["property", value.__doc__]
+            members[name] = Member("property", name, value.__doc__)
         elif isinstance(value, (staticmethod, classmethod)):
-            members[name] = ["static", getattr(kind, name).__doc__]
+            members[name] = Member("static", name, getattr(kind, name).__doc__)
         elif callable(value):
-            members[name] = ["method", value.__doc__, getattr(value, "__name__", name)]
-    described = {
-        "module": kind.__module__,
-        "doc": kind.__doc__,
-        "members": members,
-        "hashable": kind.__hash__ is not None,
-        "bases": [
-            base.__name__ for base in kind.__bases__ if base.__module__ in (abc.__name__, "enum")
-        ],
-    }
-    if issubclass(kind, int):
+            members[name] = Member("method", getattr(value, "__name__", name), value.__doc__)
+    bases = [base.__name__ for base in kind.__bases__ if base.__module__ in (abc.__name__, "enum")]
+    numbers = None
+    if int in kind.__mro__:
         values = getattr(kind, "__members__", None) or kind.names
-        described["values"] = {name: member.real for name, member in values.items()}
-    return described
+        numbers = {name: member.real for name, member in values.items()}
+    hashable = kind.__hash__ is not None
+    return ClassInfo(kind.__module__, kind.__doc__, members, hashable, bases, numbers)
 
 
-def signature(path: str) -> list[Any]:
-    """Each parameter's name, kind and annotation, then its default if it has one."""
+@cache
+def submit_parameters(htcondor: ModuleType) -> dict[str, list[str]]:
+    """The parameters after `self` of each method that queues jobs."""
+    return {
+        name: _parameter_names(name, method)[1:]
+        for owner, names in _SUBMITS.items()
+        for name in names
+        if (method := getattr(getattr(htcondor, owner), name, None))
+    }
+
+
+def _parameter_names(name: str, method: AnyValue) -> list[str]:
+    # v1 has a signature only in its docstring, as "submit( (Schedd)self, (object)description ...".
+    if in_docstring := re.search(rf"(?m)^{name}\( (\(.*) ->", method.__doc__ or ""):
+        return re.findall(r"\)(\w+)", in_docstring[1])
+    code = vars(method).get("__wrapped__", method).__code__  # `inspect` is slow to import.
+    return list(code.co_varnames[: code.co_argcount])
+
+
+def signature(path: str) -> list[Parameter]:
     import inspect
 
-    def text(annotation: Any) -> str | None:
-        empty = annotation is inspect.Parameter.empty
-        return None if empty else inspect.formatannotation(annotation)
+    def described(each: inspect.Parameter) -> Parameter:
+        has_annotation, has_default = (v is not each.empty for v in (each.annotation, each.default))
+        annotation = inspect.formatannotation(each.annotation) if has_annotation else None
+        default = each.default if has_default and type(each.default) is not object else ...
+        return Parameter(each.name, int(each.kind), annotation, has_default, default)
 
-    def default(value: Any) -> list[Any]:
-        if value is inspect.Parameter.empty:
-            return []
-        return [... if type(value) is object else value]
-
-    return [
-        [each.name, int(each.kind), text(each.annotation), *default(each.default)]
-        for each in inspect.signature(resolve(path)).parameters.values()
-    ]
+    return list(map(described, inspect.signature(resolve(path)).parameters.values()))

@@ -1,7 +1,7 @@
 """Which function serves each of the drop-in's operations."""
 
 from ..._wire import dropin_operations as ops
-from . import calls, dags, settings, submits, surface, transactions
+from . import calls, dags, settings, submit_text, submits, surface, transactions
 
 HANDLERS = dict(
     [
@@ -16,8 +16,8 @@ HANDLERS = dict(
         ops.combine.served_by(calls.combine),
         ops.check_pickle.served_by(calls.check_pickle),
         ops.register.served_by(calls.register),
-        ops.description.served_by(calls.description),
-        ops.call_for_dag.served_by(dags.call),
+        ops.submit_text.served_by(submit_text.submit_text),
+        ops.call_for_dag.served_by(dags.call_printing),
         ops.repeat_for_dag.served_by(dags.repeat),
         ops.try_setting.served_by(settings.attempt),
         ops.apply_setting.served_by(settings.apply),

@@ -5,59 +5,54 @@ from __future__ import annotations
 import os
 import select
 from contextlib import suppress
-from typing import Any
 
+from ..._wire.dropin_messages import DeferredCall, Recipe, Returned, TransactionCall
 from ..._wire.jobs import STEP
-from ..._wire.messages import ErrorKind, ScheddRef, Stamp
-from .. import bindings, context
-from ..daemons import Located, with_schedd
+from ..._wire.messages import AnyValue, ErrorKind, ScheddRef, Stamp
+from .. import context
+from ..daemons import with_schedd
 from ..errors import ClassifiedError
-from ..state import state
+from ..state import Located, state
 from ..submit import judging_commit
-from . import values
-from .calls import reporting
-from .submits import queue
-from .values import portable, take, unpack
+from .arguments import build, make_call
+from .results import portable, reporting
+from .submits import bound, queue
 
 
 class _Transaction:
-    def __init__(self, schedd: Any, stamp: dict[str, str], step: bytes) -> None:
+    def __init__(self, schedd: object, stamp: dict[str, str], opening: bytes) -> None:
         before = _sockets()
         self._schedd, self.stamp = schedd, stamp
-        self._manager = take(schedd, step)
+        self._manager = make_call(schedd, opening)
         self._transaction = self._manager.__enter__()
         self._connections = _sockets() - before
-        self._submits: dict[bytes, tuple[Any, list[bytes]]] = {}
+        #: By proxy id, each Submit that was queued, with the changes that it has had.
+        self._submits: dict[bytes, tuple[AnyValue, list[bytes]]] = {}
 
-    def take(self, recipe: list[Any] | None, step: bytes, queues: bool) -> Any:
-        """Call a method of the Submit that `recipe` describes, or else of the schedd."""
-        if not queues:
-            return portable(take(self._schedd, step))
-        name, args, kwargs = unpack(step)
-        if recipe is None:
-            return queue(self._schedd, self.stamp, name, args, kwargs)
-        if args:
-            args = [self._transaction, *args[1:]]
-        else:
-            kwargs["txn"] = self._transaction
-        return queue(self._submit(*recipe), self.stamp, name, args, kwargs)
+    def call(self, call: TransactionCall) -> object:
+        if not call.queues:
+            return portable(make_call(self._schedd, call.call))
+        receiver = self._schedd if call.submit is None else self._submit(call.submit)
+        return queue(receiver, self.stamp, bound(call.call).replacing("txn", self._transaction))
 
-    def _submit(self, token: bytes, origin: bytes, steps: list[bytes]) -> Any:
+    def _submit(self, recipe: Recipe) -> object:
         """A Submit that is queued again adds to its cluster, so it must be the same object."""
-        submit, taken = self._submits.get(token) or (take(bindings.htcondor.Submit, origin), [])
-        for step in steps[len(taken) :] if steps[: len(taken)] == taken else steps:
-            take(submit, step)
-        self._submits[token] = submit, steps
+        changes = recipe.changes
+        submit, made = self._submits.get(recipe.proxy_id) or (build(recipe), changes)
+        for change in changes[len(made) :] if changes[: len(made)] == made else changes:
+            make_call(submit, change)
+        self._submits[recipe.proxy_id] = submit, changes
         return submit
 
-    def dropped(self) -> bool:
+    def is_dropped(self) -> bool:
+        """Whether the schedd has closed the connection."""
         poll = select.poll()
         for number in self._connections:
             poll.register(number, select.POLLRDHUP)
         return bool(poll.poll(0))
 
     def hang_up(self) -> None:
-        """Have the schedd abort it now. This worker is of no use afterwards."""
+        """Have the schedd abort the transaction now. This worker is of no use afterwards."""
         import socket
 
         state.must_retire = True
@@ -79,62 +74,60 @@ def _sockets() -> set[int]:
     return found
 
 
-# A transaction that went wrong stays here until the worker is killed. Letting go of it would commit
-# what it holds, or abort the process.
-_open: list[_Transaction] = []
+def begin(schedd: ScheddRef, stamp: Stamp, opening: bytes) -> Returned:
+    def start(found: Located) -> None:
+        state.dropin.transactions.append(_Transaction(found.schedd, stamp.attributes(), opening))
+
+    return with_schedd(schedd, lambda found: reporting(lambda: start(found)))
 
 
-def begin(schedd: ScheddRef, stamp: Stamp, step: bytes) -> dict[str, Any]:
-    def start(found: Located) -> dict[str, Any]:
-        return reporting(lambda: _open.append(_Transaction(found.schedd, stamp.attributes(), step)))
-
-    return with_schedd(schedd, start)
-
-
-def within(recipe: list[Any] | None, step: bytes, queues: bool) -> dict[str, Any]:
+def within(call: TransactionCall) -> Returned:
+    transaction = state.dropin.transactions[-1]
     try:
-        return reporting(lambda: _open[-1].take(recipe, step, queues))
+        return reporting(lambda: transaction.call(call))
     except Exception as error:
-        if _open[-1].dropped():
+        if transaction.is_dropped():
             raise ClassifiedError(error, ErrorKind.TRANSACTION_DROPPED) from None
         raise
 
 
 def commit() -> bool:
-    """False if the schedd had dropped the transaction."""
-    if _open[-1].dropped():
+    if state.dropin.transactions[-1].is_dropped():
         return False
-    _open[-1].commit()
-    _open.pop()
+    state.dropin.transactions[-1].commit()
+    state.dropin.transactions.pop()
     return True
 
 
-def whole(schedd: ScheddRef, stamp: Stamp | None, opening: bytes, calls: list[Any]) -> list[Any]:
-    def run(found: Located) -> list[Any]:
+def whole(
+    schedd: ScheddRef, stamp: Stamp | None, opening: bytes, calls: list[DeferredCall]
+) -> list[object]:
+    def run(found: Located) -> list[object]:
         if stamp is None:
-            return _whole(found.schedd, {}, opening, calls)
+            return _run_deferred(found.schedd, {}, opening, calls)
         with judging_commit():
-            return _whole(found.schedd, stamp.attributes(), opening, calls)
+            return _run_deferred(found.schedd, stamp.attributes(), opening, calls)
 
     return with_schedd(schedd, run)
 
 
-def _whole(schedd: Any, stamp: dict[str, str], opening: bytes, calls: list[Any]) -> list[Any]:
-    """A deferred transaction from start to end. Each call has its own directory and environment."""
+def _run_deferred(
+    schedd: object, stamp: dict[str, str], opening: bytes, calls: list[DeferredCall]
+) -> list[object]:
     results = []
-    values.begin_request()
-    _open.append(_Transaction(schedd, stamp, opening))
-    variables: dict[str, str] = {}
+    state.dropin.begin_request()
+    state.dropin.transactions.append(transaction := _Transaction(schedd, stamp, opening))
+    environment: dict[str, str] = {}
     try:
-        for number, (folder, changed, *call) in enumerate(calls):
-            variables = changed or variables
-            os.chdir(folder)
-            _open[-1].stamp = {**stamp, STEP: f"1:{number}"}
-            with context.environment(variables):
-                results.append(_open[-1].take(*call))
-        _open[-1].commit()
+        for position, deferred in enumerate(calls):
+            environment = deferred.environment or environment
+            os.chdir(deferred.folder)
+            transaction.stamp = {**stamp, STEP: f"1:{position}"}
+            with context.environment(environment):
+                results.append(transaction.call(deferred.call))
+        transaction.commit()
     except BaseException:
-        _open[-1].hang_up()
+        transaction.hang_up()
         raise
-    _open.pop()
+    state.dropin.transactions.pop()
     return results

@@ -1,0 +1,134 @@
+"""Have a worker make a call, with the rule for replays and the operation that the call needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .._client.caller import Caller
+from .._supervisor.retry import crashed
+from .._wire import dropin_operations as ops
+from .._wire.dropin_messages import Constructed, Returned
+from .._wire.method_calls import MethodCall
+from .._wire.replay import Replay, rule_for
+from . import settings, table
+from .gateway import Gateway, PinnedWorker, result_of
+from .table import Treatment
+from .values import Borrowed
+
+
+class Receiver(NamedTuple):
+    """What a call is made on."""
+
+    value: object  #: a proxy, or a tagged value that a worker turns into the real object
+    path: str  #: of its class, or of the module or class that has the function
+    pinned: PinnedWorker | None = None  #: the worker that holds the real object
+    location: Mapping[str, str] | None = None  #: if it is a Schedd
+
+
+class Outcome(NamedTuple):
+    returned: Returned
+    treatment: Treatment
+    packed_call: bytes
+    files: list[Borrowed]
+    pinned: PinnedWorker | None  #: the worker that holds the real result
+
+
+def construct(
+    gateway: Gateway, path: str, call: MethodCall
+) -> tuple[Constructed, PinnedWorker | None]:
+    """What a new proxy must keep, and the worker that holds the real object, if one must."""
+    owner = path.rpartition(".")[2]
+    label = _label(owner, call.name)
+    pinned = PinnedWorker(gateway.client) if label in table.PINNING else None
+    invocation = ops.construct(path, gateway.pack(call), bool(pinned))
+    caller = gateway.caller(label, pinned, lane=_lane(path))
+    plan = caller.plan(invocation.replayed_as(rule_for(owner, call.name)))
+    made: Constructed = result_of(gateway.wait(caller, plan))
+    if made.default_daemon:  # Later settings must not choose another daemon.
+        others = {keyword: each for keyword, each in call.kwargs.items() if each}
+        named = MethodCall(call.name, [made.default_daemon, *call.args[1:]], others)
+        made = made._replace(origin=gateway.pack(named))
+    return made, pinned
+
+
+def send(gateway: Gateway, receiver: Receiver, call: MethodCall) -> Outcome:
+    owner, name = receiver.path.rpartition(".")[2], call.name
+    action = getattr(call.argument(0, "action"), "name", "") if name == "act" else ""
+    treatment = table.treatment(owner, f"{name}:{action}" if action else name)
+    if treatment is Treatment.SETTING:
+        result = settings.change(gateway, receiver.value, call)
+        return Outcome(Returned(result), treatment, b"", [], None)
+    files: list[Borrowed] = []
+    packed, label, pinned = gateway.pack(call, files), _label(owner, name), receiver.pinned
+    if pinned and pinned.lost:
+        error = crashed(f"this {owner} was lost with its worker", pinned.lost)
+        raise gateway.catalogue.catchable(error)
+    if label in table.PINNING:
+        pinned = PinnedWorker(gateway.client)
+    rule = Replay.ONCE if pinned else treatment.replay
+    patience = math.inf if pinned and name in table.WAITING else None
+    lane = _lane(receiver.path, name)
+    caller = gateway.caller(
+        label, pinned, lane=lane, schedd=receiver.location, hang_timeout=patience
+    )
+    if receiver.location:
+        returned = _on_schedd(gateway, caller, name, packed, rule)
+    elif owner == "Collector":
+        invocation = ops.on_collector(gateway.pack(receiver.value), packed)
+        returned = gateway.wait(caller, caller.plan(invocation.replayed_as(rule)))
+    else:
+        # Ads make their own changes, and a proxy remembers the calls that are a CHANGE.
+        watched = receiver.path.startswith("htcondor") and treatment is not Treatment.CHANGE
+        returned = _invoke(gateway, caller, gateway.pack(receiver.value), packed, rule, watched)
+    return Outcome(returned, treatment, packed, files, pinned)
+
+
+def _on_schedd(gateway: Gateway, caller: Caller, name: str, call: bytes, rule: Replay) -> Returned:
+    if rule is Replay.READ or caller.lease:
+        plan = caller.plan(ops.on_schedd(caller.schedd, call, bool(caller.lease)).replayed_as(rule))
+    elif name in ("edit", "edit_multiple"):
+        unmatched = Returned(_nothing_edited(gateway))
+        plan = caller.write(lambda to: ops.edit_on_schedd(to, call).replayed_as(rule), unmatched)
+    else:
+        plan = caller.write(lambda to: ops.on_schedd(to, call, False).replayed_as(rule))
+    return gateway.wait(caller, plan)
+
+
+def _nothing_edited(gateway: Gateway) -> object:
+    """What `edit` would return for a count of 0."""
+    answers = {"__int__": 0, "__str__": "edited 0 jobs"}
+    return gateway.catalogue.blank("htcondor.EditResult", _answers=answers) if gateway.v1 else 0
+
+
+def _invoke(
+    gateway: Gateway, caller: Caller, receiver: bytes, call: bytes, rule: Replay, watched: bool
+) -> Returned:
+    """A worker cannot call back, so an evaluation starts again after each registered function."""
+    answers: list[object] = []
+    while True:
+        packed = gateway.pack(answers) if answers else b""
+        invocation = ops.invoke(receiver, call, bool(caller.lease), watched, packed)
+        reply = gateway.wait(caller, caller.plan(invocation.replayed_as(rule)))
+        if isinstance(reply, Returned):
+            return reply
+        if rule not in (Replay.READ, Replay.HARMLESS):
+            raise gateway.catalogue.exception()(
+                f"{caller.what} needs the registered function {reply.function!r}, which a worker "
+                "cannot call, and it is not safe to repeat with that function's result"
+            )
+        args, kwargs = caller.client.decoder.decode(reply.arguments)
+        answers.append(gateway.functions[reply.function](*args, **kwargs))
+
+
+def _label(owner: str, name: str) -> str:
+    return f"{owner}()" if name == "__call__" else f"{owner}.{name}"
+
+
+def _lane(path: str, name: str = "") -> str | None:
+    """The daemon that a call may wait for. A call with none is not held up by a stalled daemon."""
+    package, _, owner = path.partition(".")
+    if package == "classad" or owner in ("Submit", "_Param") or name in ("log", "version"):
+        return None
+    return path

@@ -1,0 +1,163 @@
+"""Send requests to the workers, for one generation of the bindings."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Protocol, TypeVar
+
+from .._client.caller import Caller
+from .._client.client import Client
+from .._client.context import Grant
+from .._shared import shared_client
+from .._supervisor.request import Crash, Lease, Plan
+from .._wire import dropin_operations as ops
+from .._wire.dropin_messages import Recipe, Returned, Surface, read_record
+from .._wire.invocation import Invocation
+from .._wire.messages import AnyValue
+from .._wire.method_calls import MethodCall
+from .._wire.values import encode
+from ..errors import IsolateError, WorkerStartError
+from . import values, warning
+from .catalogue import Catalogue
+
+T = TypeVar("T")
+
+
+class PinnedWorker:
+    """A worker that is kept for objects that cannot be built again, until the last one is gone."""
+
+    def __init__(self, client: Client) -> None:
+        self.client, self.lease, self._pid = client, Lease(), os.getpid()
+        #: Kills the worker.
+        self.end = weakref.finalize(self, client.supervisor.release, self.lease, keep_worker=False)
+        self.end.atexit = False
+
+    def return_to_pool(self) -> None:
+        self.end.detach()
+        self.client.supervisor.release(self.lease, keep_worker=True)
+
+    @property
+    def lost(self) -> Crash | None:
+        return self.lease.lost if self._pid == os.getpid() else Crash("left behind by a fork")
+
+
+class OpenTransaction(Protocol):
+    def _is_with(self, location: Mapping[str, str]) -> bool: ...
+
+    def _add_call(self, submit: Recipe | None, call: MethodCall) -> object: ...
+
+
+class SecurityManager(Protocol):
+    def _grant(self) -> Grant: ...
+
+
+class _ThreadBlocks(threading.local):
+    """The `with` blocks of v1 that a thread is in."""
+
+    transaction: OpenTransaction | None = None
+    security_managers: tuple[SecurityManager, ...] = ()
+
+
+def describe(shared: Client, name: str) -> Surface:
+    """Ask what a generation offers. Raises `ModuleNotFoundError` if the workers lack it."""
+    client = shared.speaking(None, values.extend, lambda _: {"record": read_record})
+    caller = Caller(client, f"import {name}", timeout=float("inf"))
+    try:
+        surface = caller.wait(caller.plan(ops.describe(name)), even_if_closed=True)
+    except WorkerStartError as error:
+        if "cannot import the bindings" not in error.stderr:
+            raise
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name) from error
+    if surface is None:
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+    return surface
+
+
+class Gateway:
+    def __init__(self, catalogue: Catalogue, shared: Client) -> None:
+        """`shared` is the client whose workers described the `catalogue`."""
+        self.catalogue, self.v1 = catalogue, catalogue.v1
+        self.blocks = _ThreadBlocks()
+        #: What the program has given to `classad.register`, by name.
+        self.functions: dict[str, Callable[..., object]] = {}
+        self._python = shared.options.python
+        self._clients: tuple[Client, Client] | None = None  # the shared one, and our view of it
+
+    @property
+    def client(self) -> Client:
+        shared = shared_client()
+        if not self._clients or self._clients[0] is not shared:  # `configure` makes a new one.
+            self._check_version(shared)
+            readers = values.readers(self.catalogue)
+            ours = shared.speaking(self.catalogue.name, values.extend, lambda _: readers)
+            self._clients = shared, ours
+        return self._clients[1]
+
+    def _check_version(self, shared: Client) -> None:
+        if shared.options.python == self._python:
+            return
+        name, ours = self.catalogue.name, self.catalogue.surface.version
+        if (theirs := describe(shared, name).version) != ours:
+            raise WorkerStartError(
+                f"{name} was imported as {ours}, but the workers now have {theirs}; "
+                "call configure(python=...) before the import"
+            )
+        self._python = shared.options.python
+
+    def pack(self, value: object, files: list[values.Borrowed] | None = None) -> bytes:
+        """Encode a value for a worker. The program's files within it are added to `files`."""
+        value = list(value) if type(value) is MethodCall else value
+        return encode(value, partial(values.extend, files=files))
+
+    def caller(
+        self,
+        label: str,
+        pinned: PinnedWorker | None = None,
+        *,
+        lane: str | None = None,
+        schedd: Mapping[str, str] | None = None,
+        hang_timeout: float | None = None,
+        managers: Sequence[SecurityManager] | None = None,
+    ) -> Caller:
+        """A call to a daemon has the identity of the last of `managers`, or of the thread."""
+        lane = "schedd" if schedd else lane
+        managers = self.blocks.security_managers if managers is None else managers
+        return Caller(
+            pinned.client if pinned else self.client,
+            label,
+            schedd=schedd,
+            lane=lane,
+            hang_timeout=hang_timeout,
+            credentials=managers[-1] if managers and lane else None,
+            lease=pinned.lease if pinned else None,
+        )
+
+    def wait(
+        self,
+        caller: Caller,
+        plan: Plan[T],
+        mutex: str | None = None,
+        key: Callable[[], str] | None = None,
+    ) -> T:
+        try:
+            return caller.wait(plan, mutex, key, even_if_closed=True)
+        except IsolateError as error:
+            raise self.catalogue.catchable(error) from error.__cause__
+
+    def ask(self, invocation: Invocation[T], label: str = "") -> T:
+        """Wait for a read that needs no daemon."""
+        caller = self.caller(label or invocation.name)
+        return self.wait(caller, caller.plan(invocation))
+
+
+def result_of(returned: Returned, files: Sequence[values.Borrowed] = ()) -> AnyValue:
+    """A call's result, after repeating its warnings and its reading of the program's files."""
+    for borrowed, progress in zip(files, returned.files):
+        borrowed.advance(progress)
+    for each in returned.warnings:
+        warning.repeat(each)
+    return returned.result
