@@ -6,6 +6,7 @@ from ._credentials import Credentials
 from ._dropin.install import install
 from ._events.event import JobEvent, JobEventType
 from ._events.stream import EventStream
+from ._jobs.state import JobState, JobStatus
 from ._pool import WorkerPool
 from ._shared import configure, dropin_requests
 from ._submit.factories import StalledCluster
@@ -39,6 +40,8 @@ __all__ = [
     "JobEvent",
     "JobEventType",
     "JobId",
+    "JobState",
+    "JobStatus",
     "OutcomeUnknown",
     "PendingRequest",
     "PoolClosed",

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
 from typing import Any, Union
 
 from ._ads.classad import ExprTree
 from ._submit.results import JobId, SubmitResult
+from ._wire.ids import Ids, by_cluster, constraint_for
 
 Constraint = Union[str, bool, ExprTree, None]
 Job = Union[str, int, JobId, SubmitResult]
 JobSpec = Union[Job, ExprTree, Iterable[Job]]
+Jobs = Union[str, JobId, SubmitResult, Iterable[Union[str, JobId, SubmitResult]]]
 
 _ID = re.compile(r"(\d+)(?:\.(\d+))?")
+_LARGEST_ID = 2**31 - 1  # HTCondor would wrap a larger number round to another job's.
 
 
 def constraint(given: Constraint) -> str:
@@ -44,29 +48,70 @@ def member(kind: str, given: object) -> str:
 
 def jobs(given: JobSpec, *, as_constraint: bool = False) -> str | list[str]:
     """A list of "cluster.proc", or a constraint. Nothing empty passes: it could mean every job."""
-    if isinstance(given, (str, ExprTree)) and not _ID.fullmatch(str(given).strip()):
+    if _is_expression(given):
         if not str(given).strip():
             raise ValueError("job_spec is empty; to mean every job, pass 'true'")
         return str(given)
-    if type(given) is tuple and [type(each) for each in given] == [int, int]:
-        raise ValueError(f"{given} could be one job or two clusters; pass a JobId or a list")
-    several = isinstance(given, Iterable) and not isinstance(given, (str, bytes, JobId))
-    ids = []
-    for job in given if several else [given]:  # type: ignore[union-attr]
-        found = _ID.fullmatch(str(_cluster_of(job)).strip())
-        if not found or isinstance(job, float):
-            raise ValueError(f"{job!r} is not a job's id, such as 12 or '12.0'")
-        ids.append(found)
+    ids = [_id_of(job) for job in _listed(given)]
     if not ids:
         raise ValueError("job_spec is an empty list")
-    if all(found[2] for found in ids) and not as_constraint:
-        return [found[0] for found in ids]
-    terms = (f"ClusterId == {f[1]}" + (f" && ProcId == {f[2]}" if f[2] else "") for f in ids)
-    return " || ".join(f"({term})" for term in terms)
+    if as_constraint or any(proc is None for _, proc in ids):
+        return constraint_for(by_cluster(ids))
+    return [f"{cluster}.{proc}" for cluster, proc in ids]
 
 
-def _cluster_of(job: Any) -> object:
-    return job.cluster() if hasattr(job, "num_procs") else job
+def constraint_or_ids(given: Constraint | JobSpec) -> str | Ids:
+    """The jobs that a read is about. An empty list of ids matches none."""
+    if isinstance(given, (bool, ExprTree, type(None))) or _is_expression(given):
+        return constraint(given)  # type: ignore[arg-type]
+    if isinstance(given, (bytes, float, Mapping)) or not (
+        isinstance(given, (int, Iterable)) or _is_submit_result(given)
+    ):
+        kind = type(given).__name__
+        raise TypeError(f"a constraint is text, an ExprTree or the ids of jobs, not {kind}")
+    return by_cluster(map(_id_of, _listed(given)))
+
+
+def single_jobs(given: Jobs) -> list[JobId]:
+    """Each job that is meant, in order. A cluster's number will not do, as it has no size."""
+    ids: list[JobId] = []
+    for job in _listed(given):
+        cluster, proc = _id_of(job)
+        if _is_submit_result(job):
+            first = job.first_proc()
+            ids += (JobId(cluster, proc) for proc in range(first, first + job.num_procs()))
+        elif proc is None:
+            raise ValueError(
+                f"{job!r} is a cluster; pass a job's id, such as '{cluster}.0', or a SubmitResult"
+            )
+        else:
+            ids.append(JobId(cluster, proc))
+    return ids
+
+
+def _is_expression(given: object) -> bool:
+    return isinstance(given, (str, ExprTree)) and not _ID.fullmatch(str(given).strip())
+
+
+def _is_submit_result(job: object) -> bool:
+    return hasattr(job, "num_procs")  # The drop-in has a class of its own.
+
+
+def _listed(given: object) -> Iterable[Any]:
+    if type(given) is tuple and [type(each) for each in given] == [int, int]:
+        raise ValueError(f"{given} could be one job or two clusters; pass a JobId or a list")
+    if isinstance(given, Iterable) and not isinstance(given, (str, bytes, JobId, Future)):
+        return given
+    return [given]
+
+
+def _id_of(job: Any) -> tuple[int, int | None]:
+    """The cluster and the proc, which is None for a whole cluster."""
+    found = _ID.fullmatch(str(job.cluster() if _is_submit_result(job) else job).strip())
+    if not found or isinstance(job, float) or max(map(int, found.groups("0"))) > _LARGEST_ID:
+        advice = "; pass the future's result" if isinstance(job, Future) else ""
+        raise ValueError(f"{job!r:.80} is not a job's id, such as '12.0'{advice}")
+    return int(found[1]), int(found[2]) if found[2] else None
 
 
 def check_call(target: object, args: object, kwargs: object) -> None:

@@ -9,13 +9,15 @@ from typing import Any, Union
 
 from . import _arguments
 from ._ads.classad import ClassAd, ExprTree, with_ads
-from ._arguments import Constraint, JobSpec
+from ._arguments import Constraint, Jobs, JobSpec
 from ._client.caller import Caller
 from ._client.client import Client
 from ._client.future import Future
 from ._client.options import DEFAULTS, Options, number
 from ._credentials import Credentials
 from ._events.stream import EventStream
+from ._jobs.state import JobState, status
+from ._jobs.waiting import Waits
 from ._submit import description as descriptions
 from ._submit.batch import start_campaign
 from ._submit.factories import StalledCluster, stalled
@@ -59,6 +61,7 @@ class WorkerPool:
         given = locals()
         self._client = with_ads(Client(Options(*(given[name] for name in Options._fields))))
         self._supervisor = self._client.supervisor
+        self._waits = Waits()
         weakref.finalize(self, self._supervisor.close).atexit = False
         self._supervisor.warm_up()
 
@@ -115,6 +118,36 @@ class WorkerPool:
             number("max_idle", max_idle, whole=True)
         return start_campaign(caller, descriptions, key, max_idle)
 
+    def status(
+        self,
+        jobs: Jobs,
+        *,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[list[JobState]]:
+        """The state of each job, in order, whether it is in the queue or has left it."""
+        caller = self._caller("status", schedd, timeout, hang_timeout, credentials)
+        return caller.future(status(caller, _arguments.single_jobs(jobs)))
+
+    def wait(
+        self,
+        jobs: Jobs,
+        *,
+        through_holds: bool = False,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> list[Future[JobState]]:
+        """For each job, in order, a future of the state in which it ends or is held.
+
+        Cancelling one leaves its job alone. A shutdown fails those that are unfinished.
+        """
+        caller = self._caller("wait", schedd, timeout, hang_timeout, credentials)
+        return self._waits.start(self, caller, _arguments.single_jobs(jobs), bool(through_holds))
+
     def stalled_clusters(
         self,
         constraint: Constraint = "true",
@@ -135,7 +168,7 @@ class WorkerPool:
 
     def query(
         self,
-        constraint: Constraint = "true",
+        constraint: Constraint | JobSpec = "true",
         projection: Iterable[str] | None = None,
         *,
         limit: int = -1,
@@ -147,12 +180,12 @@ class WorkerPool:
         """The queued jobs that match, with the attributes in `projection`, or with all."""
         caller = self._caller("query", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("limit", limit)
-        arguments = _arguments.constraint(constraint), _arguments.projection(projection), limit
-        return caller.future(caller.plan(ops.query(caller.schedd, *arguments)))
+        jobs, names = _arguments.constraint_or_ids(constraint), _arguments.projection(projection)
+        return caller.future(caller.plan(ops.query(caller.schedd, jobs, names, limit)))
 
     def history(
         self,
-        constraint: Constraint = "true",
+        constraint: Constraint | JobSpec = "true",
         projection: Iterable[str] | None = None,
         *,
         match: int = -1,
@@ -165,8 +198,8 @@ class WorkerPool:
         """Up to `match` jobs that have left the queue, newest first."""
         caller = self._caller("history", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("match", match)
-        arguments = _arguments.constraint(constraint), _arguments.projection(projection), match
-        return caller.future(caller.plan(ops.history(caller.schedd, *arguments, since)))
+        jobs, names = _arguments.constraint_or_ids(constraint), _arguments.projection(projection)
+        return caller.future(caller.plan(ops.history(caller.schedd, jobs, names, match, since)))
 
     def act(
         self,
@@ -325,8 +358,13 @@ class WorkerPool:
         return self._supervisor.worker_pids()
 
     def shutdown(self, wait: bool = True, cancel_futures: bool = False) -> None:
-        """Take no more requests, and end the workers once those accepted are done."""
-        self._supervisor.close(wait=wait, cancel=cancel_futures)
+        """Take no more requests, and end the workers once those accepted are done.
+
+        It does not wait for jobs: the unfinished futures of `wait` fail with `PoolClosed`.
+        """
+        self._supervisor.close(cancel=cancel_futures)
+        self._waits.end()
+        self._supervisor.close(wait=wait)
 
     def _caller(
         self,

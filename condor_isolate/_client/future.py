@@ -142,6 +142,11 @@ def begin(future: Future[T]) -> bool:
     return True
 
 
+def is_cancelled(future: Future[T]) -> bool:
+    """Like `future.cancelled()`, but it takes no lock."""
+    return future._state.startswith("CANCELLED")
+
+
 def resolve(future: Future[Any], value: object, error: BaseException | None) -> None:
     """Set the future's outcome. If its lock is taken, another thread waits to do that."""
     if not begin(future):

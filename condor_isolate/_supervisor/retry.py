@@ -17,7 +17,7 @@ from .reports import ReportKind
 from .request import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
 
 SUSPECT_KINDS = (ErrorKind.SUSPECT, ErrorKind.UNCONNECTED)
-_NETWORK_KINDS = (*SUSPECT_KINDS, ErrorKind.UNREACHABLE, ErrorKind.MOVED, ErrorKind.IN_DOUBT)
+NETWORK_KINDS = (*SUSPECT_KINDS, ErrorKind.UNREACHABLE, ErrorKind.MOVED, ErrorKind.IN_DOUBT)
 
 _MAX_MOVES = 20
 
@@ -134,7 +134,7 @@ def replaying(
                     else:
                         yield from retries.retry(failed)
                 except Failed:
-                    unclear = rule is Replay.REFUSABLE or failed.kind in _NETWORK_KINDS
+                    unclear = rule is Replay.REFUSABLE or failed.kind in NETWORK_KINDS
                     if rule is Replay.READ or not (in_doubt and unclear):
                         raise
                     raise OutcomeUnknown(

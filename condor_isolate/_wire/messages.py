@@ -149,6 +149,18 @@ class FactoryState(NamedTuple):
     reason: str | None  #: for the pause
 
 
+class JobReport(NamedTuple):
+    """The state of one job. `JobState` shows it to the user."""
+
+    cluster: int
+    proc: int
+    state: str  #: a value of `JobStatus`
+    exit_code: int | None = None
+    signal: int | None = None
+    reason: str | None = None
+    ad: bytes | None = None  #: as JSON, since few callers read it
+
+
 class Jobs(NamedTuple):
     """The jobs of one cluster, as the futures API describes them."""
 
@@ -234,6 +246,7 @@ RECORDS = {
         *(CallBody, Setting, Setup, ErrorDescription),
         *(Location, ScheddRef, Release, Expiry, EventFields, ParsedEvents, SubmitLimits),
         *(Versions, FactoryState, Table, Jobs, Stamp, Queued),
+        JobReport,
         *(KeySearch, Found, HistoryScan, HistoryExtent),
     )
 }

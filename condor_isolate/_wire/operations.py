@@ -8,6 +8,7 @@ serves it. The drop-in's operations are in `dropin_operations.py`.
 
 from __future__ import annotations
 
+from .ids import Ids
 from .invocation import operation
 from .messages import (
     Ad,
@@ -18,6 +19,7 @@ from .messages import (
     Found,
     HistoryExtent,
     HistoryScan,
+    JobReport,
     Jobs,
     JobSpec,
     KeySearch,
@@ -84,15 +86,25 @@ def parse_events(texts: list[bytes]) -> ParsedEvents:
 
 
 @operation(rule_for("Schedd", "query"))
-def query(schedd: ScheddRef, constraint: str, projection: list[str], limit: int) -> Ads:
+def query(schedd: ScheddRef, jobs: str | Ids, projection: list[str], limit: int) -> Ads:
     """The queued jobs that match."""
 
 
 @operation(rule_for("Schedd", "history"))
 def history(
-    schedd: ScheddRef, constraint: str, projection: list[str], match: int, since: AnyValue
+    schedd: ScheddRef, jobs: str | Ids, projection: list[str], match: int, since: AnyValue
 ) -> Ads:
     """The records of the history that match, newest first."""
+
+
+@operation(Replay.READ)
+def job_states(schedd: ScheddRef, jobs: Ids) -> list[JobReport]:
+    """The state of each job, in no order."""
+
+
+@operation(Replay.READ)
+def ended_jobs(schedd: ScheddRef, jobs: Ids, through_holds: Ids) -> list[JobReport]:
+    """Those of `jobs` that have ended, or that are held and are not among `through_holds`."""
 
 
 @operation(rule_for("Collector", "locate"))

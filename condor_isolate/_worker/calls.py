@@ -7,24 +7,30 @@ from importlib import import_module, invalidate_caches
 from typing import Any
 
 from .._wire.environment import raw_environment
+from .._wire.ids import Ids, constraint_for
 from .._wire.messages import Ad, Ads, JobSpec, ScheddRef
 from . import bindings, codec, constraints, credentials
 from .daemons import with_collector, with_schedd
+from .history import of_jobs
 from .state import state
 
 
-def query(schedd: ScheddRef, constraint: str, projection: list[str], limit: int) -> Ads:
-    constraint = constraints.checked(constraint)
+def query(schedd: ScheddRef, jobs: str | Ids, projection: list[str], limit: int) -> Ads:
+    constraint = constraints.checked(jobs) if isinstance(jobs, str) else constraint_for(jobs)
     return with_schedd(
         schedd, lambda found: codec.ads(found.schedd.query(constraint, projection, limit=limit))
     )
 
 
 def history(
-    schedd: ScheddRef, constraint: str, projection: list[str], match: int, since: Any
+    schedd: ScheddRef, jobs: str | Ids, projection: list[str], match: int, since: Any
 ) -> Ads:
-    constraint = constraints.checked(constraint)
     since = _checked(since)
+    if not isinstance(jobs, str):
+        return with_schedd(
+            schedd, lambda found: codec.ads(of_jobs(found, jobs, projection, match, since))
+        )
+    constraint = constraints.checked(jobs)
     return with_schedd(
         schedd, lambda found: codec.ads(found.schedd.history(constraint, projection, match, since))
     )

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from .._wire.ids import by_cluster, constraint_for
 from . import bindings
 
 _SHORT = 100  # operators up to which a constraint is left as it is
@@ -51,8 +52,7 @@ def check_syntax(expression: str) -> None:
 def of_ids(ids: list[str]) -> str:
     """A constraint for ids such as "12" and "12.0"."""
     parts = (each.partition(".") for each in ids)
-    terms = (f"ClusterId == {c}" + (f" && ProcId == {p}" if p else "") for c, _, p in parts)
-    return checked(" || ".join(terms))
+    return constraint_for(by_cluster((int(c), int(p) if p else None) for c, _, p in parts))
 
 
 def _regrouped(constraint: str) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .._wire.jobs import COUNT
 from .._wire.messages import FactoryState, ScheddRef
 from . import bindings, constraints
 from .daemons import Located, with_schedd
 
 _NO_MORE_ITEMS = 2  # a value of JobMaterializePaused
-_FIELDS = [
+FIELDS = [
     COUNT,
     "ClusterId",
     "JobMaterializeLimit",
@@ -37,11 +39,12 @@ def states(schedd: ScheddRef, constraint: str) -> list[FactoryState]:
     constraint = constraints.checked(constraint)
     wanted = f"ProcId is undefined && JobMaterializeDigestFile isnt undefined && ({constraint})"
     options = bindings.enum("QueryOpt", "IncludeClusterAd")
-    ads = with_schedd(schedd, lambda found: found.schedd.query(wanted, _FIELDS, opts=options))
-    return [_state({name: ad.eval(name) for name in _FIELDS if name in ad}) for ad in ads]
+    ads = with_schedd(schedd, lambda found: found.schedd.query(wanted, FIELDS, opts=options))
+    return [state_of(ad) for ad in ads]
 
 
-def _state(fields: dict[str, object]) -> FactoryState:
+def state_of(ad: Any) -> FactoryState:
+    fields = {name: ad.eval(name) for name in FIELDS if name in ad}
     numbers = {name: value for name, value in fields.items() if type(value) is int}
     count, unlimited = numbers.get, 2**63
     built, paused = count("JobMaterializeNextProcId", 0), count("JobMaterializePaused", 0)

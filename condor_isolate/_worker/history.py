@@ -6,12 +6,14 @@ import math
 import re
 from typing import Any
 
+from .._wire.ids import Ids, constraint_for, pairs
 from .._wire.messages import SAFE_OLD_FILES, ErrorKind, HistoryExtent, ScheddRef
 from . import bindings
 from .daemons import Located, with_schedd
 from .errors import ClassifiedError
 
 _PAGE = 5000  # whole records that are held in memory at once
+_LONGEST_CONSTRAINT = 60_000  # It passes through a command line, which may have 100,000 bytes.
 _SMALLEST_RECORD = 300  # bytes
 _DEFAULT_FILE_SIZE = 20 * 1024 * 1024
 _OFF = re.compile(r"undefined in remote configuration|history has been disabled|No history file")
@@ -22,7 +24,31 @@ def records(
     found: Located, constraint: str, projection: list[str], limit: int, after: str | None = None
 ) -> list[Any]:
     """Up to `limit` records that match, newest first. The scan stops before the record `after`."""
-    since = is_record(after) if after else None
+    return _scan(found, constraint, projection, limit, is_record(after) if after else None)
+
+
+def of_jobs(
+    found: Located, jobs: Ids, projection: list[str], limit: int, since: object = None
+) -> list[Any]:
+    """Up to `limit` records of these jobs, newest first."""
+    constraint = constraint_for(jobs)
+    if len(constraint) <= _LONGEST_CONSTRAINT:
+        return _scan(found, constraint, projection, limit, since)
+    # Ask for all that lie between the first and the last, and choose among them here.
+    between = f"ClusterId >= {min(jobs)} && ClusterId <= {max(jobs)}"
+    ads = _scan(found, between, projection and [*projection, "ClusterId", "ProcId"], -1, since)
+    listed = pairs(jobs)
+    ads = [ad for ad in ads if id_of(ad) in listed or jobs.get(ad["ClusterId"], []) is None]
+    return ads if limit < 0 else ads[:limit]
+
+
+def id_of(ad: Any) -> tuple[int, int]:
+    return ad["ClusterId"], ad["ProcId"]
+
+
+def _scan(
+    found: Located, constraint: str, projection: list[str], limit: int, since: object
+) -> list[Any]:
     try:
         return list(found.schedd.history(constraint, projection, limit, since))
     except Exception as error:

@@ -30,6 +30,7 @@ LAYERS = {
     "_ads": (BELOW, []),
     "_submit": (BELOW, []),
     "_events": (BELOW, []),
+    "_jobs": (BELOW, []),
     "_arguments": (BELOW, []),
     "_pool": (BELOW, []),
     "_dropin": (BELOW, []),

@@ -11,7 +11,7 @@ import condor_isolate
 from support import BINDINGS, TESTS
 
 PINNED = TESTS / "samples/public_api.txt"
-RESULTS = {"EventStream", "JobEvent", "SubmitResult"}  # Their constructors are private.
+RESULTS = {"EventStream", "JobEvent", "JobState", "SubmitResult"}  # Their constructors are private.
 pytestmark = pytest.mark.once
 
 

@@ -1,0 +1,1 @@
+"""Follow jobs to their end: `status` and `wait`."""

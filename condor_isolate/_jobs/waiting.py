@@ -1,0 +1,198 @@
+"""`WorkerPool.wait`: all waits on one schedd share one poll.
+
+Each call of `wait` is a request, so the supervisor enforces its deadline. The waits on one schedd
+have the same mutex, so only the oldest of them runs. It polls for the jobs of all, and resolves
+their futures. When it ends, the next takes over. Between polls it holds no worker.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from .._client.caller import Caller
+from .._client.future import Future, is_cancelled, new_future, orphan, resolve
+from .._submit.results import JobId
+from .._supervisor.request import Expired, Failed, Now, Plan, Sleep
+from .._supervisor.retry import NETWORK_KINDS
+from .._wire import operations as ops
+from .._wire.ids import by_cluster
+from .._wire.messages import ErrorKind, ScheddRef
+from ..errors import CallTimeout, PoolClosed, WorkerCrashed
+from .state import JobState, states_by_id
+
+# The pause between polls is a share of the time since a job last ended or a wait began.
+_SHARE_OF_QUIET_TIME = 0.2
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0  # seconds
+_RESOLVED_AT_ONCE = 1000  # futures, after which other requests get their turn
+
+
+class _Awaited(NamedTuple):
+    job: JobId
+    future: Future[JobState]
+
+
+class _Watch:
+    """What the waits on one schedd share."""
+
+    def __init__(self) -> None:
+        self.waits: set[Wait] = set()
+        self.has_new_wait = False
+        self.last_change = self.last_poll = float("-inf")  # when each ended
+        self.poll_took = 0.0
+
+    def until_next_poll(self, now: float) -> float:
+        """A slow poll earns as long a pause, so that the schedd has time for other work."""
+        if self.has_new_wait:
+            self.has_new_wait, self.last_change = False, now
+        pause = (self.last_poll - self.last_change) * _SHARE_OF_QUIET_TIME
+        pause = min(max(pause, self.poll_took, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        return self.last_poll + pause - now
+
+
+class Waits:
+    """The unfinished waits of one pool."""
+
+    def __init__(self) -> None:
+        self._unfinished: set[Wait] = set()
+
+    def start(
+        self, pool: object, caller: Caller, jobs: list[JobId], through_holds: bool
+    ) -> list[Future[JobState]]:
+        """The wait keeps `pool` alive, as a pool that is collected shuts down."""
+        return Wait(pool, self._unfinished, caller, jobs, through_holds).start() if jobs else []
+
+    def end(self) -> None:
+        """Fail them all. A job can take days, and a shutdown must not wait for that."""
+        for wait in self._unfinished.copy():
+            wait.end()
+
+
+class Wait:
+    """One call of `wait`. It is also its request's sink: what ends the request fails the rest."""
+
+    def __init__(
+        self,
+        pool: object,
+        unfinished: set[Wait],
+        caller: Caller,
+        jobs: list[JobId],
+        through_holds: bool,
+    ) -> None:
+        self._pool = pool
+        self._unfinished = unfinished
+        self._caller = caller
+        self._through_holds = through_holds
+        self._awaited = [_Awaited(job, new_future(caller.client.supervisor)) for job in jobs]
+        self._schedd_has_answered = False
+        who = caller.snapshot.identity, caller.snapshot.settings
+        self._watch = caller.client.cache(_Watch, caller.where, who, os.getpid())
+        self._request = caller.request(self._plan(), self, f"wait {id(self._watch)}")
+
+    def start(self) -> list[Future[JobState]]:
+        futures = [each.future for each in self._awaited]
+        self._unfinished.add(self)
+        self._watch.waits.add(self)
+        self._watch.has_new_wait = True
+        try:
+            self._caller.client.supervisor.start(self._request)
+        except Exception:
+            self._forget()
+            raise
+        return futures
+
+    def end(self) -> None:
+        self._caller.client.supervisor.abort(self._request)
+
+    # Polling, which only the oldest wait on a schedd does
+
+    def _plan(self) -> Plan[None]:
+        watch, schedd = self._watch, None
+        while self._awaited:
+            began = yield Now()
+            if (pause := watch.until_next_poll(began)) > 0:
+                yield Sleep(min(pause, _SHORTEST_PAUSE))  # A new wait shortens the pause.
+                continue
+            waits = watch.waits.copy()
+            try:
+                # The name keeps the poll on one schedd, and finds it again after a restart.
+                schedd = schedd or (yield from self._caller.named_schedd())
+                waits = watch.waits.copy()
+                if (yield from self._poll(schedd, waits)):
+                    watch.last_change = yield Now()
+            except WorkerCrashed:
+                pass  # It has been reported, and the next poll starts afresh.
+            except Failed as failed:
+                if failed.kind not in (*NETWORK_KINDS, ErrorKind.UNSENT):
+                    raise
+                # A schedd that has answered is expected back. Any other may well not exist.
+                for wait in waits:
+                    if not wait._schedd_has_answered:
+                        wait._fail(failed.error)
+            for wait in waits:
+                if wait is not self and not wait._awaited:
+                    wait.end()
+            watch.last_poll = yield Now()
+            watch.poll_took = watch.last_poll - began
+
+    def _poll(self, schedd: ScheddRef, waits: set[Wait]) -> Plan[bool]:
+        """Resolve the futures of the jobs that have ended, and tell whether there were any."""
+        jobs: set[JobId] = set()
+        ending_at_hold: set[JobId] = set()
+        for wait in waits:
+            wait._awaited = [each for each in wait._awaited if not is_cancelled(each.future)]
+            (jobs if wait._through_holds else ending_at_hold).update(e.job for e in wait._awaited)
+        if not (jobs := jobs | ending_at_hold):
+            return False
+        poll = ops.ended_jobs(schedd, by_cluster(jobs), by_cluster(jobs - ending_at_hold))
+        states = states_by_id((yield from self._caller.plan(poll)), self._caller.client)
+        resolved = 0
+        for wait in waits:
+            wait._schedd_has_answered = True
+            rest = []
+            for each in wait._awaited:
+                state = states.get(each.job)
+                if state is None or (state.state == "held" and wait._through_holds):
+                    rest.append(each)
+                    continue
+                resolve(each.future, state, None)
+                if (resolved := resolved + 1) % _RESOLVED_AT_ONCE == 0:
+                    yield Sleep(0.001)
+            wait._awaited = rest
+        return resolved > 0
+
+    # As a sink
+
+    def begin(self) -> bool:
+        return True
+
+    def finish(self, value: object, error: Exception | None) -> None:
+        self._forget()
+        if isinstance(error, (Expired, CallTimeout, PoolClosed)):
+            cause = error.__cause__
+            if self._request.closing:
+                error = PoolClosed("the pool was shut down before the job ended; the job goes on")
+            else:
+                error = CallTimeout("the job did not end within the wait's timeout; it goes on")
+            error.__cause__ = cause
+        if error:
+            self._fail(error)
+
+    def cancel(self) -> bool:
+        awaited = self._awaited
+        return sum(each.future.cancel() for each in awaited) == len(awaited)
+
+    def orphan(self, error: Exception) -> None:
+        self._forget()
+        for each in self._awaited:
+            orphan(each.future, error)
+
+    def _fail(self, error: Exception) -> None:
+        awaited, self._awaited = self._awaited, []
+        for each in awaited:
+            resolve(each.future, None, error)
+
+    def _forget(self) -> None:
+        self._unfinished.discard(self)
+        self._watch.waits.discard(self)
+        self._pool = None
