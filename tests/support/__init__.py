@@ -109,8 +109,13 @@ class Killer(threading.Thread):
 
 
 def _has_started(pid):
+    return state(pid) == "S" and has_bindings_loaded(pid)
+
+
+def has_bindings_loaded(pid):
+    """Tell whether a process has mapped a library of the bindings."""
     with contextlib.suppress(OSError):
-        return state(pid) == "S" and bool(_LIBRARY.search(Path(f"/proc/{pid}/maps").read_text()))
+        return bool(_LIBRARY.search(Path(f"/proc/{pid}/maps").read_text()))
     return False
 
 
