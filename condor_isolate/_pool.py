@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Union
+from typing import TYPE_CHECKING, Any, Union
 
 from . import _arguments
 from ._ads.classad import ClassAd, ExprTree, with_ads
@@ -21,12 +21,16 @@ from ._jobs.waiting import Waits
 from ._submit import description as descriptions
 from ._submit.batch import start_campaign
 from ._submit.factories import StalledCluster, stalled
+from ._submit.finding import start_find, start_forgetting
 from ._submit.results import JobId, SubmitResult
 from ._submit.single import start_submit
 from ._supervisor.inspection import PendingRequest
 from ._supervisor.observer import PoolEvent
 from ._wire import operations as ops
 from ._wire.replay import Replay, rule_for
+
+if TYPE_CHECKING:
+    from datetime import timedelta
 
 Description = Union[Mapping[str, Any], str, "os.PathLike[str]"]
 Schedd = Union[str, Mapping[str, Any], None]
@@ -57,6 +61,7 @@ class WorkerPool:
         max_rss_mb: float | None = DEFAULTS.max_rss_mb,
         max_pending: int | None = DEFAULTS.max_pending,
         on_event: Callable[[PoolEvent], object] | None = None,
+        key_store: str | os.PathLike[str] | None = None,
     ) -> None:
         given = locals()
         self._client = with_ads(Client(Options(*(given[name] for name in Options._fields))))
@@ -147,6 +152,23 @@ class WorkerPool:
         """
         caller = self._caller("wait", schedd, timeout, hang_timeout, credentials)
         return self._waits.start(self, caller, _arguments.single_jobs(jobs), bool(through_holds))
+
+    def find(
+        self,
+        key: str,
+        *,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[list[JobId]]:
+        """The jobs that are known under `key`, in input order. Nothing is submitted."""
+        return start_find(self._caller("find", schedd, timeout, hang_timeout, credentials), key)
+
+    def forget_keys(self, older_than: timedelta, *, timeout: float | None = None) -> Future[int]:
+        """Drop the key store's entries that were finished that long ago, and count them."""
+        caller = self._caller("forget_keys", None, timeout, None, None, "key store")
+        return start_forgetting(caller, older_than)
 
     def stalled_clusters(
         self,

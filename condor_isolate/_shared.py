@@ -17,7 +17,7 @@ from ._supervisor.inspection import PendingRequest
 _PREFIX = "CONDOR_ISOLATE_"
 _NOT_OPTIONS = {"CORE_DUMPS"}  # variables that other parts of this package read
 _NAMES = (*Options._fields, "transactions")
-_TEXTS = ("bindings", "python", "transactions")
+_TEXTS = ("bindings", "key_store", "python", "transactions")
 
 
 class _Shared(NamedTuple):

@@ -8,6 +8,7 @@ __all__ = [
     "EventGap",
     "EventLogError",
     "IsolateError",
+    "KeyStoreError",
     "OutcomeUnknown",
     "PoolClosed",
     "PoolFull",
@@ -82,6 +83,10 @@ class WorkerStartError(IsolateError):
 
 class CredentialsError(IsolateError):
     """A token has expired or is malformed, or a credential's file cannot be read."""
+
+
+class KeyStoreError(IsolateError):
+    """The key store cannot be reached, read or written, so nothing was submitted."""
 
 
 class EventLogError(IsolateError):

@@ -92,9 +92,11 @@ class Caller:
             lease=self.lease,
         )
 
-    def plan(self, invocation: Invocation[T]) -> Plan[T]:
+    def plan(self, invocation: Invocation[T], *, slow: bool = False) -> Plan[T]:
         """The plan that makes one call, and repeats it as far as its rule allows."""
-        return replaying(self.call(invocation), self.policy, self.what, invocation.replay)
+        call = self.call(invocation)
+        call.slow = slow
+        return replaying(call, self.policy, self.what, invocation.replay)
 
     def schedd_cache(self, kind: Callable[[], T]) -> T:
         """The `kind()` shared by requests with the same `schedd=`, identity and settings."""

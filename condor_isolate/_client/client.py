@@ -11,7 +11,7 @@ from .._supervisor.scheduler import Limits
 from .._supervisor.supervisor import Supervisor
 from .._wire.values import Decoder, Extend, Readers
 from .context import Context
-from .options import Options
+from .options import Options, key_store_place
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Client:
 
     def __init__(self, options: Options) -> None:
         options.check()
-        self.options = options
+        self.options = options._replace(key_store=key_store_place(options.key_store))
         self.policy = Policy(options.max_replays, options.retry_for, options.settle_for)
         self.context = Context(options)
         max_rss = options.max_rss_mb and options.max_rss_mb * 2**20

@@ -145,7 +145,7 @@ class Context:
         return snapshots[key]
 
     def _environment(self) -> dict[str, str]:
-        merged = {**os.environ.copy(), **self._env}
+        merged = {**os.environ.copy(), **self._env, "CONDOR_ISOLATE_KEY_STORE": None}  # a secret
         return {name: value for name, value in merged.items() if value is not None}
 
     def _path(self, cwd: str) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
@@ -25,6 +26,7 @@ class Options(NamedTuple):
     max_rss_mb: float | None = 512
     max_pending: int | None = 100_000
     on_event: Callable[[PoolEvent], object] | None = None
+    key_store: str | os.PathLike[str] | None = None
 
     def check(self) -> None:
         number("workers", self.workers, whole=True)
@@ -42,6 +44,7 @@ class Options(NamedTuple):
             raise TypeError(f"on_event must be callable, not {self.on_event!r}")
         if not isinstance(self.python, (str, os.PathLike, type(None))):
             raise TypeError(f"python must be the path of an interpreter, not {self.python!r}")
+        key_store_place(self.key_store)
         variables("config", self.config)
         variables("env", self.env)
 
@@ -57,6 +60,21 @@ class Options(NamedTuple):
 
 
 DEFAULTS = Options()
+
+
+def key_store_place(given: object) -> str | None:
+    """A URL, or an absolute path. Errors do not quote `given`, which may hold a password."""
+    if given is None:
+        return None
+    if not isinstance(given, (str, os.PathLike)):
+        raise TypeError(f"key_store must be a path or a URL, not {type(given).__name__}")
+    place = os.fsdecode(given)
+    if place.startswith(("postgresql://", "postgres://")):
+        return place
+    # SQLite's name for a database in memory, and PostgreSQL's other forms, would make odd files.
+    if not place or place == ":memory:" or re.search(r":/|\0|\b(host|dbname|password)=", place):
+        raise ValueError("key_store must be the path of an SQLite file, or a postgresql:// URL")
+    return os.path.abspath(os.path.expanduser(place))
 
 
 def number(name: str, value: object, *, whole: bool = False, zero: bool = False) -> None:

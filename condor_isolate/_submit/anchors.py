@@ -22,11 +22,20 @@ class _Anchor:
     fresh_until = float("-inf")
 
 
+def _known(caller: Caller, schedd: ScheddRef) -> _Anchor:
+    snapshot = caller.snapshot
+    return caller.client.cache(_Anchor, schedd[:2], snapshot.identity, snapshot.settings)
+
+
+def remember_anchor(caller: Caller, schedd: ScheddRef, record: str) -> Plan[None]:
+    """Take note of the newest record, which another lookup has just read."""
+    known = _known(caller, schedd)
+    known.record, known.fresh_until = record, (yield Now()) + _LIFE
+
+
 def current_anchor(caller: Caller, schedd: ScheddRef) -> Plan[str | None]:
     """A record that is in the history now, `EMPTY`, or None if the history cannot be read."""
-    snapshot = caller.snapshot
-    known = caller.client.cache(_Anchor, schedd[:2], snapshot.identity, snapshot.settings)
-    now = yield Now()
+    known, now = _known(caller, schedd), (yield Now())
     if now < known.fresh_until:
         return known.record
     if known.record:

@@ -19,6 +19,7 @@ from ..errors import OutcomeUnknown, WorkerCrashed
 from . import description, grouping, keys
 from .description import Description
 from .exactly_once import Submitter
+from .registers.register import Contended
 from .resolving import comparison
 from .results import JobId
 from .single import DIFFERENT_JOBS
@@ -62,8 +63,8 @@ class Campaign:
         self._given_key = key
         self.futures: list[Future[JobId]] = []
         self.jobs: dict[int, Description] = {}  #: those still to be resolved, by position
-        self._sources: dict[int, Description] = {}  # as given, where that was text
-        self._adopted: set[int] = set()  # the clusters that an earlier call queued
+        self._given: dict[int, Description] = {}  # every valid job, as the caller gave it
+        self._clusters: set[int] = set()  # those that are known to be of this campaign
         self._caller = caller
         self._max_idle = max_idle
         self._token = self.submitter.token
@@ -75,13 +76,12 @@ class Campaign:
         try:
             job = description.read(given)
             self.jobs[position] = grouping.as_commands(job)
-            if job.source is not None:
-                self._sources[position] = job
+            self._given[position] = job
         except (TypeError, ValueError, OSError) as error:
             resolve(future, None, error)
 
     def plan(self, groups: list[list[int]]) -> Plan[None]:
-        yield from self._resume()
+        yield from self._resume(first=True)
         groups = [[position for position in group if position in self.jobs] for group in groups]
         parts = yield from self._parts([group for group in groups if group])
         clusters = sum(len(part) > 1 for part in parts)
@@ -89,14 +89,19 @@ class Campaign:
         parts.sort(reverse=True)
         while parts:
             # From here on it is too late to cancel these.
-            part = [position for position in parts.pop() if begin(self.futures[position])]
-            if part and not (yield from self._submit(part, limit)):
-                parts += part[len(part) // 2 :], part[: len(part) // 2]
+            part = [position for position in parts.pop() if position in self.jobs]
+            part = [position for position in part if begin(self.futures[position])]
+            try:
+                if part and not (yield from self._submit(part, limit)):
+                    parts += part[len(part) // 2 :], part[: len(part) // 2]
+            except Contended:  # Another caller is running the same campaign.
+                parts.append(part)
+                yield from self._resume(first=False)
 
-    def _resume(self) -> Plan[None]:
+    def _resume(self, *, first: bool) -> Plan[None]:
         try:
             yield from self._adopt((yield from self.submitter.earlier(every=True)))
-            if self._adopted and self.jobs:
+            if first and self._clusters and self.jobs:
                 yield from self._adopt((yield from self.submitter.rest_of_campaign()))
         except OutcomeUnknown:
             yield from self._adopt(self.submitter.seen)  # These, at least, are not in doubt.
@@ -104,16 +109,16 @@ class Campaign:
 
     def _adopt(self, clusters: list[Found]) -> Plan[None]:
         """Resolve the jobs that an earlier call queued, provided that all of them are ours."""
-        clusters = [found for found in clusters if found.cluster not in self._adopted]
-        self._adopted.update(found.cluster for found in clusters)
+        clusters = [found for found in clusters if found.cluster not in self._clusters]
+        self._clusters.update(found.cluster for found in clusters)
         queued = []
         for found in clusters:
             digest, positions = keys.read_label(found.label, len(self.futures)) or ("", [])
-            known = positions and all(position in self.jobs for position in positions)
+            known = positions and all(position in self._given for position in positions)
             if not known or digest != self._digest(positions):
                 raise ValueError(DIFFERENT_JOBS.format(found.cluster))
             if found.resolved:
-                text = (self._sources.get(positions[0]) or self.jobs[positions[0]]).text
+                text = self._given[positions[0]].text
                 same = comparison(self._caller, self._given_key, ops.resolve_jobs(Jobs(text, 1)))
                 if not (yield from same(found)):
                     raise ValueError(DIFFERENT_JOBS.format(found.cluster))
@@ -149,7 +154,7 @@ class Campaign:
     def _submit(self, part: list[int], max_idle: int | None) -> Plan[bool]:
         """False if the jobs are known not to be queued, and some one of them may be to blame."""
         if len(part) == 1:
-            job = self._sources.get(part[0]) or self.jobs[part[0]]
+            job = self._given[part[0]]
             jobs = Jobs(job.text, 1, records_inputs=self.submitter.key.own and job.depends_on_files)
         else:
             more = [("max_idle", str(max_idle))] if max_idle else []
@@ -179,9 +184,10 @@ class Campaign:
         return True
 
     def _digest(self, positions: list[int]) -> str:
-        return keys.digest([(self._sources.get(p) or self.jobs[p]).identity() for p in positions])
+        return keys.digest([self._given[p].identity() for p in positions])
 
     def _succeed(self, cluster: int, positions: list[int]) -> None:
+        self._clusters.add(cluster)
         for proc, position in enumerate(positions):
             if self.jobs.pop(position, None):
                 resolve(self.futures[position], JobId(cluster, proc), None)

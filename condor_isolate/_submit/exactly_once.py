@@ -4,34 +4,57 @@ An *attempt* puts a stamp on its jobs, by which they can be found. It is *in dou
 hang, or an error at the commit that is not the schedd's own refusal. Then it is settled, as
 `settling.py` describes. If its jobs are found, they are the result. If they are proved absent, the
 attempt is made again. Otherwise the caller gets `OutcomeUnknown`.
+
+A key that others may know has a *register*, which keeps their attempts apart from ours.
 """
 
 from __future__ import annotations
 
+import math
 import os
+import signal
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .._client.caller import Caller
 from .._supervisor.reports import ReportKind
-from .._supervisor.request import Expired, Failed, Lost, Note, Plan
-from .._supervisor.retry import Retries
+from .._supervisor.request import Call, Expired, Failed, Lost, Note, Plan
+from .._supervisor.retry import Retries, within_deadline
 from .._wire.invocation import Invocation
-from .._wire.messages import ErrorKind, Found, KeySearch, ScheddRef, Stamp
-from ..errors import OutcomeUnknown
+from .._wire.messages import ErrorKind, Found, Guard, KeySearch, ScheddRef, Stamp
+from ..errors import IsolateError, OutcomeUnknown
 from .anchors import current_anchor
 from .keys import key_for
+from .registers.local import LocalRegister
+from .registers.register import Contended, Register
+from .registers.stored import StoredRegister, store_of
 from .settling import EMPTY, Search, Unprovable
+
+
+class _Reply(Protocol):
+    """What a submit with a key of its caller's tells of its cluster."""
+
+    @property
+    def cluster(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def resolved(self) -> object: ...
+
 
 T = TypeVar("T")
 #: Gives the call that makes one attempt.
 Attempt = Callable[[ScheddRef, Stamp], Invocation[T]]
 
 
-class _Warned:
-    """Whether the user has been told that a schedd has no history."""
+# With a key store, an attempt has a deadline, and the key of a dead caller waits until then. So it
+# is short, and doubles whenever an attempt needs longer.
+_FIRST_DEADLINE = 15.0  # seconds
 
-    already = False
+
+class _Doubt(NamedTuple):
+    setback: Lost | Failed
+    story: str  #: what happened to the submit, as in "lost its worker"
 
 
 class Submitter:
@@ -44,10 +67,13 @@ class Submitter:
         self.seen: list[Found] = []  #: what the last search found, even if it then failed
         # True once jobs may exist under this key. From then on its anchor must not advance.
         self._may_have_jobs = False
-        self._history_is_off = False
+        self._is_retry = self.key.schedd is not None  # The key is that of an OutcomeUnknown.
         self._is_campaign = False
         # Anyone may choose the same key, so a random id marks the jobs that are surely ours.
         self._attempt_id = f"1:{os.urandom(8).hex()}" if self.key.own else None
+        self._seconds = _FIRST_DEADLINE
+        self._retries: Retries | None = None  # They last until the cluster at hand is queued.
+        self.register = self._choose_register()
 
     def token(self) -> str:
         """The `key=` with which a later call can finish this one."""
@@ -67,20 +93,10 @@ class Submitter:
         self._is_campaign = every
         if not self.key.used:
             return []
-        if self.key.schedd is not None:  # The key is that of an OutcomeUnknown.
-            found = yield from self._settle(
-                self.terms(every=every), self.key.anchor, "was in doubt"
-            )
-            self._may_have_jobs = bool(found)
-            return found
+        if self._is_retry:
+            return (yield from self._finish_earlier_call(every))
         yield from self._name_schedd()
-        try:
-            yield from self._search(self.terms(every=every)).without_proof()
-        except Failed as failed:
-            if failed.kind is not ErrorKind.HISTORY_OFF:  # A history that fails may hold the jobs.
-                raise
-            yield from self._warn_of_no_history()
-        return self.seen
+        return (yield from within_deadline(self._look(every), self.caller.policy, self.caller.what))
 
     def rest_of_campaign(self) -> Plan[list[Found]]:
         """Every cluster of a campaign that was found in part, with proof that there is no other.
@@ -89,8 +105,8 @@ class Submitter:
         history must reach back to the anchor from before the campaign, which its jobs record.
         """
         start = min(self.seen).start
-        already_proved = self.key.schedd is not None and start in (None, self.key.anchor)
-        if not self.key.own or self._history_is_off or already_proved:
+        already_proved = self._is_retry and start in (None, self.key.anchor)
+        if not (self.key.own and self.register.may_be_incomplete) or already_proved:
             return self.seen
         self._may_have_jobs = True
         self.key = self.key._replace(schedd=self.schedd.name, anchor=start or EMPTY)
@@ -106,34 +122,71 @@ class Submitter:
             ) from None
 
     def submit(self, attempt: Attempt[T], label: str) -> Plan[T | Found]:
-        """The reply of the attempt that succeeded, or the cluster of one that was in doubt."""
-        retries, call = Retries(self.caller.policy, self.caller.what), None
+        """The reply of the attempt that succeeded, or the cluster of one that was in doubt.
+
+        Raises `Contended` if another caller came between. Then call `earlier`, and this again.
+        """
+        retries = self._retries or Retries(self.caller.policy, self.caller.what)
+        self._retries, hang_timeout = None, self.caller.hang_timeout
         try:
             while True:
                 anchor = yield from self.prepare()
-                call = call or self.caller.call(attempt(self.schedd, self.stamp(label)))
-                setback: Lost | Failed
-                try:
-                    reply: T = yield call
+                guard = yield from self.register.begin(label, anchor, self._seconds)
+                call = self.caller.call(
+                    attempt(self.schedd, self.stamp(label)._replace(guard=guard))
+                )
+                call.hang_timeout = hang_timeout
+                outcome = yield from self._attempt(call, retries)
+                if isinstance(outcome, _Doubt):
+                    found = yield from self.settle(label, anchor, outcome.story)
+                    yield from self.register.end(found)
+                    if found:
+                        return found
+                    if self._ran_out_of_time(outcome.setback, guard):
+                        self._seconds *= 2
+                    else:
+                        yield from retries.replay(outcome.setback, call)
+                        hang_timeout = call.hang_timeout
+                elif outcome is not None:
+                    reply: T = outcome
+                    if self.register.is_lasting:
+                        made: _Reply = outcome
+                        yield from self.register.end(
+                            Found(made.cluster, label, made.size, None, None, made.resolved)
+                        )
                     return reply
-                except Expired as expired:
-                    if expired.begun:
-                        raise self.unknown("got no answer in time") from None
-                    raise
-                except Failed as failed:
-                    if failed.kind is not ErrorKind.IN_DOUBT:
-                        yield from retries.retry(failed)
-                        continue
-                    setback, story = failed, f"failed at the commit ({failed.error})"
-                except Lost as lost:
-                    setback, story = lost, f"lost its worker ({lost.crash})"
-                found = yield from self.settle(label, anchor, story)
-                if found:
-                    return found
-                yield from retries.replay(setback, call)
+        except Contended:
+            self._retries = retries
+            raise
         except Expired as expired:
             error = retries.expired(expired)
             raise error from error.__cause__
+
+    def _attempt(self, call: Call, retries: Retries) -> Plan[Any]:
+        """The worker's reply, a `_Doubt`, or None if the attempt is simply to be made again."""
+        try:
+            return (yield call)
+        except Lost as lost:
+            return _Doubt(lost, f"lost its worker ({lost.crash})")
+        except Expired as expired:
+            if expired.begun:
+                raise self.unknown("got no answer in time") from None
+            yield from self.register.end(None)
+            raise
+        except Failed as failed:
+            if failed.kind is ErrorKind.IN_DOUBT:
+                return _Doubt(failed, f"failed at the commit ({failed.error})")
+            yield from self.register.end(None)
+            if failed.kind is ErrorKind.CONTENDED:
+                raise Contended from None
+            yield from retries.retry(failed)
+            return None
+
+    def _ran_out_of_time(self, setback: Lost | Failed, guard: Guard | None) -> bool:
+        """Whether only the attempt's deadline killed its worker, which is no reason to give up."""
+        by_timer = isinstance(setback, Lost) and setback.crash.signal == signal.SIGALRM
+        has_time = self._seconds < (self.caller.hang_timeout or math.inf)
+        return by_timer and has_time and guard is not None and guard.deadline is not None
 
     def prepare(self) -> Plan[str | None]:
         """The anchor for the next attempt. The key keeps the one from before the first."""
@@ -146,7 +199,9 @@ class Submitter:
 
     def settle(self, label: str, anchor: str | None, story: str) -> Plan[Found | None]:
         """The cluster of an attempt in doubt, or None if there is proof that it failed."""
-        found = yield from self._settle(self.terms(label), anchor, story)
+        # A store may have forgotten older jobs with this key on purpose, so only our own count.
+        terms = self.terms(label)._replace(own_only=self.key.own and not self.register.is_lasting)
+        found = yield from self._settle(terms, anchor, story)
         return found[0] if found else None
 
     def unknown(self, story: str) -> OutcomeUnknown:
@@ -158,6 +213,49 @@ class Submitter:
             f"{self.caller.what} {story}, so its jobs may or may not be queued. {advice}",
             key=self.token(),
         )
+
+    def _choose_register(self) -> Register:
+        if not self.key.used:
+            return Register()
+        if self.key.own and (store := store_of(self.caller.client)):
+            # Requests that wait for the store must not hold up other calls to the schedd.
+            self.caller.lane = f"{self.caller.lane} (keys)"
+            return StoredRegister(self.caller, store, self.terms())
+        return LocalRegister(self.caller, self.terms())
+
+    def _look(self, every: bool) -> Plan[list[Found]]:
+        try:
+            self.seen = yield from self.register.look(self.schedd, every=every)
+        except Unprovable as reason:
+            self.seen = self.register.surely_queued
+            raise OutcomeUnknown(
+                f"{self.caller.what} met an earlier attempt with this key that is in doubt, and "
+                f"{reason}. So its jobs may or may not have been queued, and none were submitted "
+                "now. Repeat the call, or use a new key if you know that they did not run.",
+                key=self.token(),
+            ) from None
+        return self.seen
+
+    def _finish_earlier_call(self, every: bool) -> Plan[list[Found]]:
+        """The key is that of an OutcomeUnknown, so no failure here may look like a definite one."""
+        found = []
+        try:
+            if isinstance(self.register, LocalRegister):
+                yield from self.register.note_version()
+            else:
+                found = yield from self._look(every)
+        except OutcomeUnknown:
+            raise
+        except (Failed, IsolateError, Expired) as setback:
+            reason = setback.error if isinstance(setback, Failed) else setback
+            raise self.unknown(f"was in doubt, and could not be looked up ({reason!r})") from None
+        # The earlier call may have had no key store, and then only its anchor can prove anything.
+        if not self.register.knows_every_attempt:
+            found = yield from self._settle(
+                self.terms(every=every), self.key.anchor, "was in doubt"
+            )
+        self._may_have_jobs = self._may_have_jobs or bool(found)
+        return found
 
     def _name_schedd(self) -> Plan[None]:
         if self.schedd.name is None:
@@ -175,14 +273,3 @@ class Submitter:
             raise self.unknown(f"{story}, and {reason}") from None
         yield Note(ReportKind.SETTLED, "found" if found else "absent")
         return found
-
-    def _warn_of_no_history(self) -> Plan[None]:
-        self._history_is_off = True
-        warned = self.caller.schedd_cache(_Warned)
-        if not warned.already:
-            warned.already = True
-            yield Note(
-                ReportKind.WARNING,
-                f'schedd "{self.schedd.name}" shows no history, so a key protects jobs only while '
-                "they are in the queue",
-            )

@@ -62,7 +62,9 @@ class Search:
         done = self._add((yield from self._caller.plan(ops.find_in_queue(schedd, terms))))
         for _ in range(2):  # A rotation can make one scan skip a file.
             if not done:
-                scan = yield from self._caller.plan(ops.find_in_history(schedd, terms, None))
+                scan = yield from self._caller.plan(
+                    ops.find_in_history(schedd, terms, None), slow=True
+                )
                 done = self._add(scan.clusters)
         return self.found
 
@@ -83,8 +85,10 @@ class Search:
             newer = yield from self._insist(ops.measure_history(schedd, anchor))
             if not nothing_is_lost(anchor, newer):
                 if anchor == EMPTY:
-                    break
-                raise Unprovable("the history has rotated since, and may have lost a file")
+                    raise Unprovable(
+                        "the history was empty then, and no longer reaches back to it for certain"
+                    )
+                raise Unprovable("the history has since grown so much that it may have lost a file")
             complete_scans += 1
             if complete_scans == 2:
                 return

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from .._client.caller import Caller
 from .._client.future import Future
@@ -14,12 +14,11 @@ from .._wire.messages import ErrorKind, Found, Jobs, Queued
 from .._wire.replay import Replay
 from ..errors import IsolateError, OutcomeUnknown
 from . import description, keys
-from .exactly_once import Attempt, Submitter
+from .exactly_once import Attempt, Submitter, T
 from .itemdata import rows_of, with_items
+from .registers.register import Contended
 from .resolving import Comparison, comparison
 from .results import SubmitResult
-
-T = TypeVar("T")
 
 DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
 
@@ -32,6 +31,7 @@ def start_submit(
     rows = None if itemdata is None else rows_of(itemdata)
     text, table = with_items(job, rows) if rows else (job.text, None)
     submitter = Submitter(caller, key)
+    submitter.register.expect_look()
     jobs = Jobs(text, count, table, spool, records_inputs=submitter.key.own)
     label = keys.label(keys.digest(description.identity_of(job, count, rows)))
     is_same = comparison(caller, key, ops.resolve_jobs(jobs))
@@ -46,11 +46,21 @@ def submit_once(
 
     `label` says which jobs these are, and `is_same` compares what the label cannot show.
     """
-    for found in (yield from submitter.earlier(every=False)):
-        if found.label != label or (is_same and not (yield from is_same(found))):
-            raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+    while True:
+        for found in (yield from submitter.earlier(every=False)):
+            if found.label != label or (is_same and not (yield from is_same(found))):
+                raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+            return (yield from _with_ad(submitter, found))
+        with suppress(Contended):
+            return (yield from submitter.submit(attempt, label))
+
+
+def _with_ad(submitter: Submitter, found: Found) -> Plan[Found]:
+    """A key store keeps no ads."""
+    if found.ad is not None:
         return found
-    return (yield from submitter.submit(attempt, label))
+    lookup = ops.ad_of_cluster(submitter.schedd, submitter.terms(), found.cluster)
+    return found._replace(ad=(yield from submitter.caller.plan(lookup)))
 
 
 def _submit_and_spool(
@@ -68,7 +78,7 @@ def _submit_and_spool(
                 raise
         replays -= 1
         yield Note(ReportKind.REPLAY, "spool")
-        queued = yield from submitter.submit(attempt, label)
+        queued = yield from submit_once(submitter, attempt, label)
     first_proc = queued.first_proc if isinstance(queued, Queued) else 0
     return SubmitResult(queued.cluster, first_proc, queued.size, queued.ad, submitter.caller.client)
 
@@ -81,7 +91,11 @@ def _send_files(submitter: Submitter, cluster: int) -> Plan[None]:
     except (Failed, IsolateError) as setback:
         removed = ErrorKind.SPOOL_FAILED, ErrorKind.EARLIER_SPOOL_FAILED
         if isinstance(setback, Failed) and setback.kind in removed:
+            yield from submitter.register.discard(cluster)
             raise  # The schedd has removed the jobs, and none of them ran.
+        is_gone = isinstance(setback, Failed) and setback.kind is ErrorKind.FORGOTTEN
+        if is_gone and submitter.register.is_lasting:
+            return  # The store knows the jobs, and they have ended long ago.
         # The jobs are queued. On a definite error a daemon would submit them again.
         error = setback.error if isinstance(setback, Failed) else setback
         raise OutcomeUnknown(

@@ -20,13 +20,14 @@ from .._wire.frames import RECORD_MARK, Garbage
 from .._wire.messages import Versions
 from .._wire.values import Decoder
 from . import descriptors
+from .callback_queue import CallbackQueue
 from .diagnosis import diagnose
 from .inspection import OverdueWatch
 from .observer import Observer
 from .process import LARGE_REPLY_BYTES, Launch, Process
 from .replies import Reply, ReplyReader, Unreadable
 from .reports import ReportKind
-from .request import Call, Crash, Request
+from .request import Blocking, Call, Crash, Failed, Request
 from .scheduler import KillReason, Limits, Scheduler, Worker, WorkerState
 from .threads import new_thread
 
@@ -82,6 +83,7 @@ class IOLoop:
         self._deliver = deliver
         self._may_start_threads = may_start_threads
         self._overdue = OverdueWatch()
+        self._blocking = CallbackQueue("blocking", None)
         self._asleep = False
         self._poll = select.poll()
         self._open_wakeup_sockets()
@@ -222,6 +224,16 @@ class IOLoop:
             self._end_worker(connection, "hang", delay=_STACK_DUMP_TIME)
         elif connection:
             self._end_worker(connection)
+
+    def run_blocking(self, request: Request, step: Blocking) -> None:
+        def run() -> None:
+            try:
+                reply = Reply(step.function())
+            except Exception as error:
+                reply = Reply(failure=Failed(error))
+            self._post_to_self(lambda: self.scheduler.returned(request, step, reply, monotonic()))
+
+        self._blocking.put(run) if self._may_start_threads else run()
 
     def finish(self, request: Request, value: object, error: Exception | None) -> None:
         self._observer.request_finished(monotonic() - request.accepted, error is not None)

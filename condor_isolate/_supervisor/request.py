@@ -7,7 +7,7 @@ settling read from top to bottom, and need no thread and no I/O.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from typing import Any, NamedTuple, Protocol, TypeVar, Union
 
 from .._wire.messages import ErrorKind
@@ -54,10 +54,11 @@ class Call:
     """Have a worker answer `frame`.
 
     `setup` is a frame that must come first, unless it is the last one that the worker had. A worker
-    only ever serves one `identity`. `decoder` reads the reply.
+    only ever serves one `identity`. `decoder` reads the reply. A `slow` call is known to take long,
+    so it gets a lane of its own, where it holds up no quick ones.
     """
 
-    __slots__ = ("decoder", "frame", "hang_timeout", "identity", "lease", "setup")
+    __slots__ = ("decoder", "frame", "hang_timeout", "identity", "lease", "setup", "slow")
 
     def __init__(
         self,
@@ -75,6 +76,22 @@ class Call:
         self.identity = identity
         self.hang_timeout = hang_timeout
         self.lease = lease
+        self.slow = False
+
+
+class Blocking(NamedTuple):
+    """Call a function that may block, on another thread. Its error is thrown in as `Failed`.
+
+    Such functions run one at a time. Each is called even if its request's time is up.
+    """
+
+    function: Callable[[], object]
+
+
+class Exclusive(NamedTuple):
+    """Wait until no other plan is in the section of this name, and enter it. None leaves it."""
+
+    section: Hashable | None
 
 
 class Sleep(NamedTuple):
@@ -100,7 +117,7 @@ class Note(NamedTuple):
     cause: str | None = None
 
 
-Step = Union[Call, Sleep, Now, Limit, Note]
+Step = Union[Call, Blocking, Exclusive, Sleep, Now, Limit, Note]
 Plan = Generator[Step, Any, T]
 
 
@@ -173,7 +190,7 @@ class Request:
         self.plan = plan
         self.sink = sink
         self.label = label
-        self.lane = lane
+        self.lane = self.home_lane = lane
         self.daemon = daemon  #: the lane's name for operators
         self.mutex = mutex
         self.deadline = deadline
@@ -187,6 +204,8 @@ class Request:
         self.queue_name: object = None
         self.closing = False
         self.call: Call | None = None
+        self.blocking: Blocking | None = None  # the function that it waits for
+        self.section: Hashable | None = None  # the one that it is in, or waits to enter
         self.wake: float | None = None
         self.limit: float | None = None
         self.false_starts = 0

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .._wire.messages import ErrorKind
 from .._wire.replay import Replay
 from ..errors import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed
 from .reports import ReportKind
 from .request import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, Sleep
+
+T = TypeVar("T")
 
 SUSPECT_KINDS = (ErrorKind.SUSPECT, ErrorKind.UNCONNECTED)
 NETWORK_KINDS = (*SUSPECT_KINDS, ErrorKind.UNREACHABLE, ErrorKind.MOVED, ErrorKind.IN_DOUBT)
@@ -93,6 +95,14 @@ class Retries:
             error = CallTimeout(f"{error}; the last error was: {self._last_error}")
         error.__cause__ = self._last_error
         return error
+
+
+def within_deadline(plan: Plan[T], policy: Policy, what: str) -> Plan[T]:
+    """Run a plan that leaves nothing in doubt, and give the usual error if its time runs out."""
+    try:
+        return (yield from plan)
+    except Expired as expired:
+        raise Retries(policy, what).expired(expired) from None
 
 
 def crashed(what: str, crash: Crash) -> WorkerCrashed:

@@ -23,14 +23,29 @@ from __future__ import annotations
 
 import enum
 import heapq
-from collections import deque
+from collections import Counter, deque
 from typing import NamedTuple, Protocol, Union
 
 from .._wire.messages import ErrorKind
 from ..errors import PoolFull, WorkerStartError
 from .replies import Reply
 from .reports import ReportKind
-from .request import Call, Crash, Expired, Failed, Lease, Limit, Lost, Note, Now, Request, Setback
+from .request import (
+    Blocking,
+    Call,
+    Crash,
+    Exclusive,
+    Expired,
+    Failed,
+    Lease,
+    Limit,
+    Lost,
+    Note,
+    Now,
+    Request,
+    Setback,
+)
+from .sections import Sections
 from .starts import StartHistory
 
 STALL_AFTER = 0.2  # seconds without a reply after which a call counts as stalled
@@ -117,6 +132,9 @@ class Effects(Protocol):
     def kill(self, worker: Worker, reason: KillReason) -> None:
         """Kill the worker. Later, `Scheduler.died` must be called."""
 
+    def run_blocking(self, request: Request, step: Blocking) -> None:
+        """Call the function on another thread. Later, `Scheduler.returned` must be called."""
+
     def finish(self, request: Request, value: object, error: Exception | None) -> None:
         """Deliver the request's outcome."""
 
@@ -149,6 +167,8 @@ class Scheduler:
         # True once a worker has started. After a failed start, true only if another is still up.
         self._workers_can_start = False
         self._starts = StartHistory()
+        self._sections = Sections()
+        self._blocked_in_lane: Counter[str | None] = Counter()  # requests in a `Blocking` step
 
     # What the pool's users do
 
@@ -244,6 +264,12 @@ class Scheduler:
         else:
             self._enqueue(request)
 
+    def returned(self, request: Request, step: Blocking, reply: Reply, now: float) -> None:
+        """A blocking function has ended. Its plan may have stopped waiting for it."""
+        if request.blocking is step and request in self.requests:
+            request.progress += reply.failure is None
+            self._resume_plan(request, now, reply.value, reply.failure)
+
     # What follows from all that
 
     def advance(self, now: float) -> float | None:
@@ -323,7 +349,8 @@ class Scheduler:
 
     def _has_room(self, lane: str | None) -> bool:
         """Whether one more call may run in `lane`. Calls stalled in other lanes do not count."""
-        counted = ignored = 0
+        # A plan that waits for a function counts too, so that no more begin than can be served.
+        counted, ignored = self._blocked_in_lane.get(lane, 0), 0
         for worker in self.workers:
             if worker.request:
                 if worker.stalled and worker.request.lane != lane and ignored < MAX_EXTRA_WORKERS:
@@ -502,22 +529,26 @@ class Scheduler:
         if request.sink.begin():
             self._resume_plan(request, now, None, None)
         else:
-            self._finish(request, None, None)
+            self._finish(request, None, None, now)
 
     def _resume_plan(
         self, request: Request, now: float, value: object, setback: Setback | None
     ) -> None:
         """Send `value` or throw `setback` into the plan, and run it until it has to wait."""
         request.call, request.wake, request.queued = None, None, False
+        request.lane = request.home_lane
+        if request.blocking:
+            request.blocking = None
+            self._blocked_in_lane[request.lane] -= 1
         while True:
             try:
                 step = request.plan.throw(setback) if setback else request.plan.send(value)
             except StopIteration as stop:
-                return self._finish(request, stop.value, None)
+                return self._finish(request, stop.value, None, now)
             except Failed as failed:
-                return self._finish(request, None, failed.error)
+                return self._finish(request, None, failed.error, now)
             except Exception as error:
-                return self._finish(request, None, error)
+                return self._finish(request, None, error, now)
             value = setback = None
             if isinstance(step, Limit):
                 request.limit = step.until
@@ -527,18 +558,35 @@ class Scheduler:
             elif isinstance(step, Note):
                 request.attempt += step.kind in (ReportKind.REPLAY, ReportKind.RETRY)
                 self._effects.report(step.kind, step.cause, None, request)
+            elif isinstance(step, Exclusive):
+                self._leave_section(request, now)
+                if step.section is not None and not self._sections.enter(request, step.section):
+                    # If its time is up already, no other timer would end its wait.
+                    return self._set_timer(now if request.expired(now) else None, request)
+            elif isinstance(step, Blocking):
+                request.blocking = step
+                self._blocked_in_lane[request.lane] += 1
+                self._effects.run_blocking(request, step)
+                return self._set_timer(now if request.expired(now) else None, request)
             elif request.expired(now):
                 setback = Expired(begun=False, closing=request.closing)
             elif isinstance(step, Call):
                 request.call, request.false_starts = step, 0
+                request.lane = f"{request.lane} (slow)" if step.slow else request.lane
                 return self._enqueue(request)
             else:
                 request.wake = now + step.seconds
                 return self._set_timer(request.wake, request)
 
-    def _finish(self, request: Request, value: object, error: Exception | None) -> None:
+    def _leave_section(self, request: Request, now: float) -> None:
+        if following := self._sections.leave(request):
+            following.wake = now  # A timer resumes it, or a long line would nest as deep.
+            self._set_timer(now, following)
+
+    def _finish(self, request: Request, value: object, error: Exception | None, now: float) -> None:
         """Deliver the outcome, and pass the request's mutex to the next that waits for it."""
         self.requests.remove(request)
+        self._leave_section(request, now)
         if request.mutex is not None:
             contenders = self._mutexes[request.mutex]
             was_holder = contenders[0] is request

@@ -91,7 +91,11 @@ def start_early_worker() -> None:
     # Only the main thread may do this, since a worker dies with the thread that started it. And
     # where Python is embedded, `sys.executable` may be a program that is no interpreter.
     program = os.path.basename(sys.executable or "")
-    if threading.get_native_id() == os.getpid() and "python" in program:
+    if (
+        threading.get_native_id() == os.getpid()
+        and "python" in program
+        and "CONDOR_ISOLATE_KEY_STORE" not in os.environ
+    ):
         with suppress(OSError):
             _early_worker.append(Spawned(command(sys.executable), os.environ))
 

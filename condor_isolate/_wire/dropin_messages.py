@@ -159,7 +159,7 @@ class SettingTried(NamedTuple):
 
 
 class QueuedByCall(NamedTuple):
-    """The jobs that a call queued. Where its real result is only a cluster id, so is this."""
+    """The jobs that a call queued. Where its real result is a cluster id, there is no ad."""
 
     cluster: int
     first_proc: int | None = None
@@ -167,6 +167,7 @@ class QueuedByCall(NamedTuple):
     cluster_ad: Ad = None
     job_ads: Ads = None  #: for v1's `ad_results`
     warnings: Sequence[CaughtWarning] = ()
+    resolved: str | None = None  #: as in `Found`
 
 
 class TransactionCall(NamedTuple):

@@ -28,6 +28,11 @@ def digest(jobs: object) -> str:
     return sha256(json.dumps(jobs, separators=(",", ":")).encode()).hexdigest()[:16]
 
 
+def key_digest(key: str) -> bytes:
+    """A short form of a value of `KEY`, whose bytes are evenly spread."""
+    return sha256(key.encode("utf-8", "surrogatepass")).digest()[:8]
+
+
 def resolved_value(queue_argument: str | None, jobs_digest: str) -> str:
     """The value of `RESOLVED`. Without a digest of the jobs, the beginning of that value."""
     return f"1:{digest(queue_argument)}:{jobs_digest}"

@@ -39,6 +39,10 @@ class ErrorKind(str, enum.Enum):
     IN_DOUBT = "doubt"
     #: The schedd refused the commit, and nothing took effect.
     REFUSED = "refused"
+    #: Another caller has used the key since it was looked up, so nothing was sent.
+    CONTENDED = "contended"
+    #: The cluster is in neither the queue nor the history.
+    FORGOTTEN = "forgotten"
     #: An edit matched no job.
     UNMATCHED = "unmatched"
     #: The schedd keeps no history, or does not show it.
@@ -172,6 +176,16 @@ class Jobs(NamedTuple):
     records_inputs: bool = False
 
 
+class Guard(NamedTuple):
+    """What keeps an attempt apart from those of other callers with the same key."""
+
+    #: The version that the key must still have on this machine, unless `caller` wrote it last.
+    version: bytes | None = None
+    caller: bytes = b""
+    #: With a key store, the time on CLOCK_BOOTTIME at which the worker must die if it is not done.
+    deadline: float | None = None
+
+
 class Stamp(NamedTuple):
     """What an attempt puts on its jobs, so that they can be found. See `_submit/keys.py`."""
 
@@ -180,6 +194,7 @@ class Stamp(NamedTuple):
     own: bool = False  #: True for a key that the caller chose. The worker then adds the identity.
     attempt: str | None = None
     start: str | None = None
+    guard: Guard | None = None
 
     def attributes(self) -> dict[str, str]:
         values = {KEY: self.key, JOBS: self.label, ATTEMPT: self.attempt, START: self.start}
@@ -193,6 +208,7 @@ class Queued(NamedTuple):
     first_proc: int
     size: int
     ad: bytes  #: the cluster's ad, as JSON, since few callers read it
+    resolved: str | None = None  #: as in `Found`
 
 
 class KeySearch(NamedTuple):
@@ -202,7 +218,7 @@ class KeySearch(NamedTuple):
     label: str | None  #: the value of their jobs attribute, or None for any
     own_only: bool  #: whether only the caller's jobs count, as others may use the same key
     every: bool  #: whether to find every cluster, or stop at the first
-    attempt: str | None = None  #: Jobs with this attempt id count, whoever owns them.
+    attempt: str | None = None  #: Its jobs count whoever owns them, and alone unless `own_only`.
 
 
 class Found(NamedTuple):
@@ -214,6 +230,16 @@ class Found(NamedTuple):
     ad: Ad  #: one of its jobs; None in a search for every cluster
     start: str | None = None  #: the anchor from before its campaign began, if it records one
     resolved: object = None  #: what its description resolved to, if it records that
+
+
+class KeyedCluster(NamedTuple):
+    key: str
+    found: Found
+
+
+class HistoryKeys(NamedTuple):
+    newest: str  #: the history's newest record when the scan began
+    digests: bytes  #: the `key_digest` of each key, one after the other
 
 
 class HistoryScan(NamedTuple):
@@ -233,8 +259,11 @@ class HistoryExtent(NamedTuple):
 
     @property
     def is_within_one_file(self) -> bool:
-        """Whether it was counted in full, and is too small to include a full file."""
-        return self.records < self.max_records and self.size * 2 < self.max_size
+        """Whether it was counted in full, and is too small to include a full file.
+
+        The margin is for attributes that the schedd writes but does not show.
+        """
+        return self.records < self.max_records and self.size < 0.85 * self.max_size
 
 
 #: With no more rotated files than this, a file is overwritten only after all older ones are gone.
@@ -247,6 +276,6 @@ RECORDS = {
         *(Location, ScheddRef, Release, Expiry, EventFields, ParsedEvents, SubmitLimits),
         *(Versions, FactoryState, Table, Jobs, Stamp, Queued),
         JobReport,
-        *(KeySearch, Found, HistoryScan, HistoryExtent),
+        *(Guard, KeySearch, Found, KeyedCluster, HistoryKeys, HistoryScan, HistoryExtent),
     )
 }

@@ -18,10 +18,12 @@ from .messages import (
     FactoryState,
     Found,
     HistoryExtent,
+    HistoryKeys,
     HistoryScan,
     JobReport,
     Jobs,
     JobSpec,
+    KeyedCluster,
     KeySearch,
     ParsedEvents,
     Queued,
@@ -198,6 +200,31 @@ def find_in_queue(schedd: ScheddRef, search: KeySearch) -> list[Found]:
 @operation(Replay.READ)
 def find_in_history(schedd: ScheddRef, search: KeySearch, anchor: str | None) -> HistoryScan:
     """The clusters in the history that have a key, and whether the scan came to `anchor`."""
+
+
+@operation(Replay.READ)
+def key_versions(keys: list[str]) -> list[bytes | None]:
+    """Each key's version on this machine, or None while an attempt is being made under it."""
+
+
+@operation(Replay.READ)
+def keys_in_queue(schedd: ScheddRef, keys: list[str]) -> list[str]:
+    """Those of `keys` that a queued job has, whoever owns it."""
+
+
+@operation(Replay.READ)
+def keys_in_history(schedd: ScheddRef, after: str | None) -> HistoryKeys:
+    """The keys of the records that are newer than the record `after`, or of all."""
+
+
+@operation(Replay.READ)
+def keyed_clusters(schedd: ScheddRef) -> list[KeyedCluster]:
+    """Every cluster in the queue and the history that the caller gave a key of its own."""
+
+
+@operation(Replay.READ)
+def ad_of_cluster(schedd: ScheddRef, search: KeySearch, cluster: int) -> Ad:
+    """One of its jobs if any is queued, or else an ad with only its id."""
 
 
 @operation(Replay.READ)

@@ -35,7 +35,7 @@ class _Text(NamedTuple):
 
 
 def checked(constraint: str) -> str:
-    if constraint.count("||") + constraint.count("&&") > _SHORT:
+    if sum(map(constraint.count, _ARITHMETIC)) > _SHORT:  # It has the signs of `||` and `&&` too.
         constraint = _regrouped(constraint)
     check_syntax(constraint)
     return constraint

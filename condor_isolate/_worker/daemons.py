@@ -41,7 +41,7 @@ def with_schedd(
         acting = True
         result = action(found)
     except ClassifiedError as classified:
-        if classified.kind != ErrorKind.HISTORY_OFF:
+        if classified.kind not in (ErrorKind.HISTORY_OFF, ErrorKind.CONTENDED):
             state.schedds.located.pop(key, None)
         raise
     except Exception as error:

@@ -22,11 +22,13 @@ from .submit import with_stamp
 _BUILT_AT_ONCE = 1000
 
 
-def _outcome(result: Any, count: int | None) -> Queued:
+def _outcome(result: Any, count: int | None, resolved: str | None) -> Queued:
     """The jobs are queued, so no failure here is definite."""
     try:
         ad = codec.ad_json(result.clusterad()).encode()
-        return Queued(result.cluster(), result.first_proc(), count or result.num_procs(), ad)
+        return Queued(
+            result.cluster(), result.first_proc(), count or result.num_procs(), ad, resolved
+        )
     except Exception as error:
         raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 
@@ -50,11 +52,16 @@ def _queue(jobs: Jobs, schedd: Any, stamp: dict[str, str]) -> Queued:
     count = statement.count_each
     total = count * (table.size if table else 1)
     late = items.is_late(submit)
+    # These schedds let a job run although it is to be held, if they build it late.
+    must_be_built_now = _is_held(submit) and _release_of(schedd) >= (25, 13)
     if late and spooled:
         raise ValueError("jobs that the schedd builds late, as with max_idle, cannot be spooled")
+    if late and must_be_built_now:
+        items.build_at_once(submit)
+        late = False
     with ExitStack() as cleanup:
         if not late and total > 1 and items.late_by_default():
-            late = total > _BUILT_AT_ONCE and not spooled
+            late = total > _BUILT_AT_ONCE and not (spooled or must_be_built_now)
             if not late:
                 cleanup.enter_context(items.building_at_once())
         if late:
@@ -72,10 +79,20 @@ def _queue(jobs: Jobs, schedd: Any, stamp: dict[str, str]) -> Queued:
             if "\\" in text or "@=" in text or INCLUDE.search(text):
                 _protect(submit)
             result = schedd.submit(submit, count, spooled)
-    reply = _outcome(result, total if late else None)
+    reply = _outcome(result, total if late else None, stamp.get(RESOLVED))
     if spooled:
         state.spooled_result = result
     return reply
+
+
+def _is_held(submit: Any) -> bool:
+    """Whether any of its jobs may be held. A macro can give each another value."""
+    return not re.fullmatch(r"(?i)|f(alse)?|no?|0", submit.get("hold", "").strip())
+
+
+def _release_of(schedd: Any) -> tuple[int, ...]:
+    version = re.search(r"(\d+)\.(\d+)\.", schedd.location[2] if bindings.v1 else schedd._version)
+    return tuple(map(int, version.groups())) if version else ()
 
 
 def resolved(jobs: Jobs) -> str:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 from .._wire.ids import Ids, constraint_for, pairs
-from .._wire.messages import SAFE_OLD_FILES, ErrorKind, HistoryExtent, ScheddRef
+from .._wire.jobs import KEY, key_digest
+from .._wire.messages import SAFE_OLD_FILES, ErrorKind, HistoryExtent, HistoryKeys, ScheddRef
 from . import bindings
 from .daemons import Located, with_schedd
 from .errors import ClassifiedError
@@ -15,6 +17,7 @@ from .errors import ClassifiedError
 _PAGE = 5000  # whole records that are held in memory at once
 _LONGEST_CONSTRAINT = 60_000  # It passes through a command line, which may have 100,000 bytes.
 _SMALLEST_RECORD = 300  # bytes
+_BANNER = 120  # bytes of the line that follows each record in the file
 _DEFAULT_FILE_SIZE = 20 * 1024 * 1024
 _OFF = re.compile(r"undefined in remote configuration|history has been disabled|No history file")
 _BUSY = re.compile(r"Cowardly refusing|Failed to launch history helper")
@@ -63,22 +66,54 @@ def is_record(anchor: str) -> str:
 
 
 def anchor(schedd: ScheddRef) -> str:
+    return with_schedd(schedd, newest)
+
+
+def newest(found: Located) -> str:
     """The id of the newest record in the history, or "" if there is none.
 
     A schedd that dies between writing a record and dropping its job writes it again later, perhaps
     after the jobs that we will look for. So the record of a job that is still queued will not do.
     """
+    usable = "GlobalJobId =!= undefined"
+    while ads := records(found, usable, ["GlobalJobId", "ClusterId", "ProcId"], 1):
+        record, cluster, proc = (ads[0][key] for key in ("GlobalJobId", "ClusterId", "ProcId"))
+        if not found.schedd.query(f"ClusterId == {cluster} && ProcId == {proc}", ["ProcId"]):
+            return str(record)
+        usable += f" && !({is_record(record)})"
+    return ""
 
-    def newest(found: Located) -> str:
-        usable = "GlobalJobId =!= undefined"
-        while ads := records(found, usable, ["GlobalJobId", "ClusterId", "ProcId"], 1):
-            record, cluster, proc = (ads[0][key] for key in ("GlobalJobId", "ClusterId", "ProcId"))
-            if not found.schedd.query(f"ClusterId == {cluster} && ProcId == {proc}", ["ProcId"]):
-                return str(record)
-            usable += f" && !({is_record(record)})"
-        return ""
 
-    return with_schedd(schedd, newest)
+def all_records(
+    found: Located,
+    constraint: str,
+    projection: list[str],
+    after: str | None,
+    last: str | None = None,
+) -> list[Any]:
+    """Every record that matches and is newer than `after`. Some may come twice.
+
+    A rotation makes a scan skip a file. So if a record was added since `last` was the newest, scan
+    again.
+    """
+    last = newest(found) if last is None else last
+    ads = records(found, constraint, projection, -1, after)
+    if newest(found) != last:
+        ads += records(found, constraint, projection, -1, after)
+    return ads
+
+
+def keys(schedd: ScheddRef, after: str | None) -> HistoryKeys:
+    def read(found: Located) -> HistoryKeys:
+        last = newest(found)
+        ads = [] if last == after else all_records(found, f"isString({KEY})", [KEY], after, last)
+        texts = set()
+        for ad in ads:
+            with suppress(UnicodeDecodeError):  # Anyone can put anything into that attribute.
+                texts.add(str(ad[KEY]))
+        return HistoryKeys(last, b"".join(map(key_digest, texts)))
+
+    return with_schedd(schedd, read)
 
 
 def extent(schedd: ScheddRef, anchor: str) -> HistoryExtent:
@@ -125,6 +160,6 @@ def _limits(found: Located) -> HistoryExtent:
 
 def _size(ad: Any) -> int:
     try:
-        return len(ad.printOld())
+        return len(ad.printOld()) + _BANNER
     except UnicodeDecodeError:
-        return len(repr(ad))
+        return len(repr(ad)) + _BANNER

@@ -51,6 +51,12 @@ def is_late(submit: Any) -> bool:
     return any(_LATE.fullmatch(name) and submit[name] for name in iter(submit.keys()))
 
 
+def build_at_once(submit: Any) -> None:
+    """Blank the commands that ask for late building. Deleting one crashes v1."""
+    for name in filter(_LATE.fullmatch, commands_of(submit)):
+        submit[name] = ""
+
+
 def late_by_default() -> bool:
     """Whether the site may have v2 build late every cluster of two jobs or more. v1 never does."""
     if bindings.v1:

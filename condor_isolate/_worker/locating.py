@@ -65,9 +65,10 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
             before[part] and before[part] == after[part] for part in ("host", "alias")
         ):
             return None
-        if shared_port and "sock=" in ad["MyAddress"] and before["port"] != after["port"]:
-            return None
-        if ref.answered_at and _own_ad(ad["MyAddress"])["DaemonStartTime"] < int(ref.answered_at):
+        if ref.answered_at:
+            if _own_ad(ad["MyAddress"])["DaemonStartTime"] < int(ref.answered_at):
+                return None
+        elif shared_port and "sock=" in ad["MyAddress"] and before["port"] != after["port"]:
             return None
         return Located(bindings.htcondor.Schedd(ad), ad["Name"], ad)
     return None

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from .._wire.jobs import ATTEMPT, COUNT, JOBS, KEY, RESOLVED, START, USER
-from .._wire.messages import Found, HistoryScan, KeySearch, ScheddRef, SubmitLimits
+from .._wire.messages import (
+    Ad,
+    ErrorKind,
+    Found,
+    HistoryScan,
+    KeyedCluster,
+    KeySearch,
+    ScheddRef,
+    SubmitLimits,
+)
 from . import bindings, history, ownership
 from .daemons import Located, with_schedd
+from .errors import ClassifiedError
 
 BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
 # The job router, and a grid job that goes to a schedd, copy all attributes into another cluster.
@@ -25,7 +36,9 @@ def ping(schedd: ScheddRef) -> None:
 
 def in_queue(schedd: ScheddRef, search: KeySearch) -> list[Found]:
     def look(found: Located) -> list[Found]:
-        return _clusters(queued(found, constraint_of(found, search), *_scope(search)), search)
+        return _clusters(
+            queued(found, constraint_of(found, search), *_scope(search)), whole=not search.every
+        )
 
     return with_schedd(schedd, look)
 
@@ -45,9 +58,43 @@ def in_history(schedd: ScheddRef, search: KeySearch, anchor: str | None) -> Hist
         reached = bool(anchor) and any(ad.get("GlobalJobId") == anchor for ad in ads)
         sought = bindings.classad.ExprTree(constraint)  # The anchor may itself be a job sought.
         ads = [ad for ad in ads if ad.get("GlobalJobId") != anchor or sought.eval(ad) is True]
-        return HistoryScan(_clusters(ads, search), reached)
+        return HistoryScan(_clusters(ads, whole=not search.every), reached)
 
     return with_schedd(schedd, look)
+
+
+def keys_in_queue(schedd: ScheddRef, keys: list[str]) -> list[str]:
+    def look(found: Located) -> list[str]:
+        listed = ", ".join(map(bindings.classad.quote, keys))
+        constraint = f"{KEY} =!= undefined && member({KEY}, {{{listed}}})"
+        return list({str(ad[KEY]) for ad in queued(found, constraint, [KEY], -1)})
+
+    return with_schedd(schedd, look)
+
+
+def keyed_clusters(schedd: ScheddRef) -> list[KeyedCluster]:
+    def look(found: Located) -> list[KeyedCluster]:
+        keyed = f"isString({KEY}) && {USER} =!= undefined && {ownership.own_jobs(found)}"
+        constraint = " && ".join([keyed, *_originals()])
+        ads = queued(found, constraint, _PROJECTION, -1)
+        try:
+            ads += history.all_records(found, constraint, _PROJECTION, None)
+        except ClassifiedError as classified:
+            if classified.kind is not ErrorKind.HISTORY_OFF:
+                raise
+        keys = {ad["ClusterId"]: str(ad[KEY]) for ad in ads}
+        return [KeyedCluster(keys[each.cluster], each) for each in _clusters(ads, whole=False)]
+
+    return with_schedd(schedd, look)
+
+
+def ad_of_cluster(schedd: ScheddRef, search: KeySearch, cluster: int) -> Ad:
+    def look(found: Located) -> list[Ad]:
+        return queued(found, f"ClusterId == {cluster} && {constraint_of(found, search)}", [], 1)
+
+    with suppress(Exception):  # The ids are known, so the call must not fail for lack of an ad.
+        return with_schedd(schedd, look)[0]
+    return bindings.classad.ClassAd({"ClusterId": cluster})
 
 
 def limits(schedd: ScheddRef) -> SubmitLimits:
@@ -61,14 +108,18 @@ def limits(schedd: ScheddRef) -> SubmitLimits:
 
 def constraint_of(found: Located, search: KeySearch) -> str:
     quote = bindings.classad.quote
-    terms = [f"{KEY} =?= {quote(search.key)}", f"RemoveReason =!= {quote(BROKEN_TRANSFER)}"]
-    terms += [f"{mark} =?= undefined" for mark in _COPY_MARKS]
+    terms = [f"{KEY} =?= {quote(search.key)}", *_originals()]
     if search.label is not None:
         terms.append(f"{JOBS} =?= {quote(search.label)}")
-    if search.own_only:
-        attempt = f"{ATTEMPT} =?= {quote(search.attempt)} || " if search.attempt else ""
-        terms.append(f"({attempt}{ownership.own_jobs(found)})")
-    return " && ".join(terms)
+    whose = [f"{ATTEMPT} =?= {quote(search.attempt)}"] if search.attempt else []
+    whose += [ownership.own_jobs(found)] if search.own_only else []
+    return " && ".join([*terms, f"({' || '.join(whose) or 'true'})"])
+
+
+def _originals() -> list[str]:
+    """Terms that leave out copies of a job, and jobs that were removed before they could run."""
+    ran = f"RemoveReason =!= {bindings.classad.quote(BROKEN_TRANSFER)}"
+    return [ran, *(f"{mark} =?= undefined" for mark in _COPY_MARKS)]
 
 
 def _scope(search: KeySearch) -> tuple[list[str], int]:
@@ -76,7 +127,7 @@ def _scope(search: KeySearch) -> tuple[list[str], int]:
     return (_PROJECTION, -1) if search.every else ([], 1)
 
 
-def _clusters(ads: list[Any], search: KeySearch) -> list[Found]:
+def _clusters(ads: list[Any], *, whole: bool) -> list[Found]:
     clusters = {}
     for ad in ads:
         cluster = ad["ClusterId"]
@@ -86,7 +137,7 @@ def _clusters(ads: list[Any], search: KeySearch) -> list[Found]:
                 cluster,
                 ad.get(JOBS),
                 size,
-                None if search.every else ad,
+                ad if whole else None,
                 start[2:] if start.startswith("1:") else None,
                 ad.get(RESOLVED),
             )

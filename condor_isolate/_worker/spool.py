@@ -12,7 +12,7 @@ from typing import Any
 
 from .._wire.jobs import KEY
 from .._wire.messages import ErrorKind, ScheddRef
-from . import bindings, internals
+from . import bindings, history, internals, key_locks
 from .daemons import Located, with_schedd
 from .errors import ClassifiedError
 from .lookup import BROKEN_TRANSFER
@@ -32,18 +32,20 @@ def transfer(schedd: ScheddRef, cluster: int) -> None:
         ads = schedd.query(f"ClusterId == {cluster} && {_WAITING}")
         again = any(ad.get("StageInStart") for ad in ads)
         if not ads or (again and not _waiting(schedd, cluster, _VERDICT_DUE)):
-            return _check_arrived(schedd, cluster)
+            return _check_arrived(found, cluster)
         try:
             _send(schedd, cluster, ads, result)
         except Exception as error:
             if _waiting(schedd, cluster, _VERDICT_DUE):
                 raise
-            return _check_arrived(schedd, cluster, error)
+            return _check_arrived(found, cluster, error)
         if again:  # The earlier one, which probably died with its schedd, might still fail.
             _waiting(schedd, cluster, math.inf)
-            _check_arrived(schedd, cluster)
+            _check_arrived(found, cluster)
 
-    with_schedd(schedd, attempt)
+    # Callers that meet on one key all get its cluster, and two transfers would spoil each other.
+    with key_locks.waiting_for(f"spool {schedd.name} {cluster}"):
+        with_schedd(schedd, attempt)
 
 
 def restore_paths(ad: Any) -> None:
@@ -80,13 +82,19 @@ def _waiting(schedd: Any, cluster: int, patience: float) -> bool:
     return False
 
 
-def _check_arrived(schedd: Any, cluster: int, cause: Exception | None = None) -> None:
+def _check_arrived(found: Located, cluster: int, cause: Exception | None = None) -> None:
     """Raise unless the jobs, none of which is waiting any more, have their files."""
     constraint = f"ClusterId == {cluster}"
     wanted = ["JobStatus", "StageInFinish", "RemoveReason", "HoldReason", "SUBMIT_Iwd"]
-    ads = schedd.query(constraint, wanted, limit=1) or list(schedd.history(constraint, wanted, 1))
+    ads = found.schedd.query(constraint, wanted, limit=1)
+    try:
+        ads = ads or history.records(found, constraint, wanted, 1)
+    except ClassifiedError as classified:
+        if classified.kind is not ErrorKind.HISTORY_OFF:
+            raise
     if not ads:
-        raise RuntimeError(f"cluster {cluster} is neither in the queue nor in the history")
+        gone = RuntimeError(f"cluster {cluster} is neither in the queue nor in the history")
+        raise ClassifiedError(gone, ErrorKind.FORGOTTEN)
     if ads[0].get("RemoveReason") == BROKEN_TRANSFER:
         error = RuntimeError(f"the schedd removed cluster {cluster}, as its transfer broke off")
         raise ClassifiedError(

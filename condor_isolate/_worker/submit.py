@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from .._wire.jobs import USER
 from .._wire.messages import ErrorKind, ScheddRef, Stamp
-from . import bindings, ownership, symptoms
+from . import bindings, key_locks, ownership, symptoms
 from .daemons import Located, with_schedd
 from .errors import ClassifiedError
 from .state import state
@@ -33,7 +33,7 @@ def with_stamp(schedd: ScheddRef, stamp: Stamp, queue: Callable[[Any, dict[str, 
         attributes = stamp.attributes()
         if stamp.own:
             attributes[USER] = ownership.user_stamp(found)
-        with judging_commit():
+        with key_locks.guarding(stamp.key, stamp.guard), judging_commit():
             queued = queue(found.schedd, attributes)
         if stamp.own:
             ownership.warn_unless_recognised(found, queued.cluster)

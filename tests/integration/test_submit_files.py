@@ -72,8 +72,8 @@ ENDINGS = [
     "queue from table table.csv",
     "queue from table [1:] table.csv",
     "queue x,y from table(header=0) (\n x,y\n a b,c\n)",
-    "max_idle = 50\nqueue 3",
-    "max_idle = 50\nqueue 2 x,y from rows.txt",
+    "hold = false\nmax_idle = 50\nqueue 3",
+    "hold = false\nmax_idle = 50\nqueue 2 x,y from rows.txt",
     "include : more.inc\nqueue $(n)",
     "include : $Fp(SUBMIT_FILE)more.inc\nqueue",
     "description = $(SUBMIT_FILE) $Fn(submit_file)\nqueue",
@@ -150,7 +150,17 @@ def test_a_slice_that_is_built_late_keeps_its_indices(condor, pool):
     """It gives the jobs of the same file without `max_idle`, and the result has their number."""
     ending = "queue 2 x,y from [1:6:2] rows.txt"
     expected = from_condor_submit(condor, submit_file(ending))
-    assert from_pool(condor, pool, submit_file(f"max_idle = 50\n{ending}")) == expected
+    assert (
+        from_pool(condor, pool, submit_file(f"hold = false\nmax_idle = 50\n{ending}")) == expected
+    )
+
+
+def test_jobs_to_be_held_are_held_despite_max_idle(condor, pool):
+    """From 25.13 on, a schedd ignores `hold` in a job that it builds late."""
+    cluster = pool.submit(submit_file("max_idle = 50\nqueue 3")).result().cluster()
+    jobs_of(condor, cluster, 3)
+    states = [ad["JobStatus"] for ad in condor.jobs(f"ClusterId == {cluster}", ["JobStatus"])]
+    assert states == [5, 5, 5]
 
 
 @pytest.mark.parametrize(

@@ -222,7 +222,7 @@ def run_campaign(count):
 def test_a_campaign_outlives_its_program(private_condor):
     """With workers killed throughout and the parent twice, each job is queued once, as told."""
     condor = private_condor()
-    program = f"import test_submit_many as t; t.run_campaign({CAMPAIGN_JOBS})"
+    program = f"import integration.test_submit_many as t; t.run_campaign({CAMPAIGN_JOBS})"
     told = set()
     for kill_at in (CAMPAIGN_JOBS // 8, CAMPAIGN_JOBS * 3 // 8, None):
         crashes = 0

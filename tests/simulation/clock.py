@@ -14,8 +14,11 @@ class Clock:
         self._trace = trace
 
     def after(self, seconds, action, *arguments):
+        self.at(self.now + seconds, action, *arguments)
+
+    def at(self, when, action, *arguments):
         self._count += 1
-        heappush(self.events, (self.now + seconds, self._count, action, arguments))
+        heappush(self.events, (when, self._count, action, arguments))
 
     def pick(self, *choices):
         return choices[int(self.random() * len(choices))]

@@ -5,7 +5,9 @@ from condor_isolate._submit.settling import Search
 from condor_isolate._supervisor.request import Crash
 from condor_isolate._supervisor.scheduler import Scheduler, WorkerState
 from condor_isolate._wire import operations as ops
+from simulation.keys import Machine, Store
 from simulation.schedule import Schedule
+from simulation.workers import Workers
 
 
 class NoLookup(Submitter):
@@ -82,15 +84,63 @@ class Impatient(Scheduler):
             super().died(worker, *details)
 
 
-def _schedule(**parts):
-    return type("Sabotaged", (Schedule,), parts)
+class NoLock(Machine):
+    def take(self, process, guard):
+        super().take(process, guard)
+        self.holder = None
+
+
+class NoVersion(Machine):
+    def is_current(self, guard):
+        return True
+
+
+class NoComparison(Store):
+    """Writes an intent whatever has happened since its caller looked."""
+
+    def begin(self, scope, key, seen, *intent):
+        return super().begin(scope, key, self.read(scope, key).version, *intent)
+
+
+class NoWaitForRival(Store):
+    def read(self, scope, key):
+        return super().read(scope, key)._replace(is_overdue=True)
+
+
+class NoSettlingOfRival(Store):
+    """Takes an intent whose deadline has passed for one that failed."""
+
+    def read(self, scope, key):
+        entry = super().read(scope, key)
+        return entry._replace(intent=None) if entry.is_overdue else entry
+
+
+class NoOutcome(Store):
+    """Leaves it to the schedd to remember the cluster."""
+
+    def end(self, scope, key, version, outcome):
+        super().end(scope, key, version, None)
+
+
+class NoAdoption(Store):
+    def adopt(self, scope, clusters):
+        pass
+
+
+class NoDeadline(Workers):
+    def guard(self, process, guard):
+        pass
+
+
+def _schedule(mode="one", **parts):
+    return type("Sabotaged", (Schedule,), {"modes": (mode,), **parts})
 
 
 def _run_with_small_files(schedule):
     """A scan skips the very file that matters so seldom that chance needs this help."""
     schedd = schedule.schedd
     schedd.file_size, schedd.cap, schedd.rotations = 8, 50, 2
-    schedule.workers.risk, schedule._calm = 0.12, False
+    schedule.programs[0].risk, schedule._calm = 0.12, False
     Schedule.run(schedule)
 
 
@@ -101,4 +151,12 @@ WITHOUT = {
     "anchor": _searching(NoAnchor),
     "lost-file": _searching(AnchorIsEnough),
     "second-scan": _searching(OneScan, run=_run_with_small_files),
+    "lock": _schedule("machine", machine_class=NoLock),
+    "version": _schedule("machine", machine_class=NoVersion),
+    "comparison": _schedule("store", store_class=NoComparison),
+    "waiting-for-rival": _schedule("store", store_class=NoWaitForRival),
+    "settling-of-rival": _schedule("store", store_class=NoSettlingOfRival),
+    "deadline": _schedule("store", workers_class=NoDeadline),
+    "outcome": _schedule("store", store_class=NoOutcome),
+    "adoption": _schedule("store", store_class=NoAdoption),
 }

@@ -21,8 +21,9 @@ IDLE_LIMIT = 20.0
 class Job:
     """A cluster. `call` is the user's call that made it."""
 
-    def __init__(self, cluster, key=None, label=None, call=None):
+    def __init__(self, cluster, key=None, label=None, call=None, attempt=None):
         self.cluster, self.key, self.label, self.call = cluster, key, label, call
+        self.attempt = attempt
 
 
 class Schedd:
@@ -73,7 +74,7 @@ class Schedd:
             return self.when_free(self.commit, holder, stamp, call)
         if not call.refused:
             self._clusters += 1
-            holder.job = job = Job(self._clusters, stamp.key, stamp.label, call)
+            holder.job = job = Job(self._clusters, stamp.key, stamp.label, call, stamp.attempt)
             self.clock.note("commit", job.cluster, call)
             self._on_commit(job)
             self.queue.append(job)
@@ -81,6 +82,12 @@ class Schedd:
                 self.clock.after(self.clock.soon(), self._finish, job)
         holder.committed = True
         self.end_transaction(holder)
+
+    def add_job(self, key, label):
+        """A job from before the schedule, which stays queued."""
+        self._clusters += 1
+        self.queue.append(Job(self._clusters, key, label))
+        return self.queue[-1]
 
     def _finish(self, job):
         if self.blocked:

@@ -3,11 +3,21 @@
 from collections import Counter
 from heapq import heappop
 
-from condor_isolate import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed, WorkerStartError
+from condor_isolate import (
+    CallTimeout,
+    KeyStoreError,
+    OutcomeUnknown,
+    PoolClosed,
+    WorkerCrashed,
+    WorkerStartError,
+)
 from condor_isolate._client.caller import Caller
 from condor_isolate._client.client import Client
 from condor_isolate._client.context import Snapshot
+from condor_isolate._client.options import Options
 from condor_isolate._submit.exactly_once import Submitter
+from condor_isolate._submit.keys import key_for
+from condor_isolate._submit.registers.stored import _Opened
 from condor_isolate._submit.single import submit_once
 from condor_isolate._supervisor.request import Call, Request
 from condor_isolate._supervisor.retry import Policy
@@ -16,18 +26,21 @@ from condor_isolate._wire import operations as ops
 from condor_isolate._wire.invocation import Invocation
 from condor_isolate._wire.replay import Replay
 from simulation.clock import Clock
+from simulation.keys import Machine, Store
 from simulation.schedd import Schedd
 from simulation.workers import MAX_KILL_LAG, DaemonError, Workers
 
 _MAX_EVENTS = 20_000
-_DEFINITE = (CallTimeout, PoolClosed, WorkerCrashed, WorkerStartError, DaemonError)
+_DEFINITE = (CallTimeout, PoolClosed, WorkerCrashed, WorkerStartError, KeyStoreError, DaemonError)
 
 
 class ModelClient(Client):
     """What the requests of one process share."""
 
-    def __init__(self, policy):
+    def __init__(self, policy, store):
         self.policy, self._caches = policy, {}
+        self.options = Options(key_store=store and "model")
+        self.cache(_Opened).store = store
 
 
 class UserCall(Caller):
@@ -35,9 +48,10 @@ class UserCall(Caller):
 
     what, where = "", None
 
-    def __init__(self, schedule, kind, key=None, retry_of=None):
-        self.schedule, self.kind, self.key = schedule, kind, key
-        self.client = schedule.client
+    def __init__(self, schedule, program, kind, key, retry_of):
+        self.schedule, self.program, self.kind, self.key = schedule, program, kind, key
+        self.client, self.hang_timeout = program.client, schedule.hang_timeout
+        self.lane = "schedd"
         self.number = len(schedule.calls) + 1
         self.first = retry_of.first if retry_of else self  # the call that a token came from
         self.refused = self.first.refused if retry_of else schedule.clock.random() < 0.04
@@ -48,9 +62,8 @@ class UserCall(Caller):
         self.effects = 0
 
     def call(self, invocation):
-        hang_timeout = self.schedule.hang_timeout
         frame = invocation.name, invocation.args, self
-        return Call(frame, None, identity=self.identity, hang_timeout=hang_timeout)
+        return Call(frame, None, identity=self.identity, hang_timeout=self.hang_timeout)
 
     def begin(self):
         if self.fate == "waiting":
@@ -67,7 +80,10 @@ class UserCall(Caller):
 
 
 class Schedule:
-    scheduler_class, submitter_class = Scheduler, Submitter
+    scheduler_class, submitter_class, workers_class = Scheduler, Submitter, Workers
+    machine_class, store_class = Machine, Store
+    #: What the programs share. "one" is a single program, whose calls seldom have a key.
+    modes = ("one", "one", "one", "machine", "store")
 
     def __init__(self, seed, tally=None, trace=None):
         self.clock = clock = Clock(seed, Counter() if tally is None else tally, trace)
@@ -75,21 +91,30 @@ class Schedule:
         self.policy = Policy(pick(0, 1, 3, 3), pick(0, 1, 5), pick(0.05, 3, 30, 30), clock.random)
         self.hang_timeout = pick(1, 1, 10)
         self.schedd = Schedd(clock, self._check_commit)
-        self.workers = Workers(clock, self.schedd, self.hang_timeout)
-        limits = Limits(pick(1, 1, 2), pick(None, None, None, 3), None, pick(None, None, 1.0))
-        self.scheduler = self.workers.scheduler = self.scheduler_class(limits, self.workers)
+        mode = pick(*self.modes)
+        self.machine = self.machine_class(clock)
+        self.store = self.store_class(clock) if mode == "store" else None
+        self.programs = [self._new_program() for _ in range(1 if mode == "one" else pick(2, 3))]
         self.calls, self.jobs = [], []
-        self.client = ModelClient(self.policy)
-        self._open = pick(1, 1, 1, 2, 2, 3)  # calls that are to come, or unresolved
-        shared_key = clock.random() < 0.2
-        for _ in range(self._open):
+        key = "key" if mode != "one" or clock.random() < 0.2 else None
+        if mode != "one" and clock.random() < 0.05:
+            self.jobs.append(self.schedd.add_job(key_for(key).attribute, "label"))
+        callers = (
+            self.programs * pick(1, 1, 2)
+            if mode != "one"
+            else self.programs * pick(1, 1, 1, 2, 2, 3)
+        )
+        self._open = len(callers)  # calls that are to come, or unresolved
+        for program in callers:
+            program.has_rivals = mode != "one"
             kind = "submit" if clock.random() < 0.85 else pick("query", "write")
-            clock.after(pick(0, 0, clock.soon()), self._start, kind, "key" if shared_key else None)
-        self._calm = not self.workers.risk and not self.workers.broken_until
+            clock.after(pick(0, 0, clock.soon()), self._start, program, kind, key)
+        first = self.programs[0]
+        self._calm = mode == "one" and not first.risk and not first.broken_until
         for chance, fault in (
             (0.12, self.schedd.restart),
             (0.08, self.schedd.stall),
-            (0.1, self.workers.crash_any),
+            (0.1, first.crash_any),
             (0.08, self._cancel),
             (0.05, self._shut_down),
             (0.04, self._exit),
@@ -98,40 +123,50 @@ class Schedule:
                 self._calm = False
                 clock.after(0.05 + clock.soon(), fault)
 
+    def _new_program(self):
+        clock, pick = self.clock, self.clock.pick
+        program = self.workers_class(clock, self.schedd, self.machine, self.hang_timeout)
+        limits = Limits(pick(1, 1, 2), pick(None, None, None, 3), None, pick(None, None, 1.0))
+        program.scheduler = self.scheduler_class(limits, program)
+        program.client, program.on_killed = ModelClient(self.policy, self.store), self._killed
+        return program
+
     def run(self):
         """Raises `AssertionError` if a guarantee is broken."""
-        clock, scheduler, workers, events = (
-            self.clock,
-            self.scheduler,
-            self.workers,
-            self.clock.events,
-        )
-        wake = None
+        clock, events = self.clock, self.clock.events
         for _ in range(_MAX_EVENTS):
-            if events and (wake is None or events[0][0] < wake):
+            living = [program for program in self.programs if not program.is_killed]
+            wakes = [max(p.wake, p.stopped_until) for p in living if p.wake is not None]
+            if events and (not wakes or events[0][0] < min(wakes)):
                 clock.now, _, action, arguments = heappop(events)
                 action(*arguments)
-                if not workers.news:
-                    continue
-            elif wake is not None:
-                clock.now = max(clock.now, wake)
+            elif wakes:
+                clock.now = max(clock.now, min(wakes))
             else:
                 return self._check_end()
-            workers.news = False
-            wake = scheduler.advance(clock.now)
+            for program in living:
+                if program.news:
+                    program.news, program.wake = False, clock.now
+                if program.wake is not None and not program.is_killed:
+                    if max(program.wake, program.stopped_until) <= clock.now:
+                        program.wake = program.scheduler.advance(clock.now)
         raise AssertionError("the schedule does not end")
 
     # What users do
 
-    def _start(self, kind, key, retry_of=None):
+    def _start(self, program, kind, key, retry_of=None):
         clock = self.clock
-        call = UserCall(self, kind, key, retry_of)
+        if program.is_killed:
+            return self._one_less()
+        if clock.now < program.stopped_until:
+            return clock.at(program.stopped_until, self._start, program, kind, key, retry_of)
+        call = UserCall(self, program, kind, key, retry_of)
         self.calls.append(call)
         clock.note("retry with a token" if retry_of else "call", call)
         mutex, lane = None, "schedd"
         if kind == "submit":
             if retry_of and clock.random() < 0.5:
-                call.client = ModelClient(self.policy)  # The retry comes from another process.
+                call.client = ModelClient(self.policy, self.store)  # as after a restart
             submitter = self.submitter_class(call, key)
             plan = submit_once(submitter, lambda to, stamp: ops.submit(to, stamp, None), "label")
             mutex, call.attribute = submitter.key.id, submitter.key.attribute
@@ -142,21 +177,32 @@ class Schedule:
             plan, lane = call.plan(Invocation("write", Replay.ONCE, (), {})), None
         deadline = clock.now + 0.05 + clock.soon() if clock.random() < 0.15 else None
         call.request = Request(plan, call, lane=lane, mutex=mutex, deadline=deadline)
-        self.scheduler.accept(call.request, clock.now)
-        self.workers.news = True
+        program.scheduler.accept(call.request, clock.now)
+        program.news = True
 
     def finished(self, call, error):
         clock, deadline = self.clock, call.request.deadline
         outcome = "success" if error is None else type(error).__name__
         clock.note("cancelled" if call.fate == "cancelled" else outcome, call, error or "")
+        deadline = deadline and max(deadline, call.program.stopped_until)
         assert deadline is None or clock.now <= deadline + MAX_KILL_LAG + 1e-6, f"{call} was late"
         if isinstance(error, WorkerStartError):
             self._check_patience(call)
         if call.kind == "submit" and isinstance(error, OutcomeUnknown) and len(self.calls) < 5:
-            return clock.after(clock.soon(), self._start, "submit", error.key, call)
+            return clock.after(clock.soon(), self._start, call.program, "submit", error.key, call)
+        self._one_less()
+
+    def _one_less(self):
         self._open -= 1
         if not self._open:
-            clock.after(0, self._shut_down)
+            self.clock.after(0, self._shut_down)
+
+    def _killed(self, program):
+        """A service restarts, and sends its unanswered submits again."""
+        self.programs.append(successor := self._new_program())
+        for call in self.calls:
+            if call.program is program and call.outcome is None:
+                self.clock.after(self.clock.soon(), self._start, successor, "submit", "key")
 
     def _cancel(self):
         for call in self.calls:
@@ -165,43 +211,47 @@ class Schedule:
                 self.clock.after(self.clock.pick(0, 0.1), self._withdraw, call)
 
     def _withdraw(self, call):
-        self.scheduler.withdraw(call.request, self.clock.now)
-        self.workers.news = True
+        call.program.tell(call.program.scheduler.withdraw, call.request)
 
     def _shut_down(self):
-        self.scheduler.close()
-        self.workers.news = True
+        for program in self.programs:
+            program.scheduler.close()
+            program.news = True
 
     def _exit(self):
         self.clock.note("exit")
         for call in self.calls:
-            self.scheduler.abort(call.request, self.clock.now)
+            call.program.tell(call.program.scheduler.abort, call.request)
         self._shut_down()
 
     # What must hold
 
     def _check_patience(self, call):
         """A pool that has had a worker waits a minute for the next, and any other only seconds."""
-        waited = self.clock.now - max(call.request.accepted, self.workers.broken_from)
-        if self.workers.ever_started:
+        waited = self.clock.now - max(call.request.accepted, call.program.broken_from)
+        if call.program.ever_started:
             self.clock.note("outage outlasts a request")
             assert waited >= 59.9, f"{call} was given up after {waited:.1f} s of an outage"
         else:
-            assert waited < 15, f"{call} waited {waited:.1f} s for a pool that never worked"
+            assert waited < 15 or call.program.stopped_until, (
+                f"{call} waited {waited:.1f} s for a pool that never worked"
+            )
 
     def _check_commit(self, job):
         for earlier in self.jobs:
-            # Separate calls with a caller's key are protected while the schedd remembers the job.
-            same = earlier.call.first is job.call.first
-            if same or (earlier.key == job.key and self.schedd.remembers(earlier)):
+            # Without a store, separate calls are protected while the schedd remembers the job.
+            same = earlier.call and earlier.call.first is job.call.first
+            if same or (earlier.key == job.key and (self.store or self.schedd.remembers(earlier))):
                 raise AssertionError(f"{job.call} doubled cluster {earlier.cluster}")
         self.jobs.append(job)
 
     def _check_end(self):
         for call in self.calls:
+            if call.program.is_killed and call.outcome is None:
+                continue
             assert call.outcome is not None, f"{call} was never resolved"
             value, error = call.outcome
-            made = [job for job in self.jobs if job.call.first is call.first]
+            made = [job for job in self.jobs if job.call and job.call.first is call.first]
             assert call.effects <= 1, f"{call} took effect twice"
             if call.fate == "cancelled":
                 assert not call.effects, f"{call} was cancelled, but took effect"
@@ -218,4 +268,6 @@ class Schedule:
                 assert call.kind != "query", f"{call} is a read, and cannot be in doubt"
             if error and self._calm and self.schedd.starts == 0 and len(self.calls) == 1:
                 assert call.refused or call.request.deadline, f"{call} failed with no fault"
-        assert self.scheduler.finished and not self.workers.processes, "a worker was left behind"
+        for program in self.programs:
+            assert program.is_killed or program.scheduler.finished, "a pool did not end"
+            assert not program.processes, "a worker was left behind"

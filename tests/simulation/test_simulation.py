@@ -18,14 +18,15 @@ EVERYTHING = (
     "schedd stalled, rotation, history file lost, "
     "scan skips a file, record written twice, settled found, "
     "settled absent, replay, retry, retire, retry with a token, exit, outage, "
-    "outage outlasts a request"
+    "outage outlasts a request, contended, contended in the store, KeyStoreError, "
+    "program killed, program stopped, attempt out of time"
 )
 
 
 def test_schedules_keep_the_guarantees():
     """No schedule breaks a guarantee, and between them they meet every fault and outcome."""
     tally = Counter()
-    for seed in range(1, 3001):
+    for seed in range(1, 6001):
         try:
             Schedule(seed, tally).run()
         except Exception as error:

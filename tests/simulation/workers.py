@@ -1,14 +1,25 @@
-"""Model workers, in place of the I/O loop: they carry out what the scheduler decides.
+"""One program's model workers, in place of its I/O loop: they carry out what its scheduler decides.
 
 An operation is a generator. Wherever it yields, time passes, and its worker may crash or hang.
 """
 
+import signal
 from itertools import takewhile
 
+from condor_isolate import KeyStoreError
 from condor_isolate._supervisor.replies import Reply
 from condor_isolate._supervisor.reports import ReportKind
 from condor_isolate._supervisor.request import Crash, Failed
-from condor_isolate._wire.messages import ErrorKind, Found, HistoryExtent, HistoryScan, Queued
+from condor_isolate._wire.jobs import key_digest
+from condor_isolate._wire.messages import (
+    ErrorKind,
+    Found,
+    HistoryExtent,
+    HistoryKeys,
+    HistoryScan,
+    KeyedCluster,
+    Queued,
+)
 from simulation.schedd import IDLE_LIMIT
 
 MAX_KILL_LAG = 2.0
@@ -27,6 +38,7 @@ class Process:
         self.identity = None
         self.task = None
         self.attempt = None
+        self.is_submitting = False
         self.schedd_starts = None  # which of the schedd's addresses it knows
 
 
@@ -38,9 +50,14 @@ class Attempt:
 
 
 class Workers:
-    def __init__(self, clock, schedd, hang_timeout):
-        self.clock, self.schedd = clock, schedd
-        self.scheduler = None
+    has_rivals, on_killed = False, None
+
+    def __init__(self, clock, schedd, machine, hang_timeout):
+        self.clock, self.schedd, self.machine = clock, schedd, machine
+        self.scheduler = self.client = None
+        self.wake = None  # when the scheduler wants to advance
+        self.is_killed = False
+        self.stopped_until = 0.0
         self.processes = {}
         self.news = False  # whether the scheduler has heard something since it last advanced
         self.risk = clock.pick(0.0, 0.03, 0.06, 0.12)  # of each kind of fault, at each step
@@ -63,7 +80,8 @@ class Workers:
         self.clock.after(0.05, self._boot, process)
 
     def send(self, worker, call):
-        process = self.processes[worker]
+        if not (process := self.processes.get(worker)):
+            return
         assert process.task is None, "a worker got two calls at once"
         assert process.identity in (None, call.identity), "a worker served two identities"
         operation, arguments, origin = call.frame
@@ -77,7 +95,11 @@ class Workers:
 
     def kill(self, worker, reason):
         lag = self.clock.pick(0.001, 0.1, MAX_KILL_LAG) if worker.request else 0
-        self.clock.after(lag, self._die, self.processes[worker], reason.value)
+        if worker in self.processes:  # News of its death may be on its way.
+            self.clock.after(lag, self._die, self.processes[worker], reason.value)
+
+    def run_blocking(self, request, step):
+        self.clock.after(self.clock.pick(0.001, 0.01), self._ask_store, request, step)
 
     def finish(self, request, value, error):
         request.sink.finish(value, error)
@@ -86,6 +108,52 @@ class Workers:
         text = f"{kind.value} {cause}" if kind is ReportKind.SETTLED else kind.value
         self.clock.note(text, request and request.sink)
 
+    # The store
+
+    def _ask_store(self, request, step):
+        """The connection may break before or after the store has acted."""
+        clock, luck = self.clock, self.clock.random()
+        if self.is_killed:
+            return
+        value = step.function() if luck >= self.risk / 2 else None
+        clock.note(f"store: {step.function.func.__name__}", request.sink, value)
+        reply = Reply(value)
+        if luck < self.risk:
+            clock.note("connection to the store lost")
+            reply = Reply(failure=Failed(KeyStoreError("connection lost")))
+        self._maybe_interrupt_program()
+        clock.after(0.001, self.tell, self.scheduler.returned, request, step, reply)
+
+    # The whole program
+
+    def _maybe_interrupt_program(self):
+        """Only programs with a rival are interrupted, as no other would notice."""
+        if self.has_rivals and (luck := self.clock.random()) < self.risk / 3:
+            self.kill_program() if luck < self.risk / 9 else self.stop_program()
+
+    def kill_program(self):
+        self.clock.note("program killed")
+        self.is_killed, self.wake = True, None
+        for process in list(self.processes.values()):
+            self.clock.after(self.clock.pick(0, 0.01), self.crash, process)
+        self.on_killed(self)
+
+    def stop_program(self):
+        """It stops with its workers, as under SIGSTOP, often for longer than an attempt has."""
+        self.clock.note("program stopped")
+        self.stopped_until = self.clock.now + self.clock.pick(0.5, 14.99, 17, 17, 40)
+
+    def _is_stopped(self, action, *arguments):
+        """If the program is stopped, the action is repeated when it goes on."""
+        if self.clock.now < self.stopped_until:
+            self.clock.at(self.stopped_until, action, *arguments)
+        return self.clock.now < self.stopped_until
+
+    def tell(self, hear, *news):
+        if not self.is_killed and not self._is_stopped(self.tell, hear, *news):
+            hear(*news, self.clock.now)
+            self.news = True
+
     # Life and death
 
     def _boot(self, process):
@@ -93,8 +161,7 @@ class Workers:
             self._die(process, self.clock.pick("exit", "exit", "killed"))
         elif process.alive:
             self.ever_started = True
-            self.scheduler.ready(process.worker, self.clock.now)
-            self.news = True
+            self.tell(self.scheduler.ready, process.worker)
 
     def _begin_outage(self):
         if self.ever_started:
@@ -109,17 +176,18 @@ class Workers:
         if self.processes:
             self.crash(self.clock.pick(*self.processes.values()))
 
-    def _die(self, process, cause):
+    def _die(self, process, cause, number=None):
         if process.alive:
             process.alive = False
             if process.attempt and not process.attempt.sent:
                 self.schedd.end_transaction(process.attempt)
             del self.processes[process.worker]
-            self.scheduler.died(process.worker, Crash(cause), process.begun, self.clock.now)
-            self.news = True
+            self.machine.free(process)
+            crash = Crash(cause, signal=number)
+            self.tell(self.scheduler.died, process.worker, crash, process.begun)
 
     def _step(self, process):
-        if not process.alive:
+        if not process.alive or self._is_stopped(self._step, process):
             return
         clock = self.clock
         process.begun = True
@@ -131,6 +199,8 @@ class Workers:
             return self._reply(process, stop.value, None)
         except Failed as failed:
             return self._reply(process, None, failed)
+        if process.is_submitting:
+            self._maybe_interrupt_program()
         luck = clock.random()
         if luck < self.risk:
             return self.crash(process)
@@ -147,10 +217,11 @@ class Workers:
 
     def _reply(self, process, value, failure):
         process.task = process.attempt = None
+        process.is_submitting = False
+        self.machine.free(process)
         must_retire = failure is not None and failure.kind == ErrorKind.IN_DOUBT
         reply = Reply(value, failure, must_retire=must_retire)
-        self.scheduler.replied(process.worker, reply, self.clock.now)
-        self.news = True
+        self.tell(self.scheduler.replied, process.worker, reply)
 
     # Operations
 
@@ -187,9 +258,12 @@ class Workers:
 
     def anchor(self, process, origin, target):
         yield TURN
-        gone = [job for job in self._scan(process) if job not in self.schedd.queue]
+        newest = self._newest(self._scan(process))
         yield 0.015
-        return str(gone[0].cluster) if gone else ""
+        return newest
+
+    def _newest(self, scan):
+        return next((str(job.cluster) for job in scan if job not in self.schedd.queue), "")
 
     def in_queue(self, process, origin, target, search):
         yield TURN
@@ -217,8 +291,59 @@ class Workers:
         yield 0.015
         return HistoryExtent(newer, newer, schedd.cap, schedd.file_size, schedd.rotations, False)
 
+    def identity(self, process, origin, target):
+        yield from self.query(process, origin, target)
+        return "user"
+
+    def versions(self, process, origin, keys):
+        yield 0.001
+        return [self.machine.read_version() for _ in keys]
+
+    def keys_in_queue(self, process, origin, target, keys):
+        yield TURN
+        self._connect(process)
+        found = [job.key for job in self.schedd.queue if job.key in keys]
+        yield 0.003
+        return found
+
+    def keys_in_history(self, process, origin, target, after):
+        yield TURN
+        scan = self._scan(process, "no rotation, as the worker would scan again")
+        newer = takewhile(lambda job: str(job.cluster) != after, scan)
+        digests = b"".join(key_digest(job.key) for job in newer if job.key)
+        newest = self._newest(scan)
+        yield 0.015
+        return HistoryKeys(newest, digests)
+
+    def keyed_clusters(self, process, origin, target):
+        yield TURN
+        self._connect(process)
+        jobs = self.schedd.queue + self.schedd.scan()
+        yield 0.015
+        return [KeyedCluster(job.key, _found(job)) for job in jobs if job.key]
+
+    def ad(self, process, origin, target, search, cluster):
+        return {}
+        yield
+
+    def guard(self, process, guard):
+        if guard.version is not None:
+            self.machine.take(process, guard)
+        elif self.clock.now >= guard.deadline:
+            raise Failed(RuntimeError("too late"), ErrorKind.CONTENDED)
+        else:
+            self.clock.at(guard.deadline, self._run_out_of_time, process, process.task)
+
+    def _run_out_of_time(self, process, task):
+        if process.alive and process.task is task:
+            self.clock.note("attempt out of time")
+            self._die(process, "signal", signal.SIGALRM)
+
     def submit(self, process, origin, target, stamp, jobs):
         clock, schedd = self.clock, self.schedd
+        process.is_submitting = True
+        if stamp.guard:
+            self.guard(process, stamp.guard)
         yield 0.001
         yield TURN
         self._connect(process)
@@ -248,6 +373,8 @@ class Workers:
 
 
 def _matches(job, search):
+    if search.attempt and not search.own_only and job.attempt != search.attempt:
+        return False
     return job.key == search.key and search.label in (None, job.label)
 
 
@@ -262,6 +389,12 @@ OPERATIONS = {
     "find_in_queue": Workers.in_queue,
     "find_in_history": Workers.in_history,
     "measure_history": Workers.extent,
+    "identity": Workers.identity,
+    "key_versions": Workers.versions,
+    "keys_in_queue": Workers.keys_in_queue,
+    "keys_in_history": Workers.keys_in_history,
+    "keyed_clusters": Workers.keyed_clusters,
+    "ad_of_cluster": Workers.ad,
     "submit": Workers.submit,
     "query": Workers.query,
     "write": Workers.write,

@@ -28,7 +28,7 @@ LAYERS = {
     "_credentials": (BELOW, []),
     "_shared": (BELOW, []),
     "_ads": (BELOW, []),
-    "_submit": (BELOW, []),
+    "_submit": (BELOW, ["psycopg"]),
     "_events": (BELOW, []),
     "_jobs": (BELOW, []),
     "_arguments": (BELOW, []),

@@ -81,14 +81,22 @@ def queue(
         rows = 1 if given.get("itemdata") is None else length_hint(given["itemdata"])
         stamp = {**stamp, COUNT: str(statement.jobs * rows)}
     with ExitStack() as cleanup:
-        if statement.rows and str(given.get("queue") or submit.getQArgs()).rstrip().endswith("|"):
+        is_command = str(given.get("queue") or submit.getQArgs()).rstrip().endswith("|")
+        if statement.rows and is_command and given.get("itemdata") is None:
             # The command that prints the items has run, and must not run twice.
             items.attach(submit, statement.table(), cleanup)
             arguments = {"description": submit, "count": statement.count_each, "spool": spooled}
             call = call._replace(call=MethodCall("submit", [], arguments))
         if late_by_default and spooled:  # Jobs that are not built yet cannot get their files.
             cleanup.enter_context(items.building_at_once())
-        return _queue_stamped(receiver, stamp, call)
+        return _queue_stamped(receiver, stamp, call)._replace(resolved=stamp.get(RESOLVED))
+
+
+def _size_of_raw(given: dict[str, AnyValue]) -> int:
+    """How many jobs v1 has made of plain ads. It returns only their cluster."""
+    if "proc_ads" in given:
+        return int(sum(pair[1] for pair in given["proc_ads"]))
+    return int(given.get("count", 1))
 
 
 def _queue_stamped(receiver: object, stamp: dict[str, str], call: SubmitCall) -> QueuedByCall:
@@ -105,7 +113,7 @@ def _queue_stamped(receiver: object, stamp: dict[str, str], call: SubmitCall) ->
     result = getattr(receiver, call.call.name)(*call.call.args, **call.call.kwargs)
     try:
         if isinstance(result, int):
-            return QueuedByCall(result, job_ads=portable(job_ads))
+            return QueuedByCall(result, size=_size_of_raw(given), job_ads=portable(job_ads))
         if awaits_spooling(result):
             state.spooled_result = result
         ids = result.cluster(), result.first_proc(), result.num_procs()

@@ -1,0 +1,45 @@
+"""`find` and `forget_keys`: use the record of keys without submitting."""
+
+from __future__ import annotations
+
+from .._client.caller import Caller
+from .._client.future import Future
+from .._supervisor.request import Plan
+from .._supervisor.retry import within_deadline
+from . import keys
+from .exactly_once import Submitter
+from .registers.stored import forgetting, store_of
+from .results import JobId
+
+_MAX_POSITION = 10**8  # A label that says more is damaged.
+
+
+def start_find(caller: Caller, key: object) -> Future[list[JobId]]:
+    if not isinstance(key, str):
+        raise TypeError(f"key must be text, not {type(key).__name__}")
+    submitter = Submitter(caller, key)
+
+    def plan() -> Plan[list[JobId]]:
+        placed = []
+        for found in (yield from submitter.earlier(every=True)):
+            _, positions = keys.read_label(found.label, _MAX_POSITION) or ("", [])
+            # Only the clusters of a campaign record their jobs' positions in the input.
+            for proc, position in enumerate(positions or [0] * found.size):
+                placed.append((position, JobId(found.cluster, proc)))
+        return [job for _, job in sorted(placed)]
+
+    return caller.future(plan(), submitter.key.id)
+
+
+def start_forgetting(caller: Caller, older_than: object) -> Future[int]:
+    from datetime import timedelta  # The caller has imported it, and other programs need not.
+
+    if not isinstance(older_than, timedelta):
+        raise TypeError(f"older_than must be a timedelta, not {type(older_than).__name__}")
+    if older_than < timedelta(0):
+        raise ValueError(f"older_than must not be negative, but is {older_than}")
+    store = store_of(caller.client)
+    if store is None:
+        raise ValueError("forget_keys needs a key_store; without one, keys leave with the history")
+    plan = forgetting(store, older_than.total_seconds())
+    return caller.future(within_deadline(plan, caller.policy, caller.what))

@@ -1,0 +1,114 @@
+"""Learn cheaply whether keys are new. Submits that arrive together share one *survey*.
+
+A survey reads the keys' versions, then the queue, then the history. The history is read whole only
+once. After that we remember which keys it holds, and read only the records that are newer.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import NamedTuple
+
+from ..._client.caller import Caller
+from ..._supervisor.reports import ReportKind
+from ..._supervisor.request import Exclusive, Failed, Note, Plan
+from ..._wire import operations as ops
+from ..._wire.jobs import key_digest
+from ..._wire.messages import ErrorKind, ScheddRef
+from ..anchors import remember_anchor
+
+_MAX_KEYS = 500  # in one survey
+_MAX_DIGEST_BYTES = 4 * 2**20  # which is half a million keys
+
+
+class Answer(NamedTuple):
+    version: bytes | None  #: None while another caller is attempting under the key
+    is_known: bool = False  #: False only if the schedd shows no job with the key
+    has_history: bool = True
+
+
+class _Waiting:
+    """The keys that the next survey will cover."""
+
+    def __init__(self) -> None:
+        self.surveys: deque[Survey] = deque()
+        self.has_warned = False
+
+
+class _HistoryIndex:
+    """The keys in a schedd's history, up to the record `newest`."""
+
+    def __init__(self) -> None:
+        self.newest: str | None = None
+        self.digests = bytearray()  # one after the other: a false match only costs a search
+        self.max_bytes = _MAX_DIGEST_BYTES
+
+
+class _Indexes:
+    def __init__(self) -> None:
+        self.current = _HistoryIndex()
+
+
+class Survey:
+    """One key's part in a survey."""
+
+    def __init__(self, caller: Caller, key: str) -> None:
+        self._caller = caller
+        self._key = key
+        self._answer: Answer | None = None
+        self._waiting = caller.schedd_cache(_Waiting)
+        self._waiting.surveys.append(self)
+
+    def answer(self, schedd: ScheddRef) -> Plan[Answer]:
+        if self._answer is None:
+            yield Exclusive(self._waiting)  # The survey that is running may be covering this key.
+            if self._answer is None:
+                yield from self._lead(schedd)
+            yield Exclusive(None)
+        assert self._answer
+        return self._answer
+
+    def _lead(self, schedd: ScheddRef) -> Plan[None]:
+        """Make a survey for this key and for others that wait. If it fails, each makes its own."""
+        caller, waiting, members = self._caller, self._waiting.surveys, {self: None}
+        while waiting and len(members) < _MAX_KEYS:
+            if (other := waiting.popleft())._answer is None:
+                members[other] = None
+        keys = [member._key for member in members]
+        versions = yield from caller.plan(ops.key_versions(keys))
+        queued: set[str] = set()
+        ended: bytearray | None = bytearray()
+        if any(version is not None for version in versions):
+            queued.update((yield from caller.plan(ops.keys_in_queue(schedd, keys))))
+            ended = yield from self._keys_in_history(schedd)
+        for member, version in zip(members, versions):
+            if version == b"" and member is not self:
+                continue  # Without a lock file, nothing would show that its answer had gone stale.
+            is_known = member._key in queued or key_digest(member._key) in (ended or b"")
+            member._answer = Answer(version, is_known, ended is not None)
+
+    def _keys_in_history(self, schedd: ScheddRef) -> Plan[bytearray | None]:
+        caller = self._caller
+        indexes = caller.client.cache(_Indexes, schedd.where, schedd.name, caller.snapshot.settings)
+        if len(indexes.current.digests) > indexes.current.max_bytes:
+            indexes.current = _HistoryIndex()  # Most of those keys have left the history by now.
+        index = indexes.current
+        try:
+            newer = yield from caller.plan(ops.keys_in_history(schedd, index.newest), slow=True)
+        except Failed as failed:
+            if failed.kind is not ErrorKind.HISTORY_OFF:
+                raise
+            if not self._waiting.has_warned:
+                self._waiting.has_warned = True
+                yield Note(
+                    ReportKind.WARNING,
+                    f'schedd "{schedd.name}" shows no history, so a key protects jobs only while '
+                    "they are in the queue; a key_store= would keep it",
+                )
+            return None
+        if index.newest is None:
+            index.max_bytes += len(newer.digests)
+        index.digests += newer.digests
+        index.newest = newer.newest
+        yield from remember_anchor(caller, schedd, newer.newest)
+        return index.digests
