@@ -236,19 +236,22 @@ class Submitter:
             ) from None
         return self.seen
 
-    def _finish_earlier_call(self, every: bool) -> Plan[list[Found]]:
-        """The key is that of an OutcomeUnknown, so no failure here may look like a definite one."""
-        found = []
+    def keeping_doubt(self, lookup: Plan[T]) -> Plan[T]:
+        """If the key is that of an OutcomeUnknown, no failure may look like a definite one."""
         try:
-            if isinstance(self.register, LocalRegister):
-                yield from self.register.note_version()
-            else:
-                found = yield from self._look(every)
-        except OutcomeUnknown:
-            raise
+            return (yield from lookup)
         except (Failed, IsolateError, Expired) as setback:
+            if not self._is_retry or isinstance(setback, OutcomeUnknown):
+                raise
             reason = setback.error if isinstance(setback, Failed) else setback
             raise self.unknown(f"was in doubt, and could not be looked up ({reason!r})") from None
+
+    def _finish_earlier_call(self, every: bool) -> Plan[list[Found]]:
+        found = []
+        if isinstance(self.register, LocalRegister):
+            yield from self.keeping_doubt(self.register.note_version())
+        else:
+            found = yield from self.keeping_doubt(self._look(every))
         # The earlier call may have had no key store, and then only its anchor can prove anything.
         if not self.register.knows_every_attempt:
             found = yield from self._settle(

@@ -48,16 +48,18 @@ def submit_once(
     """
     while True:
         for found in (yield from submitter.earlier(every=False)):
-            if found.label != label or (is_same and not (yield from is_same(found))):
-                raise ValueError(DIFFERENT_JOBS.format(found.cluster))
-            return (yield from _with_ad(submitter, found))
+            return (yield from submitter.keeping_doubt(_reused(submitter, found, label, is_same)))
         with suppress(Contended):
             return (yield from submitter.submit(attempt, label))
 
 
-def _with_ad(submitter: Submitter, found: Found) -> Plan[Found]:
-    """A key store keeps no ads."""
-    if found.ad is not None:
+def _reused(
+    submitter: Submitter, found: Found, label: str, is_same: Comparison | None
+) -> Plan[Found]:
+    """An earlier call's cluster, if it has the same jobs."""
+    if found.label != label or (is_same and not (yield from is_same(found))):
+        raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+    if found.ad is not None:  # A key store keeps no ads.
         return found
     lookup = ops.ad_of_cluster(submitter.schedd, submitter.terms(), found.cluster)
     return found._replace(ad=(yield from submitter.caller.plan(lookup)))

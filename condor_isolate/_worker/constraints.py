@@ -34,9 +34,14 @@ class _Text(NamedTuple):
     chain: _Chain | None = None  #: set if the text is nothing but a chain, perhaps in parentheses
 
 
+def shallow(constraint: str) -> str:
+    """A constraint of the same meaning that no schedd finds too deep."""
+    operators = sum(map(constraint.count, _ARITHMETIC))  # It has the signs of `||` and `&&` too.
+    return _regrouped(constraint) if operators > _SHORT else constraint
+
+
 def checked(constraint: str) -> str:
-    if sum(map(constraint.count, _ARITHMETIC)) > _SHORT:  # It has the signs of `||` and `&&` too.
-        constraint = _regrouped(constraint)
+    constraint = shallow(constraint)
     check_syntax(constraint)
     return constraint
 

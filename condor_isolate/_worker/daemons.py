@@ -87,7 +87,7 @@ def _probe(
 
 
 def _matches(found: Located, jobs: JobSpec) -> bool:
-    constraint = constraints.of_ids(jobs) if isinstance(jobs, list) else jobs
+    constraint = constraints.of_ids(jobs) if isinstance(jobs, list) else constraints.shallow(jobs)
     return bool(found.schedd.query(constraint, ["ProcId"], limit=1))
 
 

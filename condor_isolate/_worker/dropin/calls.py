@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 from ..._wire.dropin_messages import AnswerNeeded, Change, Constructed, Operands, Returned
 from ..._wire.messages import JobSpec, ScheddRef
+from ..._wire.method_calls import MethodCall
 from ..._wire.values import Tagged, encode
-from .. import bindings, codec
+from .. import bindings, codec, constraints
 from ..daemons import with_collector, with_schedd
 from ..paths import resolve
 from ..state import state
@@ -17,6 +18,9 @@ from . import locations
 from .arguments import make_call, unpack, unpack_call
 from .changes import Watch
 from .results import plain_fields, portable, reporting, whole_fields
+
+#: The position of the constraint among the arguments of a Schedd's methods.
+_CONSTRAINED = {"query": 0, "xquery": 0, "history": 0, "jobEpochHistory": 0, "edit": 0, "act": 1}
 
 
 def invoke(
@@ -36,6 +40,8 @@ def _call(receiver: Callable[[], object], packed: bytes, pinned: bool, watched: 
 
     def action() -> object:
         target, call = receiver(), unpack_call(packed)
+        if isinstance(target, bindings.htcondor.Schedd):
+            call = _with_shallow_constraint(call)
         watch = Watch(target, call) if watched else None
         result = portable(getattr(target, call.name)(*call.args, **call.kwargs), pinned)
         changes.extend(watch.changes() if watch else ())
@@ -43,6 +49,18 @@ def _call(receiver: Callable[[], object], packed: bytes, pinned: bool, watched: 
 
     returned = reporting(action)
     return returned._replace(changes=changes) if changes else returned
+
+
+def _with_shallow_constraint(call: MethodCall) -> MethodCall:
+    if call.name not in _CONSTRAINED:
+        return call
+    args, kwargs, position = list(call.args), dict(call.kwargs), _CONSTRAINED[call.name]
+    if position < len(args) and isinstance(args[position], str):
+        args[position] = constraints.shallow(args[position])
+    for name in kwargs.keys() & {"constraint", "job_spec"}:
+        if isinstance(kwargs[name], str):
+            kwargs[name] = constraints.shallow(kwargs[name])
+    return MethodCall(call.name, args, kwargs)
 
 
 def on_schedd(schedd: ScheddRef, call: bytes, pinned: bool) -> Returned:
