@@ -12,6 +12,7 @@ from support import wait_for
 from support.dropin import dropin, dropin_v1, shared_pool  # noqa: F401
 from support.relay import Relay, commit, commit_reply, cut
 from support.settling import ids, ids_of
+from support.sites import start_site
 
 # ruff: noqa: F811
 
@@ -235,3 +236,27 @@ def test_a_pool_gets_the_items_below_a_statement(dropin, bindings, condor, endin
         cluster = pool.submit(job).result().cluster()
         ads = pool.query(f"ClusterId == {cluster}", ["Args"]).result()
     assert sorted(ad["Args"] for ad in ads) == arguments
+
+
+def test_long_constraints(dropin, tag):
+    """A chain that is deeper than a recent schedd evaluates gives the right jobs."""
+    schedd = dropin.htcondor.Schedd()
+    cluster = schedd.submit(dropin.job(tag), 3).cluster()
+    chain = " || ".join(f"ClusterId == {cluster} && ProcId == {proc}" for proc in range(1, 900))
+    assert len(schedd.query(chain, ["ProcId"])) == len(schedd.query(constraint=chain)) == 2
+    assert schedd.act(dropin.htcondor.JobAction.Remove, chain)["TotalSuccess"] == 2
+
+
+def test_ad_results_leave_out_the_routers_copies(dropin_v1, tag):
+    """They are read back after a crash, when the copies have the same key."""
+    with start_site("job-router") as site, Relay(site.condor) as relay:
+        ad = {"Cmd": "/bin/true", "WantRoute": True, "Tag": tag, "ShouldTransferFiles": "YES"}
+        ad, results = dropin_v1.classad.ClassAd({**ad, "WhenToTransferOutput": "ON_EXIT"}), []
+
+        def wait_for_copies():
+            wait_for(lambda: len(site.copies(tag)) == 2, interval=0.2)
+
+        fault = relay.at(commit_reply, wait_for_copies, dropin_v1.kill_busy, cut)
+        cluster = schedd_behind(relay, dropin_v1).submit(ad, 2, False, results)
+    assert fault.fired
+    assert [(ad["ClusterId"], ad["ProcId"]) for ad in results] == [(cluster, 0), (cluster, 1)]

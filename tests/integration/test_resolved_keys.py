@@ -152,6 +152,19 @@ def test_the_drop_in_runs_a_command_once(dropin, condor, tag):
     assert [ad["Args"] for ad in condor.jobs(f'Tag == "{tag}"', ["Args"])] == list("aabb")
 
 
+def test_a_key_does_not_make_the_drop_in_accept_more(dropin, condor, tag):
+    """The bindings refuse items beside a statement that has its own, also from a command."""
+    if dropin.v1:
+        pytest.skip("v1 has no queue argument")
+    schedd, job = dropin.htcondor.Schedd(), dropin.htcondor.Submit(text(tag, ""))
+    errors = []
+    for more in ({}, {"key": tag}):
+        with pytest.raises(Exception) as caught:
+            schedd.submit(job, itemdata=iter([{"x": "a"}]), queue="queue x from echo b |", **more)
+        errors.append(repr(caught.value))
+    assert errors[0] == errors[1] and not ids(condor, tag)
+
+
 def test_a_campaign_sees_a_changed_include(pool, condor, tag):
     """Repeated unchanged it finds its jobs, and after a change it queues nothing."""
     jobs = [text(tag, "x = plain"), text(tag, "include : input.1")]
