@@ -13,11 +13,14 @@ from typing import Any, NamedTuple
 from .._ads.classad import ClassAd, ExprTree, Value
 from .._wire.jobs import NOTHING, SEPARATOR
 from .._wire.language import INCLUDE, SUBMIT_FILE, queue_statements
+from . import quoting
+from .quoting import Quoted
 
 NAME = re.compile(r"\+?[A-Za-z_][A-Za-z0-9_.-]*")
 _FORBIDDEN = re.compile(f"[\n\r\0{SEPARATOR}\ud800-\udfff]")
 #: The commands whose value is an expression, in which any number may stand.
 EXPRESSION = r"(?:(?:my\.|\+)[\w.]+|rank|requirements)"
+_FILE_LIST = re.compile(r"(?!should_)\w+_files|transfer(in|out)putfiles|transfer_common_input")
 _NUMBERED = re.compile(r"(?im)^[ \t]*queue[ \t]+(?!0*1[ \t]*$)([^a-z_=\s]|\w+\()")
 
 
@@ -95,17 +98,54 @@ def _from_mapping(mapping: dict[Any, Any]) -> Description:
     names = _names(tuple(mapping))
     if plain:
         return Description(names, values)
-    texts = [text_of(key, value) for key, value in mapping.items()]
-    printed = tuple([text.strip(" \t") for text in texts])
+    texts = [
+        _structured(name, value, mapping) if _is_structure(value) else text_of(key, value)
+        for name, (key, value) in zip(names, mapping.items())
+    ]
+    printed = tuple([text if type(text) is Quoted else text.strip(" \t") for text in texts])
     if UnwritableNumber not in map(type, texts):
         return Description(names, printed)
     values = tuple(
         text.as_expression(name)
         if isinstance(text, UnwritableNumber) and re.fullmatch(EXPRESSION, name.lower())
-        else text.strip(" \t")
-        for name, text in zip(names, texts)
+        else stripped
+        for name, text, stripped in zip(names, texts, printed)
     )
     return Description(names, values, printed=printed)
+
+
+def _is_structure(value: object) -> bool:
+    if type(value) is str:  # The check for a Mapping is slow.
+        return False
+    return isinstance(value, (list, tuple, Mapping)) and not isinstance(value, ClassAd)
+
+
+def _structured(name: str, value: Any, job: dict[str, object]) -> str:
+    """The text for a list or a mapping, with which each element reaches the job as it is."""
+
+    def text(element: object) -> str:
+        plain = text_of(name, element)
+        if "$$(" not in plain or _is_in_scheduler_universe(job):  # There nothing is matched.
+            return plain
+        return quoting.hidden_from_matching(plain)
+
+    command = name.lower()
+    if isinstance(value, Mapping):
+        if command in ("environment", "env"):
+            return quoting.environment({text(key): text(each) for key, each in value.items()})
+    elif command in ("arguments", "args"):
+        return quoting.arguments([text(each) for each in value])
+    elif _FILE_LIST.fullmatch(command):
+        return quoting.files(name, [text_of(name, each) for each in value])
+    raise TypeError(
+        f"the value of {name!r} must be text, a number or a path, not {type(value).__name__}; only "
+        "arguments and lists of files take a list, and only environment takes a mapping"
+    )
+
+
+def _is_in_scheduler_universe(job: dict[str, object]) -> bool:
+    universes = (str(value) for key, value in job.items() if key.strip().lower() == "universe")
+    return any(universe.strip().lower() in ("scheduler", "7") for universe in universes)
 
 
 @lru_cache(256)

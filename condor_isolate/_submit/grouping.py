@@ -16,6 +16,7 @@ from .._wire.jobs import table
 from .._wire.language import queue_statements
 from .._wire.messages import Jobs
 from .description import NAME, Description, written
+from .quoting import Quoted
 
 _MAX_RUNS = 200  # Each job's ad lists its cluster's positions, so that list must stay short.
 
@@ -119,7 +120,9 @@ def shape_of(job: Description) -> Hashable | None:
         return None
     forms: list[object] = list(job.values)
     for index, matcher in matchers:
-        if found := matcher(job.values[index]):
+        if type(value := job.values[index]) is Quoted:
+            forms[index] = value.form
+        elif found := matcher(value):
             # A job's environment is merged into the first job's, so it must set the same names.
             names = found.lastgroup and _NAMES.findall(found[0])
             forms[index] = tuple(names) if names else found.lastindex
@@ -157,8 +160,8 @@ def can_share(job: Description) -> bool:
             if not re.fullmatch(values, commands[name].lower()):
                 return False
     varying = {job.names[index].lower() for index, _ in _matchers(job.names) or ()}
-    fixed = commands.keys() - varying - _ID_MACROS
-    text = "\n".join(job.values) + "\n"
+    fixed = commands.keys() - varying - _ID_MACROS | {"dollar"}
+    text = "\n".join(value for value in job.values if type(value) is not Quoted) + "\n"
     if _IDS.search(text) or "\\\n" in text:
         return False
     return all(not macro[1] and macro[2].lower() in fixed for macro in _MACRO.finditer(text))

@@ -1,0 +1,68 @@
+"""Write lists of arguments, environments and lists of files in the submit language.
+
+What is written here goes into the digest of a key, so it is a stored format.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable
+
+_PLAIN_WORD = re.compile(r"[\w.,:=@%+/-]+")
+_DOLLARS = re.compile(r"(\$+)")
+_MACRO_START = re.compile(r"\$(?=\w*\()")
+
+
+class Quoted(str):
+    """A value that was written here, so it surely parses, and has no macro in it."""
+
+    #: Values with the same form give their jobs the same attributes. See `grouping.py`.
+    form: Hashable
+
+
+def arguments(texts: list[str]) -> Quoted:
+    return _words(texts, form=("arguments", bool(texts)))
+
+
+def environment(variables: dict[str, str]) -> Quoted:
+    for name in variables:
+        if not name or "=" in name:
+            raise ValueError(f"{name!r} cannot be the name of an environment variable")
+    # A job's environment is merged into that of its cluster's first, so it must set the same names.
+    form = "environment", frozenset(variables)
+    return _words((f"{name}={value}" for name, value in variables.items()), form)
+
+
+def files(command: str, paths: list[str]) -> str:
+    for path in paths:
+        if "," in path or not path or path != path.rstrip(" \t\v\f"):
+            raise ValueError(
+                f"{command} cannot list {path!r}: HTCondor cannot carry a name that is empty, has "
+                "a comma, or ends in a space"
+            )
+        if "$$(" in path or "$(DOLLAR)" in path.upper():
+            raise ValueError(f"{command} cannot list {path!r}: HTCondor would expand its macro")
+    if not paths and "output" in command.lower():
+        return '""'  # With no value at all, every new file would be transferred.
+    # HTCondor drops the spaces before a name, and the quotes around a list.
+    names = (f"./{path}" if path[0] in '" \t\v\f' else path for path in paths)
+    return _MACRO_START.sub("$(DOLLAR)", ",".join(names))
+
+
+def hidden_from_matching(text: str) -> str:
+    """The schedd replaces `$$(Name)` as a job starts, and `$$(DOLLARDOLLAR)` with `$$`."""
+    return re.sub(r"\$\$(?=\$*\()", "$$(DOLLARDOLLAR)", text)
+
+
+def _words(texts: Iterable[str], form: Hashable) -> Quoted:
+    quoted = Quoted('"{}"'.format(" ".join(map(_word, texts)).replace('"', '""')))
+    quoted.form = form
+    return quoted
+
+
+def _word(text: str) -> str:
+    """Dollar signs stay outside the quotes. A quote then follows them, so they begin no macro."""
+    if _PLAIN_WORD.fullmatch(text):
+        return text
+    parts = filter(None, _DOLLARS.split(text))
+    return "".join(p if p[0] == "$" else "'" + p.replace("'", "''") + "'" for p in parts) or "''"
