@@ -112,17 +112,3 @@ def _id_of(job: Any) -> tuple[int, int | None]:
         advice = "; pass the future's result" if isinstance(job, Future) else ""
         raise ValueError(f"{job!r:.80} is not a job's id, such as '12.0'{advice}")
     return int(found[1]), int(found[2]) if found[2] else None
-
-
-def check_call(target: object, args: object, kwargs: object) -> None:
-    if not isinstance(target, str):
-        raise TypeError(f"target must be text such as 'module:function', not {target!r}")
-    module, _, function = target.partition(":")
-    if not module or not function:
-        raise ValueError(f"target must be 'module:function', not {target!r}")
-    if module == "__main__":
-        raise ValueError(f"a worker cannot import the main script; move {function} to a module")
-    if isinstance(args, (str, bytes, dict)):
-        raise TypeError(f"args must be a tuple or a list, not {type(args).__name__}")
-    if kwargs is not None and not isinstance(kwargs, Mapping):
-        raise TypeError(f"kwargs must be a mapping, not {type(kwargs).__name__}")

@@ -16,6 +16,7 @@ from ._client.future import Future
 from ._client.options import DEFAULTS, Options, number
 from ._credentials import Credentials
 from ._events.stream import EventStream
+from ._functions import Functions, function_call
 from ._jobs.state import JobState, status
 from ._jobs.waiting import Waits
 from ._submit import description as descriptions
@@ -27,7 +28,7 @@ from ._submit.single import start_submit
 from ._supervisor.inspection import PendingRequest
 from ._supervisor.observer import PoolEvent
 from ._wire import operations as ops
-from ._wire.replay import Replay, rule_for
+from ._wire.replay import rule_for
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -67,6 +68,7 @@ class WorkerPool:
         self._client = with_ads(Client(Options(*(given[name] for name in Options._fields))))
         self._supervisor = self._client.supervisor
         self._waits = Waits()
+        self._functions = Functions(self._client)
         weakref.finalize(self, self._supervisor.close).atexit = False
         self._supervisor.warm_up()
 
@@ -338,7 +340,7 @@ class WorkerPool:
 
     def call(
         self,
-        target: str,
+        target: str | Callable[..., object],
         args: Iterable[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
@@ -347,11 +349,13 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[Any]:
-        """Run "module:function" in a worker. Say `replay` only if running it twice does no harm."""
-        _arguments.check_call(target, args, kwargs)
-        caller = self._caller(f"call {target}", None, timeout, hang_timeout, credentials, None)
-        call = ops.call_function(target, list(args), dict(kwargs) if kwargs else None)
-        return caller.future(caller.plan(call.replayed_as(Replay.READ) if replay else call))
+        """Run a function that can be imported, or "module:function", in a worker.
+
+        Say `replay` only if running it twice does no harm.
+        """
+        call = function_call(target, args, kwargs)
+        caller = self._caller(f"call {call.target}", None, timeout, hang_timeout, credentials, None)
+        return caller.future(self._functions.plan(caller, call, replay))
 
     def events(
         self,

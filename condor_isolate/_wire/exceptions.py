@@ -7,7 +7,7 @@ own class of that name if it has one loaded, and otherwise makes a stand-in.
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 Spec = tuple[str, str, tuple["Spec", ...]]
@@ -64,7 +64,7 @@ class _StandIn:
 
     def __reduce__(self: Any) -> tuple[object, ...]:
         # By default a pickle names the class's module, and loading it would import the bindings.
-        return rebuild, (describe(self).as_list(),)
+        return rebuild, (describe(self).as_list(),), self.__dict__
 
 
 def _stand_in(module: str, name: str, bases: tuple[type, ...]) -> type[Exception]:
@@ -75,10 +75,9 @@ def _stand_in(module: str, name: str, bases: tuple[type, ...]) -> type[Exception
 def class_for(spec: Spec) -> type[Exception]:
     """The class that stands for `spec` here: the same one each time."""
     module, name, bases = spec
-    if module.partition(".")[0] not in _BINDINGS:
-        loaded = _loaded(module, name)
-        if issubclass(type(loaded), type) and issubclass(loaded, Exception):
-            return cast("type[Exception]", loaded)
+    loaded = loaded_class(module, name)
+    if loaded and issubclass(loaded, Exception):
+        return loaded
     if spec not in _stand_ins:
         kind = _stand_in(module, name, tuple(map(class_for, bases)) or (Exception,))
         if len(_stand_ins) >= _MAX_STAND_INS:
@@ -87,12 +86,23 @@ def class_for(spec: Spec) -> type[Exception]:
     return _stand_ins[spec]
 
 
-def _loaded(module: str, name: str) -> Any:
-    """Look a name up without `getattr` or `vars`, which would make a lazy module import itself."""
+def loaded_class(module: str, name: str) -> type | None:
+    """The class with this qualified name, if it has been imported and is not the bindings'.
+
+    It uses neither `getattr` nor `vars` on a module, which would make a lazy one import itself.
+    """
+    if module.partition(".")[0] in _BINDINGS:
+        return None
     try:
-        return object.__getattribute__(sys.modules[module], "__dict__")[name]
+        namespace = object.__getattribute__(sys.modules[module], "__dict__")
+        for part in name.split("."):
+            found = namespace[part]
+            if not issubclass(type(found), type):
+                return None
+            namespace = vars(found)
     except (KeyError, AttributeError):
         return None
+    return cast(type, found)
 
 
 def _check(spec: Spec) -> None:
@@ -104,18 +114,22 @@ def _check(spec: Spec) -> None:
             raise ValueError("an exception's class has too many bases, or too long a name")
 
 
-def rebuild(description: Sequence[Any], causes: int = _MAX_CAUSES) -> Exception:
+def rebuild(
+    description: Sequence[Any],
+    causes: int = _MAX_CAUSES,
+    attributes: Mapping[str, Any] | None = None,
+) -> Exception:
     """The exception for an `ErrorDescription`, or for a list of its fields. Pickles call this."""
     spec, args, text, cause = ErrorDescription(*description)
     _check(spec)
     if not isinstance(text, str):
         raise TypeError("an exception's text is not text")
     kind = class_for(spec)
-    error = _instance(kind, args)
+    error = _with(_instance(kind, args), attributes)
     error.__dict__.update({"_text": text} if kind.__str__ is _StandIn.__str__ else {})
     if not _reads(error, text):
         error = _instance(_stand_in(kind.__module__, kind.__name__, (kind,)), args)
-        error.__dict__["_text"] = text
+        _with(error, attributes).__dict__["_text"] = text
     if cause and causes:
         error.__cause__ = rebuild(cause, causes - 1)
     return error
@@ -131,6 +145,13 @@ def _instance(kind: type[Exception], args: list[object]) -> Exception:
     except TypeError:
         error = Exception() if base.__name__ == "ExceptionGroup" else kind.__new__(kind)
     error.args = tuple(args)
+    return error
+
+
+def _with(error: Exception, attributes: Mapping[str, Any] | None) -> Exception:
+    own = dict(attributes or {})
+    error.args = own.pop("args", error.args)
+    error.__dict__.update(own)
     return error
 
 

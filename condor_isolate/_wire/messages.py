@@ -122,6 +122,14 @@ class Expiry(NamedTuple):
     message: str  #: what to say from then on
 
 
+class Raised(NamedTuple):
+    """The error of the caller's own function."""
+
+    error: list[object]  #: the fields of an `ErrorDescription`
+    attributes: dict[str, bytes]  #: each encoded apart
+    traceback: str
+
+
 class EventFields(NamedTuple):
     number: int  #: of its type
     cluster: int
@@ -275,7 +283,7 @@ RECORDS = {
         *(CallBody, Setting, Setup, ErrorDescription),
         *(Location, ScheddRef, Release, Expiry, EventFields, ParsedEvents, SubmitLimits),
         *(Versions, FactoryState, Table, Jobs, Stamp, Queued),
-        JobReport,
+        *(JobReport, Raised),
         *(Guard, KeySearch, Found, KeyedCluster, HistoryKeys, HistoryScan, HistoryExtent),
     )
 }

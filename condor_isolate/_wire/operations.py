@@ -27,6 +27,7 @@ from .messages import (
     KeySearch,
     ParsedEvents,
     Queued,
+    Raised,
     Release,
     ScheddRef,
     Stamp,
@@ -60,10 +61,11 @@ def adopt_credentials(
 
 
 @operation(Replay.ONCE)
-def call_function(
-    target: str, args: list[AnyValue], kwargs: dict[str, AnyValue] | None
-) -> AnyValue:
-    """Run the caller's "module:function". The caller says whether it may be replayed."""
+def call_function(target: str, arguments: bytes | None) -> Raised | AnyValue:
+    """Run the caller's "module:function". The caller says whether it may be replayed.
+
+    `arguments` has a list and a dict. They and the result are encoded as `objects.py` says.
+    """
 
 
 # Ads and events

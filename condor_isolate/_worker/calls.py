@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import sys
-from importlib import import_module, invalidate_caches
 from typing import Any
 
-from .._wire.environment import raw_environment
 from .._wire.ids import Ids, constraint_for
 from .._wire.messages import Ad, Ads, JobSpec, ScheddRef
-from . import bindings, codec, constraints, credentials
+from . import bindings, codec, constraints
 from .daemons import with_collector, with_schedd
 from .history import of_jobs
-from .state import state
 
 
 def query(schedd: ScheddRef, jobs: str | Ids, projection: list[str], limit: int) -> Ads:
@@ -75,23 +71,6 @@ def collector_query(
 
 def _checked(given: Any) -> Any:
     return constraints.checked(given) if isinstance(given, str) else given
-
-
-def call(target: str, args: list[Any], kwargs: dict[str, Any] | None) -> Any:
-    module, _, name = target.partition(":")
-    if module not in sys.modules:
-        invalidate_caches()  # It may have been written since we last looked in its folder.
-    variables = raw_environment()
-    before = dict(variables), sys.path.copy()
-    try:
-        function: Any = sys.modules.get(module) or import_module(module)
-        for part in name.split("."):
-            function = getattr(function, part)
-        return function(*args, **kwargs or {})
-    finally:
-        if before != (variables, sys.path):
-            state.setup_in_force = False
-        credentials.retire_if_changed()
 
 
 def method(value: Any, name: str, *arguments: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 from .._wire import ads as marks
 from .._wire.dropin_messages import read_record, write_record
 from .._wire.frames import check_size
-from .._wire.values import AHEAD, Decoder, Tagged
+from .._wire.values import AHEAD, Decoder, Readers, Tagged
 from . import bindings
 from .paths import is_theirs, path_of
 from .state import state
@@ -152,4 +152,5 @@ def real_value(value: Any) -> Any:
     return bindings.classad.ExprTree(marks.expression_text(value))
 
 
-decode = Decoder({"ad": real_ad, "attribute": real_value, "record": read_record}).decode
+READERS: Readers = {"ad": real_ad, "attribute": real_value, "record": read_record}
+decode = Decoder(READERS).decode

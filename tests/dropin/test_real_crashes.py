@@ -81,7 +81,7 @@ def test_submits_that_use_up_none(condor, directly, isolated, tag):
     age = (
         "from condor_isolate import _shared; from condor_isolate._client.caller import ask; "
         "from condor_isolate._wire.operations import call_function; "
-        "ask(_shared.shared_client(), call_function(crashes.target(crashes.age), [], None))"
+        "ask(_shared.shared_client(), call_function(crashes.target(crashes.age), None))"
     )
     report = "print(_shared.shared_client().supervisor.stats()['crashes'])"
     said = isolated("2", loop.format(tag, age), report, max_replays=3)

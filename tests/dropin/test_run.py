@@ -171,7 +171,7 @@ def child(method, colour, generations):
     from condor_isolate._shared import shared_client
     from condor_isolate._wire.operations import call_function
 
-    os.kill(ask(shared_client(), call_function("os:getpid", [], None)), 9)
+    os.kill(ask(shared_client(), call_function("os:getpid", None)), 9)
     assert heard.wait(60)
     if generations > 1:
         start(method, colour, generations - 1)

@@ -392,7 +392,7 @@ def test_an_event_that_crashes_workers_is_singled_out(log):
     write(log, 11, 12, 13, 14)
     with pytest.MonkeyPatch.context() as patch, WorkerPool(workers=1, max_replays=0) as pool:
         patch.syspath_prepend(log.parent)
-        pool._client.context.record("fault", None, call_function("fragile:install", [], None))
+        pool._client.context.record("fault", None, call_function("fragile:install", None))
         stream = pool.events(log, follow=False)
         assert [next(stream).cluster, next(stream).cluster] == [11, 12]
         with pytest.raises(EventLogError, match="crash: abort") as raised:

@@ -31,6 +31,7 @@ LAYERS = {
     "_submit": (BELOW, ["psycopg"]),
     "_events": (BELOW, []),
     "_jobs": (BELOW, []),
+    "_functions": (BELOW, []),
     "_arguments": (BELOW, []),
     "_pool": (BELOW, []),
     "_dropin": (BELOW, []),

@@ -1,0 +1,89 @@
+"""Run the caller's own function, for `WorkerPool.call`."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module, invalidate_caches
+from types import ModuleType
+from typing import Any
+
+from .._wire import exceptions, objects
+from .._wire.environment import raw_environment
+from .._wire.messages import Ad, AnyValue, Raised
+from .._wire.values import Tagged, encode
+from . import codec, credentials
+from .state import state
+
+
+class SubmitResult:
+    """Stands for the parent's `SubmitResult`. Python cannot make the one that v1 has."""
+
+    def __init__(self, cluster: int, first_proc: int, num_procs: int, ad: Ad) -> None:
+        self._ids, self._ad = (cluster, first_proc, num_procs), ad
+
+    def cluster(self) -> int:
+        return self._ids[0]
+
+    def first_proc(self) -> int:
+        return self._ids[1]
+
+    def num_procs(self) -> int:
+        return self._ids[2]
+
+    def clusterad(self) -> Ad:
+        return self._ad
+
+    def __int__(self) -> int:
+        return self.cluster()
+
+
+def call(target: str, arguments: bytes | None) -> Raised | AnyValue:
+    before = dict(raw_environment()), sys.path.copy()
+    try:
+        module, _, name = target.partition(":")
+        function: Any = _imported(module)
+        for part in name.split("."):
+            function = getattr(function, part)
+        args, kwargs = _decoder.decode(arguments) if arguments else ((), {})
+        result = function(*args, **kwargs)
+    except Exception as error:
+        return _raised(error)
+    finally:
+        if before != (raw_environment(), sys.path):
+            state.setup_in_force = False
+        credentials.retire_if_changed()
+    if result is None or type(result) is int:  # Most small calls need no more.
+        return result
+    try:
+        return Tagged(objects.RESULT, encode(result, _extend))
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{target} did run, but its result is lost: {error}") from None
+
+
+def _raised(error: Exception) -> Raised:
+    attributes = {}
+    for name, value in {"args": error.args, **vars(error)}.items():
+        with suppress(Exception):  # What cannot be sent is left out.
+            attributes[name] = encode(value, _extend)
+    frames = error.__traceback__ and error.__traceback__.tb_next  # The first is this file's.
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    return Raised(exceptions.describe(error).as_list(), attributes, text)
+
+
+def _imported(module: str) -> ModuleType:
+    if module not in sys.modules:
+        invalidate_caches()  # It may have been written since we last looked in its folder.
+    return sys.modules.get(module) or import_module(module)
+
+
+def _find_class(module: str, name: str) -> type | None:
+    with suppress(ImportError):  # Another interpreter need not have the parent's packages.
+        _imported(module)
+    return exceptions.loaded_class(module, name)
+
+
+_extend = objects.extending(codec.extend)
+_decoder = objects.ObjectDecoder(codec.READERS, _find_class, SubmitResult)
