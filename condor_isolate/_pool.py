@@ -82,6 +82,14 @@ class WorkerPool:
         else:
             self.shutdown()
 
+    async def __aenter__(self) -> WorkerPool:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.__exit__, kind)  # The event loop goes on meanwhile.
+
     def submit(
         self,
         description: Description,

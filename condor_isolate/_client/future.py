@@ -12,16 +12,20 @@ For both reasons this file uses private names of the standard library's `Future`
 from __future__ import annotations
 
 import concurrent.futures
+import sys
 import threading
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._supervisor.observer import log
 from .._supervisor.request import Request
 from .._supervisor.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 
@@ -55,6 +59,7 @@ class Future(concurrent.futures.Future[T]):
     It can be cancelled until its request begins. Callbacks run on threads of their own.
     """
 
+    _done_callbacks: list[Callable[[Any], object]]
     _supervisor: Supervisor
     _request: Request | None = None  # what to withdraw if the future is cancelled
     _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
@@ -68,12 +73,10 @@ class Future(concurrent.futures.Future[T]):
             done = loop.create_future()
 
             def wake(_: object) -> None:
-                with suppress(RuntimeError):  # The loop is closed.
-                    loop.call_soon_threadsafe(
-                        lambda: None if done.done() else done.set_result(None)
-                    )
+                if not done.done():
+                    done.set_result(None)
 
-            super().add_done_callback(wake)
+            super().add_done_callback(partial(_call_on_loop, wake, loop=loop))
             try:
                 yield from done
             except asyncio.CancelledError as interrupt:
@@ -120,8 +123,24 @@ class Future(concurrent.futures.Future[T]):
             raise
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        if getattr(fn, "__module__", None) == "asyncio.tasks":
+            # `asyncio.wait` takes this for one of its own futures, which call back on the loop.
+            loop = sys.modules["asyncio"].get_running_loop()
+            return super().add_done_callback(partial(_call_on_loop, fn, loop=loop))
         callbacks = self._supervisor.callbacks
-        super().add_done_callback(fn if self.done() else lambda done: callbacks.put(fn, done))
+        super().add_done_callback(fn if self.done() else partial(callbacks.put, fn))
+
+    def remove_done_callback(self, fn: Callable[[Any], object]) -> int:
+        """As in asyncio: take back each `add_done_callback(fn)`, and return how many there were."""
+        with self._condition:
+            before = self._done_callbacks
+            self._done_callbacks = [each for each in before if getattr(each, "args", ()) != (fn,)]
+            return len(before) - len(self._done_callbacks)
+
+
+def _call_on_loop(fn: Callable[[Any], object], future: object, *, loop: AbstractEventLoop) -> None:
+    with suppress(RuntimeError):  # The loop is closed.
+        loop.call_soon_threadsafe(fn, future)
 
 
 def new_future(supervisor: Supervisor, key: Callable[[], str] | None = None) -> Future[Any]:
@@ -172,7 +191,7 @@ def _mark_cancelled(future: Future[T]) -> None:
     with future._condition:
         if future._state == "PENDING":
             blocked_threads = future._condition._waiters  # type: ignore[attr-defined]
-            if blocked_threads or future._waiters or future._done_callbacks:  # type: ignore[attr-defined]
+            if blocked_threads or future._waiters or future._done_callbacks:
                 future.__dict__[_UNTOLD] = future._waiters.copy()
             future._state = "CANCELLED_AND_NOTIFIED"
 
