@@ -1,16 +1,18 @@
 """A daemon that takes jobs over HTTP on loopback, and records what becomes of them.
 
     pip install 'condor-isolate[prometheus]'
-    python job_daemon.py --state /var/lib/job-daemon --port 8080 /bin/echo
+    python job_daemon.py --state /var/lib/job-daemon --port 8080 /bin/echo &
+    python job_daemon.py --state /var/lib/job-daemon --port 8081 /bin/echo &
 
     curl localhost:8080/jobs -H 'Idempotency-Key: order-17' -d '{"arguments": ["hello"]}'
-    curl localhost:8080/jobs/CLUSTER
+    curl localhost:8081/jobs/CLUSTER
     curl localhost:8080/metrics
 
-It may be killed at any moment. A client that got no answer, or a 503, sends the same request again:
-the schedd remembers the key, so the job is queued once. Each event is stored with its cursor in one
-row, so a restart neither misses nor repeats one. Any local user can submit: add authentication
-before you use this on a shared machine.
+Any number of processes can share one state folder, and each may be killed at any moment. A client
+that got no answer, or a 503, sends the same request again to any of them: the key store remembers
+the key, so the job is queued once. Each event is stored with its cursor in one row, so none is
+missed or repeated. Any local user can submit: add authentication before you use this on a shared
+machine.
 """
 
 import argparse
@@ -32,9 +34,9 @@ from condor_isolate.prometheus import PoolCollector
 MAX_BODY_BYTES = 65536
 WORD = re.compile(r"[\w./:=+,@-]+", re.ASCII)  # nothing that the submit language would expand
 SCHEMA = """
-    PRAGMA journal_mode = WAL;
     CREATE TABLE IF NOT EXISTS events (cluster INTEGER, type TEXT, timestamp INTEGER, cursor TEXT);
     CREATE INDEX IF NOT EXISTS by_cluster ON events (cluster);
+    CREATE UNIQUE INDEX IF NOT EXISTS by_cursor ON events (cursor);
 """
 
 log = logging.getLogger("job_daemon")
@@ -75,7 +77,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.send(200, prometheus_client.CONTENT_TYPE_LATEST, metrics)
         if not (job := re.fullmatch(r"/jobs/(\d{1,10})", self.path)):
             return self.reply(404, {"error": "no such path"})
-        with closing(sqlite3.connect(self.server.database)) as database:
+        with closing(sqlite3.connect(self.server.database, timeout=60)) as database:
             query = "SELECT type, timestamp FROM events WHERE cluster = ? ORDER BY rowid"
             rows = database.execute(query, [int(job[1])]).fetchall()
         return self.reply(200, {"events": [{"type": kind, "time": time} for kind, time in rows]})
@@ -119,7 +121,8 @@ def main():
     job_log.touch()
     job = {"executable": options.executable, "initialdir": state, "log": job_log}
 
-    with closing(sqlite3.connect(records)) as database, WorkerPool(timeout=60) as pool:
+    pool = WorkerPool(timeout=60, key_store=state / "keys.sqlite")
+    with pool, closing(sqlite3.connect(records, timeout=60)) as database:
         database.executescript(SCHEMA)
         last = database.execute("SELECT cursor FROM events ORDER BY rowid DESC LIMIT 1").fetchone()
         events = pool.events(job_log, cursor=last[0] if last else None)
@@ -133,8 +136,8 @@ def main():
                 print(f"listening on http://127.0.0.1:{server.server_port}", flush=True)
                 for event in events:
                     row = event.cluster, event.type.name, event.timestamp, event.cursor
-                    with database:
-                        database.execute("INSERT INTO events VALUES (?, ?, ?, ?)", row)
+                    with database:  # Another process may have stored the event already.
+                        database.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", row)
             finally:
                 server.shutdown()
 

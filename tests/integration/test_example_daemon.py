@@ -14,10 +14,12 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import psutil
 import pytest
 
+from condor_isolate import JobId, WorkerPool
 from support import ROOT, alive, stopped, wait_for
 
 pytestmark = pytest.mark.once
@@ -27,17 +29,17 @@ class Daemon:
     """The command of the systemd unit, with this test's paths and any free port."""
 
     def __init__(self, state):
-        unit = configparser.ConfigParser()
-        unit.read(ROOT / "examples/job-daemon.service")
+        unit = configparser.ConfigParser(interpolation=None)
+        unit.read(ROOT / "examples/job-daemon@.service")
         ours = {
             "/opt/job-daemon/bin/python": sys.executable,
             "/opt/job-daemon/job_daemon.py": ROOT / "examples/job_daemon.py",
             "/var/lib/job-daemon": state,
-            "8080": "0",
+            "%i": "0",
         }
         self.command = [ours.get(word, word) for word in shlex.split(unit["Service"]["ExecStart"])]
         self.log = state / "jobs.log"
-        state.mkdir()
+        state.mkdir(exist_ok=True)
         self.log.touch()
         self.log.chmod(0o666)  # Under root, the jobs are another user's.
         self.start()
@@ -78,34 +80,47 @@ def daemon(condor, tag, monkeypatch):
     daemon.kill()
 
 
-def test_sigkill_under_load_loses_and_doubles_nothing(condor, daemon, tag):
-    """Each job is queued once, and the daemon's records equal the log, event for event."""
+@pytest.fixture
+def survivor(daemon):
+    """A second process with the same state folder."""
+    survivor = Daemon(daemon.log.parent)
+    yield survivor
+    survivor.kill()
+
+
+def test_sigkill_under_load_loses_and_doubles_nothing(condor, daemon, survivor, tag):
+    """Two processes get every request and one is killed, yet no job or event is lost or doubled."""
     total = int(os.environ.get("EXAMPLE_JOBS", 16))
     accepted, cut_off, workers, kills = {}, [], [], 0
 
-    def client(number):
-        while number not in accepted:
+    def client(process, number):
+        while True:
             try:
-                status, reply = daemon.submit(f"{tag}-{number}", tag, str(number))
+                status, reply = process.submit(f"{tag}-{number}", tag, str(number))
             except (OSError, http.client.HTTPException, json.JSONDecodeError):
                 cut_off.append(number)
                 time.sleep(0.01)
             else:
                 assert status == 200, reply
-                accepted[number] = reply["cluster"]
+                assert accepted.setdefault(number, reply["cluster"]) == reply["cluster"]
+                return
 
-    with ThreadPoolExecutor(6) as clients:
+    with ThreadPoolExecutor(32) as clients:
+        requests = []
         for first in range(0, total, 8):
-            batch = [clients.submit(client, n) for n in range(first, min(first + 8, total))]
-            wait_for(lambda: len(accepted) > first + kills % 3, interval=0.001)  # noqa: B023
+            batch = range(first, min(first + 8, total))
+            requests += [clients.submit(client, p, n) for n in batch for p in (daemon, survivor)]
+            wait_for(lambda: any(n in accepted for n in batch), interval=0.001)  # noqa: B023
             workers += daemon.workers()
             daemon.kill()
             kills += 1
             daemon.start()
-            for each in batch:
-                each.result()
+        for each in requests:
+            each.result()
     assert cut_off
-    assert daemon.submit(f"{tag}-0", tag, "0") == (200, {"cluster": accepted[0]})
+    with WorkerPool(key_store=daemon.log.with_name("keys.sqlite")) as pool:
+        assert pool.find(f"job-daemon {tag}-0").result() == [JobId(accepted[0], 0)]
+        assert pool.forget_keys(timedelta(0)).result() == total
 
     ours = f'UserLog == "{daemon.log}"'
     wait_for(lambda: not condor.jobs(ours, ["JobStatus"]), 60 + total, interval=0.5)
