@@ -52,6 +52,11 @@ class Descriptor:
         assert self._socket
         return self._socket.send(data, _socket.MSG_NOSIGNAL)
 
+    def enlarge_buffer(self, size: int) -> None:
+        """Let `size` bytes be sent before any is read. By default Linux allows about 400 kB."""
+        assert self._socket
+        self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, size)
+
     def shutdown(self) -> None:
         """End a connection, even if another process has a copy of this descriptor."""
         with suppress(OSError):

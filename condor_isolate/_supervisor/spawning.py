@@ -57,6 +57,9 @@ class Spawned:
             self.output, output = connect(pipe=True)
             self.channel, channel = connect()
             self.lifeline, lifeline = connect()
+            # Send the source files whole. A worker that waited for the rest could outlive us, as
+            # the code that ties its life to ours is among them.
+            self.channel.enlarge_buffer(len(sources.FOR_WORKERS))
             #: What is left of the worker's source files, which must precede any other message.
             self.unsent = memoryview(sources.FOR_WORKERS)[self.channel.send(sources.FOR_WORKERS) :]
             # `subprocess` will not do: its objects reap and warn unasked, even in forked children.
