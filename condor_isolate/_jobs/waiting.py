@@ -88,6 +88,7 @@ class Wait:
         who = caller.snapshot.identity, caller.snapshot.settings
         self._watch = caller.client.cache(_Watch, caller.where, who, os.getpid())
         self._request = caller.request(self._plan(), self, f"wait {id(self._watch)}")
+        self._request.open_ended = True
 
     def start(self) -> list[Future[JobState]]:
         futures = [each.future for each in self._awaited]
@@ -95,8 +96,8 @@ class Wait:
         self._watch.waits.add(self)
         self._watch.has_new_wait = True
         try:
-            self._caller.client.supervisor.start(self._request)
-        except Exception:
+            self._caller.start(self._request)
+        except BaseException:
             self._forget()
             raise
         return futures

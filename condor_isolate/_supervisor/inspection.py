@@ -53,7 +53,7 @@ class OverdueWatch:
         self, requests: Collection[Request], pids: Mapping[Request, int], now: float
     ) -> Iterator[OverdueWarning]:
         """Yield the warnings to log, and set `due`."""
-        unreported = [request for request in requests if not request.overdue]
+        unreported = [each for each in requests if not (each.overdue or each.open_ended)]
         for request in unreported:
             request.overdue = now >= request.accepted + OVERDUE_AFTER
         # Those that have begun come first, as the others may only be waiting behind them.

@@ -144,9 +144,13 @@ class Lost(Setback):
 
 
 class Expired(Setback):
-    """Time is up, or the pool is `closing`. If the call had `begun`, its worker is now dead."""
+    """Time is up, or the pool is `closing`. If the call had `begun`, its worker is now dead.
 
-    def __init__(self, *, begun: bool, closing: bool) -> None:
+    `start_error` is given if the request was waiting because workers fail to start.
+    """
+
+    def __init__(self, *, begun: bool, closing: bool, start_error: Exception | None = None) -> None:
+        self.start_error = start_error
         self.begun = begun
         self.closing = closing
 
@@ -196,6 +200,7 @@ class Request:
         self.deadline = deadline
         self.key = key
         self.lease = lease
+        self.open_ended = False  #: True if it may well take days, so that its age is no alarm.
         # The rest belongs to the scheduler.
         self.number = 0
         self.accepted = 0.0

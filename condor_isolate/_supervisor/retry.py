@@ -89,6 +89,7 @@ class Retries:
     def expired(self, expired: Expired) -> Exception:
         """The error for a request that ran out of time with nothing in doubt."""
         error: Exception = CallTimeout(f"{self.what} did not finish within its timeout")
+        self._last_error = expired.start_error or self._last_error
         if expired.closing:
             error = PoolClosed(f"{self.what} was given up before it took effect")
         elif self._last_error:

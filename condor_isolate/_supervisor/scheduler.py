@@ -27,7 +27,7 @@ from collections import Counter, deque
 from typing import NamedTuple, Protocol, Union
 
 from .._wire.messages import ErrorKind
-from ..errors import PoolFull, WorkerStartError
+from ..errors import PoolFull
 from .replies import Reply
 from .reports import ReportKind
 from .request import (
@@ -482,14 +482,13 @@ class Scheduler:
 
     def _start_failed(self, failed: Worker, crash: Crash, now: float) -> None:
         """Put off the next start. Fail what has waited too long, and no living worker can serve."""
-        self._starts.failed(crash.cause, failed.since, now)
+        self._starts.failed(crash, failed.since, now)
         identities = {
             worker.identity
             for worker in self.workers
             if worker.was_ready and worker.state is not WorkerState.DYING and not worker.lease
         }
         self._workers_can_start = bool(identities)
-        message = f"workers cannot start ({crash}):\n{crash.stderr.strip() or '(no output)'}"
         for request in sorted(
             each
             for each in self.requests
@@ -502,8 +501,7 @@ class Scheduler:
                 continue
             if not request.started:
                 self._begin_plan(request, now)
-            if request.queued:
-                error = WorkerStartError(message, stderr=crash.stderr)
+            if request.queued and (error := self._starts.error()):
                 self._resume_plan(request, now, None, Failed(error, ErrorKind.UNSENT))
 
     def _reason_to_retire(self, worker: Worker, rss: int) -> str | None:
@@ -569,7 +567,7 @@ class Scheduler:
                 self._effects.run_blocking(request, step)
                 return self._set_timer(now if request.expired(now) else None, request)
             elif request.expired(now):
-                setback = Expired(begun=False, closing=request.closing)
+                setback = self._expired_waiting(request)
             elif isinstance(step, Call):
                 request.call, request.false_starts = step, 0
                 request.lane = f"{request.lane} (slow)" if step.slow else request.lane
@@ -609,9 +607,14 @@ class Scheduler:
             if worker.request is request:
                 return self._kill(worker, KillReason.EXPIRED)  # `died` will tell the plan.
         if request.started:
-            self._resume_plan(request, now, None, Expired(begun=False, closing=request.closing))
+            self._resume_plan(request, now, None, self._expired_waiting(request))
         else:
             self._begin_plan(request, now)  # Its first wait ends in `Expired`.
+
+    def _expired_waiting(self, request: Request) -> Expired:
+        """What to tell a plan whose time ran out while no worker had its call."""
+        error = None if self._workers_can_start else self._starts.error()
+        return Expired(begun=False, closing=request.closing, start_error=error)
 
     def _set_timer(self, when: float | None, request: Request) -> None:
         if when is None:

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import math
 
+from ..errors import WorkerStartError
+from .request import Crash
+
 OUTAGE_PATIENCE = 60.0  # seconds for which a request waits while workers fail to start
 
 # Each failed start adds a penalty, and starts count as broken once the total reaches the threshold.
@@ -30,6 +33,7 @@ class StartHistory:
         self._ever_succeeded = False
         self._penalty = 0  # the total since a worker last started
         self._outage_began = self._last_failure = -math.inf
+        self._last_crash: Crash | None = None
 
     @property
     def failing(self) -> bool:
@@ -46,15 +50,22 @@ class StartHistory:
         self._ever_succeeded, self.last_was_killed = True, False
         self._penalty, self.next_start = 0, 0.0
 
-    def failed(self, cause: str, spawned: float, now: float) -> None:
+    def failed(self, crash: Crash, spawned: float, now: float) -> None:
         """Note that the worker that was `spawned` at that time has died before it was ready."""
         if not self.failing or spawned - self._last_failure > _OUTAGE_GAP:
             self._outage_began = spawned
-        self._last_failure = now
-        penalty = _PENALTIES.get(cause, _DEFAULT_PENALTY)
+        self._last_failure, self._last_crash = now, crash
+        penalty = _PENALTIES.get(crash.cause, _DEFAULT_PENALTY)
         self._penalty = min(self._penalty + penalty, _MAX_PENALTY)
         self.last_was_killed = penalty < _DEFAULT_PENALTY
         self.next_start = now + min(_MAX_PAUSE, 0.05 * (2 ** (self._penalty / 10) - 1))
+
+    def error(self) -> WorkerStartError | None:
+        """A new error that says why the last start failed, if it did."""
+        if not (self.failing and (crash := self._last_crash)):
+            return None
+        message = f"workers cannot start ({crash}):\n{crash.stderr.strip() or '(no output)'}"
+        return WorkerStartError(message, stderr=crash.stderr)
 
     def gives_up_on(self, accepted: float, now: float) -> bool:
         """Whether a request that was `accepted` at that time has waited long enough."""

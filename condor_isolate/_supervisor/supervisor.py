@@ -210,7 +210,8 @@ class Supervisor:
                 rss[pid] = psutil.Process(pid).memory_info().rss
         workers = [each for loop in self._loops.copy() for each in loop.scheduler.workers.copy()]
         running = sum(bool(worker.request) for worker in workers)
-        oldest = min((request.accepted for request in self._pending.copy()), default=None)
+        times = (request.accepted for request in self._pending.copy() if not request.open_ended)
+        oldest = min(times, default=None)
         return {
             **self.observer.stats(),
             "oldest_request_age": 0.0 if oldest is None else monotonic() - oldest,

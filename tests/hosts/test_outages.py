@@ -26,7 +26,8 @@ def test_requests_wait_while_workers_cannot_start(condor, tag, tmp_path):
             os.kill(pid, signal.SIGKILL)
         backlog = [pool.submit({**HELD, "MY.Outage": f'"{tag}"'}) for _ in range(20)]
         wait_for(lambda: pool.stats()["crashes_by_cause"].get("exit", 0) >= 4)
-        assert isinstance(pool.query(timeout=0.01).exception(), CallTimeout)
+        late = pool.query(timeout=0.01).exception()
+        assert isinstance(late, CallTimeout) and "workers cannot start" in str(late)
         config.write_text(good)
         clusters = [future.result().cluster() for future in backlog]
     queued = condor.jobs(f'Outage == "{tag}"', ["ClusterId"])

@@ -78,6 +78,20 @@ def test_a_long_wait_is_logged_once(condor, caplog, monkeypatch):
     assert sum("query #2]" in each for each in warnings()) == 1 and SECRET not in caplog.text
 
 
+@pytest.mark.once
+def test_waiting_for_a_job_raises_no_alarm(pool, caplog, monkeypatch):
+    """A job may take days, so its wait is listed, but neither logged nor counted as the oldest."""
+    job = pool.submit(JOB).result()
+    monkeypatch.setattr(inspection, "OVERDUE_AFTER", 0)
+    monkeypatch.setattr(inspection, "_MIN_PAUSE", 0.01)
+    pool._supervisor._background_loop._overdue.due = 0
+    pool.wait(job, through_holds=True)
+    pool.call("time:sleep", [0.1]).result()
+    wait_for(lambda: "call time:sleep" in caplog.text)
+    assert [request.call for request in pool.requests()] == ["wait"]
+    assert pool.stats()["oldest_request_age"] == 0 and "wait #" not in caplog.text
+
+
 @pytest.mark.v2
 def test_the_requests_of_the_drop_in_are_listed(condor):
     """Asking starts no pool."""
