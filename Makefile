@@ -23,7 +23,7 @@ NEW_DAEMONS := LOCAL_CONDOR_RELEASE=25.14
 
 PYTEST = -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
-.PHONY: demo unit test lint matrix dist-check bench speed soak sick-schedd simulate fuzz clean
+.PHONY: demo unit test lint coverage matrix dist-check bench speed soak sick-schedd simulate fuzz clean
 .PRECIOUS: .venvs/%/ready
 
 demo: $(DEMO)/ready
@@ -41,6 +41,15 @@ lint: $(LINT)/ready
 	$(LINT)/bin/ruff check .
 	$(LINT)/bin/ruff format --check .
 	$(LINT)/bin/mypy
+
+# Bindings 24.12 have both generations. A failed test does not stop the report, as tracing is slow
+# enough to upset a few.
+HOOK := $(CURDIR)/tests/support/coverage_hook
+coverage: export REACHED_LINES := $(CURDIR)/build/reached-lines
+coverage: $(LAST_V1)/ready $(LINT)/ready
+	$(LINT)/bin/python $(HOOK)/reached_lines.py start
+	-PYTHONPATH=$(HOOK) $(OLD_DAEMONS) $(LAST_V1)/bin/python $(PYTEST)
+	$(LINT)/bin/python $(HOOK)/reached_lines.py report
 
 # A leg is PYTHON-BINDINGS, and runs alone as `make leg-3.9-23.0.28`. The oldest and the newest
 # Python each run the tests marked `once`. Bindings 23.0 have v1 only; 3.14 is the last with wheels.

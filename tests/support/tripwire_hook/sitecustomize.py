@@ -39,3 +39,8 @@ def _execute_and_wrap(loader, module):
 
 # Importing the bindings here would make them read their configuration before the worker has set it.
 SourceFileLoader.exec_module = _execute_and_wrap
+
+if "REACHED_LINES" in os.environ:  # This file hides the `sitecustomize` of `make coverage`.
+    import reached_lines
+
+    reached_lines.record()
