@@ -14,7 +14,7 @@ from condor_isolate import IsolateError, WorkerPool
 from condor_isolate.testing import LocalCondor
 
 _JOBS_PER_KILL = 4
-_PATIENCE = 120  # Seconds to wait for the next job to finish.
+_JOB_TIMEOUT = 120  # Seconds to wait for the next job to finish.
 _COMPLETED = 4
 
 
@@ -45,11 +45,11 @@ def _demo(asked: int, chance: random.Random) -> int:
         with WorkerPool(env=condor.env) as pool:
             for first in range(0, asked, _JOBS_PER_KILL):
                 numbers = range(first, min(first + _JOBS_PER_KILL, asked))
-                _submit_under_fire(pool, [_job(condor, n) for n in numbers], chance)
+                _submit_and_kill_a_worker(pool, [_job(condor, n) for n in numbers], chance)
             print("Waiting for the jobs to run...", flush=True)
             _wait_until_queue_is_empty(condor)
             stats = pool.stats()
-        # HTCondor's own tools do the counting, so that the pool does not mark its own work.
+        # HTCondor's own tools do the counting, so that the result does not depend on the pool.
         jobs = condor.jobs("true", ["DemoJob", "JobStatus"], history=True)
 
     found = len({job["DemoJob"] for job in jobs})
@@ -80,7 +80,9 @@ def _job(condor: LocalCondor, number: int) -> dict[str, str]:
     }
 
 
-def _submit_under_fire(pool: WorkerPool, jobs: list[dict[str, str]], chance: random.Random) -> None:
+def _submit_and_kill_a_worker(
+    pool: WorkerPool, jobs: list[dict[str, str]], chance: random.Random
+) -> None:
     pool.query("false").result()  # A worker is up, so the kill can land in the middle of a submit.
     futures = [pool.submit(job) for job in jobs]
     time.sleep(chance.uniform(0, 0.008))
@@ -94,8 +96,8 @@ def _wait_until_queue_is_empty(condor: LocalCondor) -> None:
     before, deadline = 0, 0.0
     while left := len(condor.jobs("true", ["JobStatus"])):
         if left != before:
-            before, deadline = left, time.monotonic() + _PATIENCE
+            before, deadline = left, time.monotonic() + _JOB_TIMEOUT
         elif time.monotonic() > deadline:
             queue = condor.run("condor_q", "-allusers", "-af:j", "JobStatus", "HoldReason")
-            raise RuntimeError(f"no job finished in {_PATIENCE} s; still queued:\n{queue}")
+            raise RuntimeError(f"no job finished in {_JOB_TIMEOUT} s; still queued:\n{queue}")
         time.sleep(0.2)

@@ -39,8 +39,8 @@ _CONFIG_FILES = [
     "/usr/local/etc/condor_config",
     "~condor/condor_config",
 ]
-_STRANGERS = ("unauthenticated", "anonymous", "CONDOR_ANONYMOUS_USER")
-_AUTHENTICATE = (
+_UNAUTHENTICATED_USERS = ("unauthenticated", "anonymous", "CONDOR_ANONYMOUS_USER")
+_AUTH_ADVICE = (
     "Get a token or a proxy that this schedd accepts, or ask its administrator to add you to "
     "ALLOW_READ and ALLOW_WRITE. `condor_ping -verbose -type schedd WRITE` shows the details."
 )
@@ -177,18 +177,18 @@ class Doctor:
                 "Check that the schedd is running and that COLLECTOR_HOST is right. For one on "
                 "another machine, pass --schedd with a name from `condor_status -schedd`."
             )
-            denied = any(word in _story(error) for word in ("AUTHENTICATE", "DENIED"))
-            return Finding(FAILED, _story(error), _AUTHENTICATE if denied else advice)
+            denied = any(word in _with_causes(error) for word in ("AUTHENTICATE", "DENIED"))
+            return Finding(FAILED, _with_causes(error), _AUTH_ADVICE if denied else advice)
         return Finding(OK, f"{name} answers")
 
     def identity(self) -> Finding:
         try:
             identity = self._ask(ops.identity(self._schedd))
         except Exception as error:
-            return Finding(FAILED, f"you may not write: {_story(error)}", _AUTHENTICATE)
+            return Finding(FAILED, f"you may not write: {_with_causes(error)}", _AUTH_ADVICE)
         user, _, domain = identity.partition("@")
-        if user in _STRANGERS or domain == "unmapped":
-            return Finding(FAILED, f"the schedd knows you only as {identity}", _AUTHENTICATE)
+        if user in _UNAUTHENTICATED_USERS or domain == "unmapped":
+            return Finding(FAILED, f"the schedd knows you only as {identity}", _AUTH_ADVICE)
         if user == "root":
             return Finding(FAILED, f"{identity} may own no jobs", "Run as another user.")
         return Finding(OK, f"{identity} may write")
@@ -202,7 +202,7 @@ class Doctor:
                 return Finding(OK, "empty but readable, so submits in doubt can be settled")
         except Exception as error:
             advice = f"Ask the administrator to set HISTORY and to allow remote queries. {risk}"
-            return Finding(WARNING, f"not readable: {_story(error)}", advice)
+            return Finding(WARNING, f"not readable: {_with_causes(error)}", advice)
         return Finding(WARNING, "shows no newest record", f"Run this check again. {risk}")
 
     def _ask(self, invocation: Invocation[T]) -> T:
@@ -210,8 +210,8 @@ class Doctor:
         return caller.wait(caller.plan(invocation))
 
 
-def _story(error: BaseException) -> str:
-    return f"{error}\n{_story(error.__cause__)}" if error.__cause__ else str(error).strip()
+def _with_causes(error: BaseException) -> str:
+    return f"{error}\n{_with_causes(error.__cause__)}" if error.__cause__ else str(error).strip()
 
 
 def _seconds(text: str) -> float:

@@ -90,7 +90,7 @@ def _from_submit(commands: dict[Any, Any], statement: str) -> Description:
 def _from_mapping(mapping: dict[Any, Any]) -> Description:
     if not mapping:
         raise ValueError("the description is empty")
-    try:  # A campaign comes here for every job, and nearly all are plain text.
+    try:  # This is the fast path: `submit_many` comes here for every job.
         values = tuple(map(str.strip, mapping.values()))
         plain = "".join(mapping.values()).isprintable()
     except TypeError:

@@ -20,8 +20,9 @@ from .quoting import Quoted
 
 _MAX_RUNS = 200  # Each job's ad lists its cluster's positions, so that list must stay short.
 
-# The number of the group that matches is the form. No form can fail to parse, as the schedd would
-# not say so when it builds a job late.
+# For each command that may vary, a pattern of its safe values. A value's form is the number of the
+# regex group that it matches. The patterns admit only values that HTCondor can surely parse,
+# because a schedd that builds a job late would not report the error.
 _WORD = r"""[^"'$\\]"""
 _OLD_STYLE = r'[^"$\\]+'
 _NEW_STYLE = rf'''"(?:{_WORD}|""|'(?:{_WORD}|""|'')+'(?!'))+"'''
@@ -66,6 +67,7 @@ _ATTRIBUTES = {
     "batch_name": "jobbatchname",
     "description": "jobdescription",
 }
+# A job with one of these commands gets a cluster of its own.
 _LONERS = re.compile(
     # These make one job of a whole cluster, or would apply to the cluster as a whole.
     r"machine_count|node_count|.*max_idle|max_materialize|(my\.)?jobmaterialize.*"
@@ -114,7 +116,7 @@ def as_commands(job: Description) -> Description:
 
 
 def shape_of(job: Description) -> Hashable | None:
-    """None for a job that must go alone."""
+    """A value that is equal for jobs of the same shape, or None if this job must go alone."""
     matchers = _matchers(job.names)
     if matchers is None:
         return None
@@ -126,12 +128,13 @@ def shape_of(job: Description) -> Hashable | None:
             # A job's environment is merged into the first job's, so it must set the same names.
             names = found.lastgroup and _NAMES.findall(found[0])
             forms[index] = tuple(names) if names else found.lastindex
-    # Output and error in one file are treated otherwise than in two.
+    # HTCondor sets other attributes if output and error go to the same file.
     return job.names, tuple(forms), _same_streams(job)
 
 
 @lru_cache(256)
 def _matchers(names: tuple[str, ...]) -> list[tuple[int, Matcher]] | None:
+    """The index and the pattern of each command that may vary, or None if the job goes alone."""
     lowered = [name.lower() for name in names]
     if not names or len(set(lowered)) < len(names) or any(map(_LONERS.fullmatch, lowered)):
         return None
@@ -153,7 +156,7 @@ def _same_streams(job: Description) -> bool:
 
 
 def can_share(job: Description) -> bool:
-    """Whether what is fixed in this job's shape means the same in any place of any cluster."""
+    """Whether the job's other commands would mean the same at any position in any cluster."""
     commands = dict(zip(map(str.lower, job.names), job.values))
     for names, values in _SHARABLE.items():
         for name in filter(re.compile(names).fullmatch, commands):
@@ -197,6 +200,7 @@ def pinned(positions: list[int], jobs: dict[int, Description], text: str) -> lis
 
 
 def cut(positions: Sequence[int], size: int) -> Iterator[list[int]]:
+    """Divide a group into clusters of at most `size` jobs, each with a short label."""
     part: list[int] = []
     runs = step = 0
     for position in positions:

@@ -9,6 +9,7 @@ from .._wire.jobs import NOTHING, Table, table
 from .._wire.language import queue_statements
 from .description import EXPRESSION, Description, UnwritableNumber, name_of, text_of
 
+# Lines whose effect on a command's value only the bindings can work out.
 _COMPUTED = re.compile(r"(?im)^[ \t]*((if|include|use)\b(?![ \t]*=)|\S+[ \t]*@=)")
 
 
@@ -25,7 +26,7 @@ def rows_of(itemdata: object) -> list[dict[str, str]]:
 
 
 def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[str, Table]:
-    """The text and the table for the worker. Rows get the description's value for a gap."""
+    """The text and the table for the worker. A row that lacks a name gets the description's."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     spelling = {name.lower(): name for name in names}
     if len(spelling) < len(names):
@@ -49,6 +50,7 @@ def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[st
 
 
 def _cells(name: str, rows: list[dict[str, str]], commands: str) -> list[str]:
+    """One column of the table."""
     pattern = re.escape(name.lower()).replace(r"my\.", r"(?:my\.|\+)")
     own = re.findall(rf"(?im)^[ \t]*{pattern}[ \t]*=(.*)", commands)
     if own and _COMPUTED.search(commands) and any(name not in row for row in rows):
@@ -93,4 +95,5 @@ def _is_expression(name: str, commands: str) -> bool:
 
 
 def _guarded(value: str) -> str:
+    """Keep HTCondor from stripping the spaces at the ends of a cell."""
     return value if value == value.strip() else f"{NOTHING}{value}{NOTHING}"

@@ -10,7 +10,7 @@ INCLUDE = re.compile(r"(?im)^[ \t]*include\b(?![ \t]*=)")
 SUBMIT_FILE = "SUBMIT_FILE"
 
 # The first and last alternatives pass over values of several lines, in which "queue" is only text.
-_QUEUE = re.compile(
+_QUEUE = (
     r"(?im)^[ \t]*(?:[\w.]+[ \t]*@=[ \t]*(?P<tag>\S+)[ \t]*\n(?:.*\n)*?[ \t]*@(?P=tag)[ \t]*$"
     r"|(?P<queue>queue)(?![^ \t\n])(?![ \t]*=)(?:.*\\\n)*(?:.*\([^)\n]*\n(?:.*\n)*?[ \t]*\))?"
     r"|[^#\s](?:.*\\\n)+.*)"
@@ -19,4 +19,4 @@ _QUEUE = re.compile(
 
 def queue_statements(text: str) -> list[int]:
     """The offset of each line of `text` that begins a queue statement."""
-    return [found.start() for found in _QUEUE.finditer(text) if found["queue"]]
+    return [found.start() for found in re.finditer(_QUEUE, text) if found["queue"]]

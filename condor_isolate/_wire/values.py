@@ -116,7 +116,7 @@ class _Writer:
 
 
 def simplified(value: Any) -> object:
-    """The nearest thing to `value` that can be sent."""
+    """`value` as the plain type that it is based on, such as `int` for a subclass of that."""
     if isinstance(value, str):
         return str.__str__(value)
     kinds: tuple[Any, ...] = (int, float, bytes, tuple, list, set, frozenset)
@@ -159,7 +159,7 @@ def _timedelta(fields: list[int]) -> object:
 
 
 def _keys(keys: list[Any]) -> list[Any]:
-    """Keys that share a hash take time that grows with the square of their number."""
+    """Refuse keys made to share a hash, as storing those would take quadratic time."""
     if len(keys) > _MAX_COLLISIONS and max(Counter(map(hash, keys)).values()) > _MAX_COLLISIONS:
         raise ValueError("too many keys have the same hash")
     return keys

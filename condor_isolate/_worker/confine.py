@@ -14,15 +14,15 @@ _PR_SET_PDEATHSIG = 1
 
 
 def confine(parent: int) -> None:
-    if os.getpgrp() != os.getpid():  # A wrapper script may have seen to it.
+    if os.getpgrp() != os.getpid():  # A wrapper script may have made the session already.
         os.setsid()
     os.closerange(_LIFELINE + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     _reset_signals()
-    ours = [CHANNEL, *_take_programs_along()]
+    ours = [CHANNEL, *_kill_children_at_death()]
     _die_with(parent)
     for descriptor in (CHANNEL, _LIFELINE):
         os.set_inheritable(descriptor, False)
-    os.register_at_fork(after_in_child=lambda: _let_go(ours))
+    os.register_at_fork(after_in_child=lambda: _release_in_child(ours))
     dumps = os.environ.get("CONDOR_ISOLATE_CORE_DUMPS", "").lower() not in ("", "0", "false", "no")
     most = resource.getrlimit(resource.RLIMIT_CORE)[1]
     resource.setrlimit(resource.RLIMIT_CORE, (most if dumps else 0, most))
@@ -45,8 +45,11 @@ def _kill_group_on_hang_up(descriptor: int) -> None:
     fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _take_programs_along() -> tuple[int, int]:
-    """However we die, the kernel closes one end of this pipe first, and the other then fires."""
+def _kill_children_at_death() -> tuple[int, int]:
+    """Have the kernel kill the programs that this worker started, however the worker dies.
+
+    We hold both ends of a pipe. At our death one closes first, and the other signals our group.
+    """
     ends = os.pipe()
     for end in ends:
         _kill_group_on_hang_up(end)
@@ -64,7 +67,7 @@ def _die_with(parent: int) -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-    if os.getppid() != parent and _has_died(parent):  # Else a wrapper script is in between.
+    if os.getppid() != parent and _has_died(parent):  # A wrapper may be our parent.
         os._exit(1)
 
 
@@ -78,9 +81,9 @@ def _has_died(pid: int) -> bool:
     return False
 
 
-def _let_go(descriptors: list[int]) -> None:
-    """A child that kept these open would hide our death. Their numbers stay taken."""
+def _release_in_child(descriptors: list[int]) -> None:
+    """Point these at /dev/null in a forked child, or it would hide our death from the parent."""
     null = os.open(os.devnull, os.O_RDONLY)
-    while descriptors:  # In the child's own children they may be anything.
+    while descriptors:  # Empty the list, so that a second fork leaves these numbers alone.
         os.dup2(null, descriptors.pop(), inheritable=False)
     os.close(null)

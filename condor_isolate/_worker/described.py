@@ -10,7 +10,7 @@ from typing import Any
 from .._wire.jobs import COUNT, NOTHING, RESOLVED, resolved_value
 from .._wire.language import INCLUDE, SUBMIT_FILE
 from .._wire.messages import ErrorKind, Jobs, Queued, ScheddRef, Stamp
-from . import bindings, codec, items, statements
+from . import bindings, codec, internals, items, statements
 from .errors import ClassifiedError
 from .state import state
 from .statements import Statement
@@ -23,7 +23,7 @@ _BUILT_AT_ONCE = 1000
 
 
 def _outcome(result: Any, count: int | None, resolved: str | None) -> Queued:
-    """The jobs are queued, so no failure here is definite."""
+    """Describe the new cluster. It is queued, so an error here leaves the submit in doubt."""
     try:
         ad = codec.ad_json(result.clusterad()).encode()
         return Queued(
@@ -91,7 +91,7 @@ def _is_held(submit: Any) -> bool:
 
 
 def _release_of(schedd: Any) -> tuple[int, ...]:
-    version = re.search(r"(\d+)\.(\d+)\.", schedd.location[2] if bindings.v1 else schedd._version)
+    version = re.search(r"(\d+)\.(\d+)\.", internals.address_and_version(schedd)[1])
     return tuple(map(int, version.groups())) if version else ()
 
 
@@ -111,7 +111,7 @@ def resolved(jobs: Jobs) -> str:
 def _parsed(text: str) -> Any:
     try:
         return bindings.htcondor.Submit(text)
-    except Exception as error:  # Its own text is empty, or names a C++ function.
+    except Exception as error:  # The bindings' message is empty, or names a C++ function.
         error.args = (f"the description is not valid submit language. {error}".strip(),)
         raise
 

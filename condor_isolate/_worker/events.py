@@ -12,7 +12,7 @@ from .._wire.messages import EventFields, ParsedEvents
 from . import bindings, internals
 from .scratch import nameless_file
 
-_FRAGILE = re.compile(r": (23\.|24\.(\d|1[01])\.)")  # releases before 24.12, which is sound
+_FRAGILE = r": (23\.|24\.(\d|1[01])\.)"  # releases before 24.12, which is sound
 
 
 def parse(texts: list[bytes]) -> ParsedEvents:
@@ -37,7 +37,7 @@ def parse(texts: list[bytes]) -> ParsedEvents:
 def _modules(text: bytes) -> tuple[Any, Any]:
     """24.0's v2 crashes on the end of a job in XML or JSON. The v1 that comes with it does not."""
     risky = b'"ToE"' in text and not text[:1].isdigit()
-    if risky and _FRAGILE.search(bindings.htcondor.version()) and find_spec("htcondor"):
+    if risky and re.search(_FRAGILE, bindings.htcondor.version()) and find_spec("htcondor"):
         return import_module("htcondor"), import_module("classad")
     return bindings.htcondor, bindings.classad
 

@@ -19,8 +19,8 @@ _LONGEST_CONSTRAINT = 60_000  # It passes through a command line, which may have
 _SMALLEST_RECORD = 300  # bytes
 _BANNER = 120  # bytes of the line that follows each record in the file
 _DEFAULT_FILE_SIZE = 20 * 1024 * 1024
-_OFF = re.compile(r"undefined in remote configuration|history has been disabled|No history file")
-_BUSY = re.compile(r"Cowardly refusing|Failed to launch history helper")
+_OFF = r"undefined in remote configuration|history has been disabled|No history file"
+_BUSY = r"Cowardly refusing|Failed to launch history helper"
 
 
 def records(
@@ -56,7 +56,7 @@ def _scan(
         return list(found.schedd.history(constraint, projection, limit, since))
     except Exception as error:
         for words, kind in ((_OFF, ErrorKind.HISTORY_OFF), (_BUSY, ErrorKind.UNREACHABLE)):
-            if words.search(str(error)):
+            if re.search(words, str(error)):
                 raise ClassifiedError(error, kind) from None
         raise
 

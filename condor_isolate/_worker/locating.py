@@ -9,7 +9,7 @@ from .._wire.messages import Ad, Location, ScheddRef
 from . import bindings
 from .state import Located
 
-_ADDRESS = re.compile(r"<\[?(?P<host>[^?>\]]+?)\]?:(?P<port>\d+)(?:.*\balias=(?P<alias>[^&>]+))?")
+_ADDRESS = r"<\[?(?P<host>[^?>\]]+?)\]?:(?P<port>\d+)(?:.*\balias=(?P<alias>[^&>]+))?"
 
 
 def locate(ref: ScheddRef) -> Located:
@@ -51,7 +51,7 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
     A location may be from another pool, and names are unique only within a pool. So a schedd of
     the same name must also be on the same machine, and must not have run beside the old one.
     """
-    name, before = old.name or ref.name, _ADDRESS.match(old.address)
+    name, before = old.name or ref.name, re.match(_ADDRESS, old.address)
     if not name or not before or name == old.address:
         return None
     # A shared port stays open while the schedd behind it restarts, so it never refuses to connect.
@@ -60,7 +60,7 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
         return None
     with suppress(Exception):
         ad = _look_up(name)
-        after = _ADDRESS.match(ad["MyAddress"])
+        after = re.match(_ADDRESS, ad["MyAddress"])
         if not after or not any(
             before[part] and before[part] == after[part] for part in ("host", "alias")
         ):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import re
 from contextlib import suppress
-from hashlib import sha256
 from importlib import import_module
 
 from .._wire.jobs import KEY, USER
@@ -89,4 +88,6 @@ def _may_name_other_owners(found: Located, user: str, name: str) -> bool:
 
 
 def _stamp(user: str) -> str:
+    from hashlib import sha256
+
     return f"1:{sha256(user.encode()).hexdigest()[:16]}"

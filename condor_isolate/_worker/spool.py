@@ -18,7 +18,7 @@ from .errors import ClassifiedError
 from .lookup import BROKEN_TRANSFER
 from .state import state
 
-_VERDICT_DUE = 3.0
+_SCHEDD_DELAY = 3.0  # seconds within which the schedd has released or removed the jobs
 _WAITING = "JobStatus == 5 && HoldReasonCode == 16"
 _PREPARING = "JobStatus == 10"  # From 25.14 on a site can run tasks on a job before it is held.
 
@@ -31,16 +31,16 @@ def transfer(schedd: ScheddRef, cluster: int) -> None:
             time.sleep(0.1)
         ads = schedd.query(f"ClusterId == {cluster} && {_WAITING}")
         again = any(ad.get("StageInStart") for ad in ads)
-        if not ads or (again and not _waiting(schedd, cluster, _VERDICT_DUE)):
+        if not ads or (again and not _still_held(schedd, cluster, _SCHEDD_DELAY)):
             return _check_arrived(found, cluster)
         try:
             _send(schedd, cluster, ads, result)
         except Exception as error:
-            if _waiting(schedd, cluster, _VERDICT_DUE):
+            if _still_held(schedd, cluster, _SCHEDD_DELAY):
                 raise
             return _check_arrived(found, cluster, error)
-        if again:  # The earlier one, which probably died with its schedd, might still fail.
-            _waiting(schedd, cluster, math.inf)
+        if again:  # The schedd may yet remove the jobs because of the earlier transfer.
+            _still_held(schedd, cluster, math.inf)
             _check_arrived(found, cluster)
 
     # Callers that meet on one key all get its cluster, and two transfers would spoil each other.
@@ -59,22 +59,22 @@ def _send(schedd: Any, cluster: int, ads: list[Any], result: Any) -> None:
         restore_paths(ad)
     if bindings.v1:
         schedd.spool(ads)
-    elif _made(result, ads):
+    elif _is_result_of(result, ads):
         schedd.spool(result)
     else:
         internals.spool_ads(schedd, cluster, ads)
 
 
-def _made(result: Any, ads: list[Any]) -> bool:
+def _is_result_of(result: Any, ads: list[Any]) -> bool:
     """Whether `result` is that of these very jobs, and not of a namesake on another schedd."""
     if result is None or result.cluster() != ads[0]["ClusterId"] or result.num_procs() != len(ads):
         return False
     return bool(result.clusterad().get(KEY) == ads[0].get(KEY))
 
 
-def _waiting(schedd: Any, cluster: int, patience: float) -> bool:
+def _still_held(schedd: Any, cluster: int, seconds: float) -> bool:
     """Whether any job is still held for its files after so many seconds."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + seconds
     while schedd.query(f"ClusterId == {cluster} && {_WAITING}", ["ProcId"], limit=1):
         if time.monotonic() > deadline:
             return True

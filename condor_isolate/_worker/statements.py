@@ -19,13 +19,13 @@ from .items import commands_of, file_of, is_early_v2, undefined
 
 _SLICE = r"\[[-+\d :]*\]"
 _TABLE = r"""table(?:\((?:[^()'"]|'[^']*'|"[^"]*")*\)|(?=\s))"""
-_STATEMENT = re.compile(
+_STATEMENT = (
     r"(?is)(?P<head>.*?)(?<!\S)(?P<keyword>in|from|matching)(?=[\s(])\s*"
     rf"(?:(?:(?P<kind>(?:files|dirs|any)(?=[\s(])|{_TABLE})|(?P<slice>{_SLICE})(?=\S*[\s(]))\s*)*"
     r"(?P<source>.*)"
 )
-_START_STOP_STEP = re.compile(r"\[([-+]?\d+)?(?::([-+]?\d+)?(?::(\+?0*[1-9]\d*)?)?)?\]")
-_VARIABLES = re.compile(r"(?:^|\s)[A-Za-z_][\w.,\s]*$")
+_START_STOP_STEP = r"\[([-+]?\d+)?(?::([-+]?\d+)?(?::(\+?0*[1-9]\d*)?)?)?\]"
+_VARIABLES = r"(?:^|\s)[A-Za-z_][\w.,\s]*$"
 _BETWEEN_WORDS = re.compile(r"[, \t]+")
 _BETWEEN_CELLS = re.compile(r"[, \t][ \t]*")
 _QUOTED = r"'((?:[^']|'')*)'"
@@ -57,12 +57,12 @@ def resolve(submit: Any, written: str, text: str | None, count: int | None) -> S
     Items that stand below that line are taken from `text`, or without it from `submit`.
     """
     statement = _expanded(submit, written).strip()
-    parts = _STATEMENT.fullmatch(statement)
+    parts = re.fullmatch(_STATEMENT, statement)
     if not parts:
         return Statement(count or _count(statement, statement))
-    named = _VARIABLES.search(parts["head"])
+    named = re.search(_VARIABLES, parts["head"])
     columns = (named[0].replace(",", " ").split() if named else []) or ["Item"]
-    count = count or _count(_VARIABLES.sub("", parts["head"]), statement)
+    count = count or _count(re.sub(_VARIABLES, "", parts["head"]), statement)
     keyword, kind = parts["keyword"].lower(), parts["kind"] or ""
     is_table = kind.lower().startswith("table")
     if kind and keyword != ("from" if is_table else "matching"):
@@ -200,7 +200,7 @@ def _sliced(
     written: str, columns: list[str], rows: list[list[str]], submit: Any
 ) -> tuple[list[str], list[list[str]]]:
     """The chosen rows, with columns for the macros that give a row's place among all of them."""
-    numbers = _START_STOP_STEP.fullmatch(written.replace(" ", ""))
+    numbers = re.fullmatch(_START_STOP_STEP, written.replace(" ", ""))
     if not numbers:
         raise ValueError(f"{written} must be [start:stop:step], with a step of 1 or more")
     start, stop, step = (int(number) if number else None for number in numbers.groups())

@@ -50,11 +50,11 @@ def judging_commit() -> Iterator[None]:
     except Exception as error:
         stage = symptoms.stage_of(error)
         if bindings.v1 and stage not in (None, Stage.CONNECTING) and not symptoms.is_refusal(error):
-            state.must_retire = True  # It may believe that it is still connected.
+            state.must_retire = True  # v1 may believe that it is still connected.
         if symptoms.is_refusal(error):
             raise ClassifiedError(error, ErrorKind.REFUSED) from None
         # The bindings raise these wherever they lose track, which may be after the commit.
         if stage is Stage.COMMITTING or isinstance(error, (SystemError, MemoryError, Warning)):
-            state.must_retire = True  # Its death closes the connection for certain.
+            state.must_retire = True  # Only this worker's death surely closes the connection.
             raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
         raise

@@ -30,14 +30,12 @@ class Stage(enum.Enum):
 
 
 # Messages that open like this go on with the daemon's reasons, and quote nothing of the user's.
-_DENIAL = re.compile(
+_DENIAL = (
     rf"(?s)(?={Stage.CONNECTING.value}|Failed (communic|to fetch)|DCSchedd::\w+:6)"
     r".*(AUTHENTICATE:|DENIED|SECMAN:2010|No auth methods|SCHEDD:[1-9])"
 )
 # Code 0 is that of a warning, which comes with a commit that succeeded.
-_REFUSAL = re.compile(
-    r"(Unable|Failed) to commit[a-z ]*[.,] SCHEDD:-?[1-9]|Unable to commit transaction: ?\S"
-)
+_REFUSAL = r"(Unable|Failed) to commit[a-z ]*[.,] SCHEDD:-?[1-9]|Unable to commit transaction: ?\S"
 
 
 def stage_of(error: BaseException) -> Stage | None:
@@ -51,7 +49,7 @@ def stage_of(error: BaseException) -> Stage | None:
 
 def is_denial(error: BaseException) -> bool:
     """Whether a daemon would not accept the caller."""
-    return any(map(_DENIAL.match, _messages(error)))
+    return any(re.match(_DENIAL, message) for message in _messages(error))
 
 
 def is_broken_handshake(error: BaseException) -> bool:
@@ -61,7 +59,7 @@ def is_broken_handshake(error: BaseException) -> bool:
 
 def is_refusal(error: BaseException) -> bool:
     """Whether the schedd answered a commit, and refused it."""
-    return any(map(_REFUSAL.match, _messages(error)))
+    return any(re.match(_REFUSAL, message) for message in _messages(error))
 
 
 def _messages(error: BaseException | None) -> Iterator[str]:
