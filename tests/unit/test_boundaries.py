@@ -48,6 +48,19 @@ LAYERS = {
     "__main__": (["_cli"], []),
 }
 
+# The files that use private names of the standard library or the bindings, which a new release of
+# either may change. Each speaks of its "private names" in its docstring.
+MARKED = [
+    "_cli.run",
+    "_client.future",
+    "_dropin.aliases",
+    "_dropin.results",
+    "_dropin.warning",
+    "_supervisor.program_exit",
+    "_wire.environment",
+    "_worker.internals",
+]
+
 SOURCES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts): file.read_text(encoding="utf-8")
     for file in sorted((ROOT / PACKAGE).rglob("*.py"))
@@ -138,10 +151,54 @@ def test_a_trespass_is_noticed(module, source, culprit):
     assert trespasses(f"{PACKAGE}.{module}", source) == [culprit]
 
 
+def circle_in(sources):
+    """Return modules that import each other in a circle, or None."""
+    graph = {m: set(imports(m, ast.walk(ast.parse(s)))) - {m} for m, s in sources.items()}
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
 def test_no_modules_import_each_other():
-    """Within a part too, the imports at the top of the files form no circle."""
-    graph = {module: set(imports(module, ast.parse(s).body)) for module, s in SOURCES.items()}
-    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(SOURCES)
+    """Within a part too, imports form no circle, even inside functions or for types alone."""
+    assert circle_in(SOURCES) is None
+
+
+@pytest.mark.parametrize("place", ["if TYPE_CHECKING:", "def late():"])
+def test_a_hidden_circle_is_noticed(place):
+    """The check sees an import that does not run when its module is loaded."""
+    frames = f"{PACKAGE}._wire.frames"
+    assert frames in circle_in({**SOURCES, frames: f"{place}\n    from .values import encode"})
+
+
+def private_names(source):
+    """Yield each private name that the source reads from an object."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute):
+            names = [node.attr]
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "getattr":
+            names = [ast.unparse(node.args[1]).strip("'")]
+        else:
+            continue
+        yield from (name for name in names if re.fullmatch(r"_[a-zA-Z]\w*", name))
+
+
+def test_private_names_of_others_stay_in_marked_files():
+    """A file that reads a private name which the package never defines says so, and is listed."""
+    everything = "\n".join(SOURCES.values())
+    ours = set(re.findall(r"(?:def |class |self\.|cls\.)(_\w+)", everything))
+    ours |= set(re.findall(r"(?m)^ *(_\w+)(?::| =)", everything))
+    documented = {"_replace", "_asdict", "_fields", "_make", "_exit", "_name_", "_value_"}
+    marked = {
+        module
+        for module, source in SOURCES.items()
+        if re.search(r"private\s+(name|attribute)", ast.get_docstring(ast.parse(source)) or "")
+    }
+    assert sorted(marked) == [f"{PACKAGE}.{name}" for name in MARKED]
+    foreign = {m: set(private_names(s)) - ours - documented for m, s in SOURCES.items()}
+    assert {m: names for m, names in foreign.items() if names and m not in marked} == {}
 
 
 def test_supervisor_knows_nothing_of_htcondor():
