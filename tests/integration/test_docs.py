@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT, run_program
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 pytestmark = pytest.mark.once
 
 
