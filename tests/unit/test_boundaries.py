@@ -54,6 +54,7 @@ MARKED = [
     "_cli.run",
     "_client.future",
     "_dropin.aliases",
+    "_dropin.events",
     "_dropin.results",
     "_dropin.warning",
     "_supervisor.program_exit",
