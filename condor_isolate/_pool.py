@@ -21,6 +21,7 @@ from ._jobs.state import JobState, status
 from ._jobs.waiting import Waits
 from ._submit import description as descriptions
 from ._submit.batch import start_campaign
+from ._submit.dags import start_dag
 from ._submit.factories import StalledCluster, stalled
 from ._submit.finding import start_find, start_forgetting
 from ._submit.results import JobId, SubmitResult
@@ -98,6 +99,7 @@ class WorkerPool:
         itemdata: Iterable[str | Mapping[str, Any]] | None = None,
         spool: bool = False,
         key: str | None = None,
+        issue_credentials: bool = False,
         schedd: Schedd = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
@@ -110,7 +112,9 @@ class WorkerPool:
         caller = self._caller("submit", schedd, timeout, hang_timeout, credentials)
         if count is not None:
             number("count", count, whole=True)
-        return start_submit(caller, description, count, itemdata, bool(spool), key)
+        return start_submit(
+            caller, description, count, itemdata, bool(spool), key, bool(issue_credentials)
+        )
 
     def submit_many(
         self,
@@ -118,6 +122,8 @@ class WorkerPool:
         *,
         key: str | None = None,
         max_idle: int | None = None,
+        spool: bool = False,
+        issue_credentials: bool = False,
         schedd: Schedd = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
@@ -131,7 +137,26 @@ class WorkerPool:
         caller = self._caller("submit_many", schedd, timeout, hang_timeout, credentials)
         if max_idle is not None:
             number("max_idle", max_idle, whole=True)
-        return start_campaign(caller, descriptions, key, max_idle)
+        return start_campaign(
+            caller, descriptions, key, max_idle, bool(spool), bool(issue_credentials)
+        )
+
+    def submit_dag(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        options: Mapping[str, object] | None = None,
+        key: str | None = None,
+        spool: bool = False,
+        issue_credentials: bool = False,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> Future[SubmitResult]:
+        """Queue the DAGMan job of a DAG, exactly once. `options` are those of `Submit.from_dag`."""
+        caller = self._caller("submit_dag", schedd, timeout, hang_timeout, credentials)
+        return start_dag(caller, path, options, key, bool(spool), bool(issue_credentials))
 
     def status(
         self,

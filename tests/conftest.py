@@ -153,3 +153,13 @@ def pool(condor, worker_python):
 def tag():
     """A text that no other test uses, to mark this test's jobs with."""
     return f"t{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def job_folder(condor, tag, monkeypatch):
+    """A new working directory, in which the shared HTCondor's jobs can read and write."""
+    folder = condor.work_dir / tag
+    folder.mkdir()
+    folder.chmod(0o777)
+    monkeypatch.chdir(folder)
+    return folder

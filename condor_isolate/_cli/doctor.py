@@ -33,6 +33,7 @@ _CHECKS = {
     "schedd": ["config"],
     "identity": ["schedd"],
     "history": ["schedd"],
+    "credentials": ["config"],
 }
 _CONFIG_FILES = [
     "/etc/condor/condor_config",
@@ -204,6 +205,16 @@ class Doctor:
             advice = f"Ask the administrator to set HISTORY and to allow remote queries. {risk}"
             return Finding(WARNING, f"not readable: {_with_causes(error)}", advice)
         return Finding(WARNING, "shows no newest record", f"Run this check again. {risk}")
+
+    def credentials(self) -> Finding:
+        try:
+            names = self._ask(ops.credential_settings())
+        except Exception as error:
+            return Finding(FAILED, _with_causes(error), "Run this check again.")
+        if not names:
+            return Finding(OK, "this site asks for none to be stored")
+        advice = "Submit with issue_credentials=True, which stores them as condor_submit does."
+        return Finding(OK, f"jobs are expected to have them, as {names[0]} is set", advice)
 
     def _ask(self, invocation: Invocation[T]) -> T:
         caller = Caller(self._client, invocation.name, timeout=self._timeout)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -15,14 +16,14 @@ from .._supervisor.retry import Retries
 from .._wire import operations as ops
 from .._wire.invocation import Invocation
 from .._wire.messages import ErrorKind, Found, Jobs, ScheddRef, SubmitLimits
-from ..errors import OutcomeUnknown, WorkerCrashed
+from ..errors import CredentialsError, OutcomeUnknown, WorkerCrashed
 from . import description, grouping, keys
 from .description import Description
 from .exactly_once import Submitter
 from .registers.register import Contended
 from .resolving import comparison
 from .results import JobId
-from .single import DIFFERENT_JOBS
+from .single import DIFFERENT_JOBS, send_files
 
 T = TypeVar("T")
 
@@ -39,11 +40,18 @@ _NO_JOB_TO_BLAME = (
 
 
 def start_campaign(
-    caller: Caller, descriptions: Iterable[object], key: object, max_idle: int | None
+    caller: Caller,
+    descriptions: Iterable[object],
+    key: object,
+    max_idle: int | None,
+    spool: bool,
+    issues: bool,
 ) -> list[Future[JobId]]:
     if isinstance(descriptions, (str, bytes, Mapping, os.PathLike)):
         raise TypeError("submit_many takes an iterable of descriptions; for one, use submit")
-    campaign = Campaign(caller, key, max_idle)
+    if spool and max_idle:
+        raise ValueError("jobs that the schedd builds late, as with max_idle, cannot be spooled")
+    campaign = Campaign(caller, key, max_idle, spool, issues)
     for given in descriptions:
         campaign.add(given)
     futures = campaign.futures.copy()
@@ -58,7 +66,9 @@ def start_campaign(
 class Campaign:
     """Also the request's sink: what ends the request fails the jobs that are left."""
 
-    def __init__(self, caller: Caller, key: object, max_idle: int | None) -> None:
+    def __init__(
+        self, caller: Caller, key: object, max_idle: int | None, spool: bool, issues: bool
+    ) -> None:
         self.submitter = Submitter(caller, key)
         self._given_key = key
         self.futures: list[Future[JobId]] = []
@@ -67,6 +77,9 @@ class Campaign:
         self._clusters: set[int] = set()  # those that are known to be of this campaign
         self._caller = caller
         self._max_idle = max_idle
+        self._spool = spool
+        self._issues_credentials = issues
+        self._broken_transfers = 0
         self._token = self.submitter.token
 
     def add(self, given: object) -> None:
@@ -124,7 +137,10 @@ class Campaign:
                     raise ValueError(DIFFERENT_JOBS.format(found.cluster))
             queued.append((found.cluster, positions))
         for cluster, positions in queued:
-            self._succeed(cluster, positions)
+            with suppress(Failed):  # The schedd has removed the jobs, so they are submitted anew.
+                if self._spool:
+                    yield from send_files(self.submitter, cluster)
+                self._succeed(cluster, positions)
 
     def _parts(self, groups: list[list[int]]) -> Plan[list[list[int]]]:
         size = _LATE_GROUP_SIZE if self._max_idle else _GROUP_SIZE
@@ -159,10 +175,13 @@ class Campaign:
         else:
             more = [("max_idle", str(max_idle))] if max_idle else []
             jobs = grouping.cluster_of([self.jobs[position] for position in part], more)
+        jobs = jobs._replace(spool=self._spool, issues_credentials=self._issues_credentials)
         label = keys.label(self._digest(part), part)
         error: Exception
         try:
             queued = yield from self.submitter.submit(partial(ops.submit, jobs=jobs), label)
+            if self._spool:
+                yield from send_files(self.submitter, queued.cluster)
         except OutcomeUnknown as unknown:
             error, divisible = unknown, False
         except WorkerCrashed as crashed:
@@ -170,8 +189,11 @@ class Campaign:
         except Failed as failed:
             if failed.kind in _NO_JOB_TO_BLAME:
                 raise  # It would be the same for all the rest.
-            error, divisible = failed.error, True
+            if failed.kind is ErrorKind.EARLIER_SPOOL_FAILED and (yield from self._may_replay()):
+                return (yield from self._submit(part, max_idle))
+            error, divisible = failed.error, not isinstance(failed.error, CredentialsError)
         else:
+            self._broken_transfers = 0
             self._succeed(queued.cluster, part)
             return True
         if divisible and len(part) > 1:
@@ -181,6 +203,14 @@ class Campaign:
         for position in part:
             del self.jobs[position]
             resolve(self.futures[position], None, error)
+        return True
+
+    def _may_replay(self) -> Plan[bool]:
+        """Count a transfer that broke off with its worker. Each success starts the count afresh."""
+        self._broken_transfers += 1
+        if self._broken_transfers > self._caller.policy.max_replays:
+            return False
+        yield Note(ReportKind.REPLAY, "spool")
         return True
 
     def _digest(self, positions: list[int]) -> str:

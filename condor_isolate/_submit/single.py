@@ -24,7 +24,13 @@ DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; n
 
 
 def start_submit(
-    caller: Caller, given: object, count: int | None, itemdata: object, spool: bool, key: object
+    caller: Caller,
+    given: object,
+    count: int | None,
+    itemdata: object,
+    spool: bool,
+    key: object,
+    issues: bool,
 ) -> Future[SubmitResult]:
     """`WorkerPool.submit`."""
     job = description.read(given)
@@ -32,10 +38,12 @@ def start_submit(
     text, table = with_items(job, rows) if rows else (job.text, None)
     submitter = Submitter(caller, key)
     submitter.register.expect_look()
-    jobs = Jobs(text, count, table, spool, records_inputs=submitter.key.own)
+    jobs = Jobs(
+        text, count, table, spool, records_inputs=submitter.key.own, issues_credentials=issues
+    )
     label = keys.label(keys.digest(description.identity_of(job, count, rows)))
     is_same = comparison(caller, key, ops.resolve_jobs(jobs))
-    plan = _submit_and_spool(submitter, jobs, label, is_same)
+    plan = submit_and_spool(submitter, partial(ops.submit, jobs=jobs), label, spool, is_same)
     return caller.future(plan, submitter.key.id, submitter.token)
 
 
@@ -65,15 +73,19 @@ def _reused(
     return found._replace(ad=(yield from submitter.caller.plan(lookup)))
 
 
-def _submit_and_spool(
-    submitter: Submitter, jobs: Jobs, label: str, is_same: Comparison
+def submit_and_spool(
+    submitter: Submitter,
+    attempt: Attempt[Queued],
+    label: str,
+    spool: bool,
+    is_same: Comparison | None = None,
 ) -> Plan[SubmitResult]:
-    attempt: Attempt[Queued] = partial(ops.submit, jobs=jobs)
+    """`submit_once`, and then with `spool` the transfer of the cluster's files."""
     queued = yield from submit_once(submitter, attempt, label, is_same)
     replays = submitter.caller.policy.max_replays
-    while jobs.spool:
+    while spool:
         try:
-            yield from _send_files(submitter, queued.cluster)
+            yield from send_files(submitter, queued.cluster)
             break
         except Failed as failed:
             if failed.kind is not ErrorKind.EARLIER_SPOOL_FAILED or not replays:
@@ -85,7 +97,8 @@ def _submit_and_spool(
     return SubmitResult(queued.cluster, first_proc, queued.size, queued.ad, submitter.caller.client)
 
 
-def _send_files(submitter: Submitter, cluster: int) -> Plan[None]:
+def send_files(submitter: Submitter, cluster: int) -> Plan[None]:
+    """Raises `Failed` only if the schedd has removed the jobs, and else `OutcomeUnknown`."""
     caller = submitter.caller
     try:
         # Every failure is dealt with below, so the transfer needs no more care than a read.

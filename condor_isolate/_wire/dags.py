@@ -1,4 +1,4 @@
-"""What the drop-in and its worker must agree on to finish a `Submit.from_dag` that was lost."""
+"""What parent and worker must agree on to finish a `Submit.from_dag` that was lost."""
 
 from __future__ import annotations
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from .dags import DagFiles
 from .exceptions import ErrorDescription, Spec
 from .messages import RECORDS as _COMMON_RECORDS
 from .messages import Ad, Ads, AnyValue
@@ -190,7 +189,7 @@ RECORDS = {
     for record in (
         *(Member, ClassInfo, Offered, ModuleInfo, Surface, Parameter),
         *(Recipe, Constructed, Change, CaughtWarning, Returned, AnswerNeeded, Operands),
-        *(SubmitText, DagFiles, Printed, SettingTried),
+        *(SubmitText, Printed, SettingTried),
         *(QueuedByCall, TransactionCall, DeferredCall),
     )
 }

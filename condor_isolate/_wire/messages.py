@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any, NamedTuple, Union
 
+from .dags import DagFiles
 from .exceptions import ErrorDescription
 from .jobs import ATTEMPT, JOBS, KEY, START, Table
 
@@ -182,6 +183,16 @@ class Jobs(NamedTuple):
     spool: bool = False
     #: Whether the jobs record what the text resolved to, for a later call with the same key.
     records_inputs: bool = False
+    issues_credentials: bool = False
+
+
+class Dag(NamedTuple):
+    """A DAG to submit."""
+
+    before: DagFiles  #: its file, and what lay beside that when the call was made
+    options: dict[str, int | str]  #: those of `Submit.from_dag`
+    spool: bool
+    issues_credentials: bool
 
 
 class Guard(NamedTuple):
@@ -283,7 +294,7 @@ RECORDS = {
         *(CallBody, Setting, Setup, ErrorDescription),
         *(Location, ScheddRef, Release, Expiry, EventFields, ParsedEvents, SubmitLimits),
         *(Versions, FactoryState, Table, Jobs, Stamp, Queued),
-        *(JobReport, Raised),
+        *(JobReport, Raised, Dag, DagFiles),
         *(Guard, KeySearch, Found, KeyedCluster, HistoryKeys, HistoryScan, HistoryExtent),
     )
 }

@@ -14,6 +14,7 @@ from .messages import (
     Ad,
     Ads,
     AnyValue,
+    Dag,
     Expiry,
     FactoryState,
     Found,
@@ -187,6 +188,16 @@ def spool(schedd: ScheddRef, cluster: int) -> None:
 @operation(Replay.ONCE)
 def submit(schedd: ScheddRef, stamp: Stamp, jobs: Jobs) -> Queued:
     """Queue one cluster, with the stamp on its jobs."""
+
+
+@operation(Replay.ONCE)
+def submit_dag(schedd: ScheddRef, stamp: Stamp, dag: Dag) -> Queued:
+    """Write a DAG's submit file, and queue its DAGMan job with the stamp."""
+
+
+@operation(Replay.READ)
+def credential_settings() -> list[str]:
+    """The settings by which the site asks submitters to store credentials."""
 
 
 @operation(Replay.READ)

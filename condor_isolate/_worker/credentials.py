@@ -14,7 +14,7 @@ from .state import state
 _NOWHERE = "/dev/null/none"
 _LEVELS = ("DEFAULT", "CLIENT", "READ", "WRITE", "ADMINISTRATOR", "DAEMON")
 # A worker cannot import `errors`. The parent raises its own class of this module and name.
-_CredentialsError = type("CredentialsError", (Exception,), {"__module__": "condor_isolate.errors"})
+CredentialsError = type("CredentialsError", (Exception,), {"__module__": "condor_isolate.errors"})
 
 
 def adopt(
@@ -81,7 +81,7 @@ def refuse_if_expired() -> None:
     """A token can expire while its call waits. A daemon would refuse it without saying why."""
     expiry = state.credentials.expiry
     if expiry and time.time() >= expiry.time:
-        raise _CredentialsError(expiry.message)
+        raise CredentialsError(expiry.message)
 
 
 def retire_if_changed() -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from .._wire.jobs import COUNT, NOTHING, RESOLVED, resolved_value
 from .._wire.language import INCLUDE, SUBMIT_FILE
 from .._wire.messages import ErrorKind, Jobs, Queued, ScheddRef, Stamp
-from . import bindings, codec, internals, items, statements
+from . import bindings, codec, internals, issuing, items, statements
 from .errors import ClassifiedError
 from .state import state
 from .statements import Statement
@@ -34,10 +34,15 @@ def _outcome(result: Any, count: int | None, resolved: str | None) -> Queued:
 
 
 def submit(schedd: ScheddRef, stamp: Stamp, jobs: Jobs) -> Queued:
-    return with_stamp(schedd, stamp, partial(_queue, jobs))
+    commands = {}
+    if jobs.issues_credentials:
+        _parsed(jobs.text)  # It explains a mistake in the text.
+        commands = issuing.issue(schedd, jobs.text)
+    return with_stamp(schedd, stamp, partial(queue, jobs, commands))
 
 
-def _queue(jobs: Jobs, schedd: Any, stamp: dict[str, str]) -> Queued:
+def queue(jobs: Jobs, commands: dict[str, str], schedd: Any, stamp: dict[str, str]) -> Queued:
+    """Submit the jobs, with these further commands."""
     text, table, spooled = jobs.text, jobs.table, jobs.spool
     submit = _parsed(text)
     statement = _statement(submit, jobs)
@@ -45,6 +50,8 @@ def _queue(jobs: Jobs, schedd: Any, stamp: dict[str, str]) -> Queued:
         raise ValueError(f"'queue {submit.getQArgs()}' has no items, so there is no job to submit")
     if jobs.records_inputs:
         stamp = {**stamp, RESOLVED: resolved_value(None, _digest(submit, text, statement))}
+    for name, value in commands.items():
+        submit[name] = value
     for name, value in stamp.items():
         submit[f"MY.{name}"] = f'"{value}"'
     if statement.columns:

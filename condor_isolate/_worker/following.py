@@ -15,6 +15,7 @@ _Id = tuple[int, int]
 # By JobStatus, in which 6 is the transfer of the output. Any other value comes before a job runs.
 _STATES = {2: "running", 3: "removed", 4: "completed", 5: "held", 6: "running", 7: "suspended"}
 _ENDS = ("completed", "removed", "unknown")
+_PAGE = 10_000  # whole ads that are held in memory at once
 _HELD_FOR_SPOOLING = 16  # a value of HoldReasonCode
 _STATE_FIELDS = ["ClusterId", "ProcId", "JobStatus", "HoldReasonCode", *factories.FIELDS]
 
@@ -45,6 +46,12 @@ def ended(schedd: ScheddRef, jobs: Ids, through_holds: Ids) -> list[JobReport]:
 
 
 def _reports(found: Located, jobs: set[_Id]) -> list[JobReport]:
+    ordered = sorted(jobs)
+    pages = (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE))
+    return [report for page in pages for report in _look_up(found, page)]
+
+
+def _look_up(found: Located, jobs: list[_Id]) -> list[JobReport]:
     """Look in the queue first: the schedd writes a job's record before it drops the job.
 
     One look can still miss a job. A scan skips a file if the history rotates meanwhile, and a job

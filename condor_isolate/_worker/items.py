@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from .._wire.jobs import Table
@@ -64,16 +64,9 @@ def late_by_default() -> bool:
     return str(bindings.htcondor.param.get(_LATE_BY_DEFAULT, False)).lower() != "false"
 
 
-@contextmanager
-def building_at_once() -> Iterator[None]:
-    """Lift the site's default of late building, which must be in force."""
-    settings = bindings.htcondor.param
-    before = str(settings[_LATE_BY_DEFAULT])
-    settings[_LATE_BY_DEFAULT] = "false"
-    try:
-        yield
-    finally:
-        settings[_LATE_BY_DEFAULT] = before
+def building_at_once() -> AbstractContextManager[None]:
+    """Lift the site's default of late building."""
+    return bindings.settings({_LATE_BY_DEFAULT: "false"})
 
 
 def attach(submit: Any, table: Table, files: ExitStack) -> Iterator[dict[str, bytes]] | None:

@@ -15,7 +15,7 @@ _ADDRESS = r"<\[?(?P<host>[^?>\]]+?)\]?:(?P<port>\d+)(?:.*\balias=(?P<alias>[^&>
 def locate(ref: ScheddRef) -> Located:
     where = ref.where
     if isinstance(where, Location):
-        name = where.name or _own_ad(where.address).get("Name") or ref.name or where.address
+        name = where.name or own_ad(where.address).get("Name") or ref.name or where.address
         fields = {"Name": name, "MyAddress": where.address, "CondorVersion": where.version}
         ad = bindings.classad.ClassAd(fields)
     else:
@@ -66,7 +66,7 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
         ):
             return None
         if ref.answered_at:
-            if _own_ad(ad["MyAddress"])["DaemonStartTime"] < int(ref.answered_at):
+            if own_ad(ad["MyAddress"])["DaemonStartTime"] < int(ref.answered_at):
                 return None
         elif shared_port and "sock=" in ad["MyAddress"] and before["port"] != after["port"]:
             return None
@@ -74,7 +74,7 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
     return None
 
 
-def _own_ad(address: str) -> Ad:
+def own_ad(address: str) -> Ad:
     """What the schedd at `address` says of itself, which is nothing if it does not answer."""
     with suppress(Exception):
         # A schedd answers a query for its own ad just as a collector does.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 def nameless_file(label: str) -> int:
@@ -14,3 +16,25 @@ def nameless_file(label: str) -> int:
     folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tempfile.TemporaryFile(dir=folder) as file:
         return os.dup(file.fileno())
+
+
+@contextmanager
+def captured(descriptor: int) -> Iterator[Callable[[], bytes]]:
+    """Divert what is written to `descriptor`, by C code too. The function gives all of it."""
+
+    def read() -> bytes:
+        import ctypes
+
+        ctypes.CDLL(None).fflush(None)
+        file.seek(0)
+        return file.read()
+
+    saved = os.dup(descriptor)
+    with open(nameless_file(f"output-{descriptor}"), "rb") as file:
+        os.dup2(file.fileno(), descriptor)
+        try:
+            yield read
+        finally:
+            read()  # What C still holds back must not appear later.
+            os.dup2(saved, descriptor)
+            os.close(saved)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -38,6 +39,19 @@ class Bindings:
             if name.lower() == member.lower():
                 return value
         raise ValueError(f"{member!r} is no {kind}; try one of {', '.join(names)}")
+
+    @contextmanager
+    def settings(self, values: dict[str, str]) -> Iterator[None]:
+        """Change these settings for the length of the block."""
+        param = self.htcondor.param
+        before = {name: str(param.get(name, "")) for name in values}
+        try:
+            for name, value in values.items():
+                param[name] = value
+            yield
+        finally:
+            for name, value in before.items():
+                param[name] = value
 
     def release(self) -> Release:
         return Release(self.htcondor.__name__, str(self.htcondor.version()).split()[1])

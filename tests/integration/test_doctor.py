@@ -7,7 +7,7 @@ import pytest
 from condor_isolate._cli import main
 from support import GENERATIONS, stopped
 
-CHECKS = ["interpreter", "bindings", "config", "schedd", "identity", "history"]
+CHECKS = ["interpreter", "bindings", "config", "schedd", "identity", "history", "credentials"]
 
 
 @pytest.fixture

@@ -20,15 +20,6 @@ PRINTER = '#!/bin/sh\nprintf "%s\\0" "$@" ' + " ".join(f'"${{{name}-unset}}"' fo
 
 
 @pytest.fixture
-def folder(condor, tag, monkeypatch):
-    folder = condor.work_dir / tag
-    folder.mkdir()
-    folder.chmod(0o777)
-    monkeypatch.chdir(folder)
-    return folder
-
-
-@pytest.fixture
 def pool(condor, bindings):
     with WorkerPool(bindings=bindings) as pool:
         yield pool
@@ -39,11 +30,11 @@ def texts(chance, count):
 
 
 @pytest.mark.parametrize("universe", ["vanilla", "local", "scheduler"])
-def test_jobs_print_what_was_generated(pool, folder, universe):
+def test_jobs_print_what_was_generated(pool, job_folder, universe):
     """Alone, grouped, and built late. QUOTING_SEED chooses other texts."""
     chance = random.Random(f"{os.environ.get('QUOTING_SEED', 1)} {universe}")
-    (folder / "print").write_text(PRINTER)
-    (folder / "print").chmod(0o755)
+    (job_folder / "print").write_text(PRINTER)
+    (job_folder / "print").chmod(0o755)
     jobs = [
         {
             "universe": universe,
@@ -64,7 +55,7 @@ def test_jobs_print_what_was_generated(pool, folder, universe):
         assert printed == [*job["arguments"], *job["environment"].values()]
 
 
-def test_listed_files_arrive_and_come_back(pool, folder):
+def test_listed_files_arrive_and_come_back(pool, job_folder):
     """Odd names are transferred both ways, by jobs that share a cluster."""
     names = [
         '"quoted"',
@@ -77,7 +68,7 @@ def test_listed_files_arrive_and_come_back(pool, folder):
         'end"',
     ]
     for name in names:
-        (folder / name).write_text(name)
+        (job_folder / name).write_text(name)
     jobs = [
         {
             "executable": "/bin/sh",
@@ -93,7 +84,7 @@ def test_listed_files_arrive_and_come_back(pool, folder):
     assert [job.proc for job in ids] == [0, 1]
     for future in pool.wait(ids):
         assert future.result(180).ok, future.result()
-    assert [(folder / f"{name}.copy").read_text() for name in names] == names
+    assert [(job_folder / f"{name}.copy").read_text() for name in names] == names
 
 
 @pytest.mark.once

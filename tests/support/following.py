@@ -1,4 +1,4 @@
-"""Count, from the schedd's own log, the requests that it has served."""
+"""For tests that follow jobs: count the requests that a schedd has served, and write a DAG."""
 
 import re
 
@@ -10,3 +10,15 @@ def requests_served(condor):
     """Return how many queries of its queue and of its history the schedd has had."""
     log = (condor.config_file.parent / "log/SchedLog").read_text(errors="replace")
     return len(re.findall(r"Calling HandleReq .* \(QUERY_(?:JOB_ADS|SCHEDD_HISTORY)", log))
+
+
+def write_dag(folder):
+    """Write a DAG of one job that succeeds, with settings that make DAGMan quick."""
+    (folder / "node.sub").write_text(
+        "universe = local\nexecutable = /bin/true\ntransfer_executable = false\nqueue\n"
+    )
+    (folder / "quick.config").write_text(
+        "DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_USE_STRICT = 0\n"  # It objects to logs in /tmp.
+    )
+    (folder / "flow.dag").write_text("CONFIG quick.config\nJOB A node.sub\n")
+    return folder / "flow.dag"

@@ -1,0 +1,92 @@
+"""Submit a DAG: have the bindings write the submit file of its DAGMan job, and queue that."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .._wire.dags import SUBMIT_FILE, DagFiles, look_beside
+from .._wire.jobs import KEY
+from .._wire.messages import Dag, Jobs, Queued, ScheddRef, Stamp
+from . import bindings, described, issuing
+from .scratch import captured
+from .submit import with_stamp
+
+
+def clear_lost_attempt(before: DagFiles) -> bool:
+    """Remove the submit file that a lost attempt left, as the bindings would refuse it.
+
+    Returns False, and touches no file, if the DAG has been submitted or has run since `before`.
+    """
+    if not look_beside(before.dag).run_files.items() <= before.run_files.items():
+        return False
+    if not before.has_submit_file:
+        with suppress(FileNotFoundError):
+            os.remove(before.dag + SUBMIT_FILE)
+    return True
+
+
+def submit(schedd: ScheddRef, stamp: Stamp, dag: Dag) -> Queued:
+    """The key is known to have no jobs, so no file here belongs to a DAG that runs under it."""
+    path = dag.before.dag
+    file = Path(path + SUBMIT_FILE)
+    commands = issuing.issue(schedd, "") if dag.issues_credentials else {}
+
+    def queue(bound_schedd: Any, attributes: dict[str, str]) -> Queued:
+        # The mark tells a file that a killed program left, with this key, from the user's own.
+        mark = f"# {KEY} {attributes[KEY]}\n"
+        was_there = dag.before.has_submit_file and file.exists() and mark not in _text_of(file)
+        if not clear_lost_attempt(dag.before._replace(has_submit_file=was_there)):
+            raise RuntimeError(
+                f"{path} was submitted by someone else meanwhile, and not by this call"
+            )
+        try:
+            description = _write_submit_file(dag)
+            text = _text_of(file)
+            with file.open("a") as appending:
+                appending.write(mark)
+            if dag.spool:
+                commands.update(_for_spooling(path, description))
+            return described.queue(Jobs(text, spool=dag.spool), commands, bound_schedd, attributes)
+        except Exception:
+            clear_lost_attempt(dag.before._replace(has_submit_file=was_there))
+            raise
+
+    return with_stamp(schedd, stamp, queue)
+
+
+def _write_submit_file(dag: Dag) -> Any:
+    """DAGMan prints its reasons for a refusal, so they are added to the error."""
+    options = dict(dag.options)
+    installed = shutil.which("condor_dagman", path=str(bindings.htcondor.param.get("BIN")))
+    if installed and not shutil.which("condor_dagman"):  # The bindings look only in PATH.
+        if not {"dagman", "dagmanpath"} & set(map(str.lower, options)):
+            options["dagman"] = installed
+    with captured(1) as stdout, captured(2) as stderr:
+        try:
+            return bindings.htcondor.Submit.from_dag(dag.before.dag, options)
+        except (KeyError, TypeError):  # These name a bad option.
+            raise
+        except Exception as error:
+            printed = (stdout() + stderr()).decode(errors="replace")
+            error.args = (f"{dag.before.dag} was not submitted: {error}\n{printed}".strip(),)
+            raise
+
+
+def _for_spooling(path: str, description: Any) -> dict[str, str]:
+    """DAGMan will run in the spool, so it needs its file there, and the files that this names."""
+    words = {path, *_text_of(Path(path)).split()}
+    files = [word for word in words if not word.startswith(("/", "..")) and os.path.isfile(word)]
+    listed = [*sorted(files), *filter(None, [description.get("transfer_input_files", "")])]
+    return {
+        "transfer_input_files": ",".join(listed),
+        "preserve_relative_paths": "true",
+        "transfer_executable": "false",
+    }
+
+
+def _text_of(file: Path) -> str:
+    return file.read_text("utf-8", "surrogateescape")
