@@ -23,7 +23,7 @@ NEW_DAEMONS := LOCAL_CONDOR_RELEASE=25.14
 
 PYTEST = -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
-.PHONY: demo unit test lint coverage matrix dist-check bench speed soak sick-schedd simulate fuzz clean
+.PHONY: demo unit test lint coverage matrix dist-check bench speed soak sick-schedd following simulate fuzz clean
 .PRECIOUS: .venvs/%/ready
 
 demo: $(DEMO)/ready
@@ -90,6 +90,9 @@ soak: $(BENCH)/ready
 
 sick-schedd: $(BENCH)/ready
 	$(BENCH)/bin/python benchmarks/sick_schedd.py $(ARGS)
+
+following: $(BENCH)/ready
+	$(BENCH)/bin/python benchmarks/following.py $(ARGS)
 
 # ARGS is a seed to replay, or a range of seeds.
 simulate: $(MAIN)/ready
