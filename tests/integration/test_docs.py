@@ -18,12 +18,20 @@ def samples(page):
 @pytest.mark.v2
 @pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
 def test_samples_run(page, condor, tag):
-    """A page's samples, in order, are a program that works against a real HTCondor."""
+    """A page's samples, in order, are a program that works against a real HTCondor.
+
+    A sample that begins with the name of a file is saved as that file. If it has tests, they pass.
+    """
     folder = condor.work_dir / tag
     folder.mkdir()
     folder.chmod(0o777)
-    (folder / "sample.py").write_text("\n".join(samples(page)))
-    assert run_program(folder / "sample.py", cwd=folder).returncode == 0
+    for sample in samples(page):
+        named = re.match(r"# (\w+\.py)\n", sample)
+        with open(folder / (named[1] if named else "sample.py"), "a") as file:
+            print(sample, file=file)
+    assert run_program(folder / "sample.py", cwd=folder, timeout=300).returncode == 0
+    if any(folder.glob("test_*.py")):
+        assert "passed" in run_program(["-m", "pytest", "-q"], cwd=folder, timeout=300).stdout
     # A sample's campaign would keep the shared slots from later tests for up to a minute.
     if clusters := {job["ClusterId"] for job in condor.jobs(f'Iwd == "{folder}"', ["Iwd"])}:
         with contextlib.suppress(RuntimeError):  # Some may have just ended.

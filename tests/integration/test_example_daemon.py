@@ -8,7 +8,6 @@ import contextlib
 import http.client
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -38,10 +37,7 @@ class Daemon:
             "%i": "0",
         }
         self.command = [ours.get(word, word) for word in shlex.split(unit["Service"]["ExecStart"])]
-        self.log = state / "jobs.log"
-        state.mkdir(exist_ok=True)
-        self.log.touch()
-        self.log.chmod(0o666)  # Under root, the jobs are another user's.
+        self.state = state
         self.start()
 
     def start(self):
@@ -83,13 +79,13 @@ def daemon(condor, tag, monkeypatch):
 @pytest.fixture
 def survivor(daemon):
     """A second process with the same state folder."""
-    survivor = Daemon(daemon.log.parent)
+    survivor = Daemon(daemon.state)
     yield survivor
     survivor.kill()
 
 
 def test_sigkill_under_load_loses_and_doubles_nothing(condor, daemon, survivor, tag):
-    """Two processes get every request and one is killed, yet no job or event is lost or doubled."""
+    """Two processes get every request and one is killed, yet no job is lost or doubled."""
     total = int(os.environ.get("EXAMPLE_JOBS", 16))
     accepted, cut_off, workers, kills = {}, [], [], 0
 
@@ -118,29 +114,21 @@ def test_sigkill_under_load_loses_and_doubles_nothing(condor, daemon, survivor, 
         for each in requests:
             each.result()
     assert cut_off
-    with WorkerPool(key_store=daemon.log.with_name("keys.sqlite")) as pool:
+    with WorkerPool(key_store=daemon.state / "keys.sqlite") as pool:
         assert pool.find(f"job-daemon {tag}-0").result() == [JobId(accepted[0], 0)]
-        assert pool.forget_keys(timedelta(0)).result() == total
+        assert pool.forget_keys(timedelta(0)).result() >= total  # It took over others' keys too.
 
-    ours = f'UserLog == "{daemon.log}"'
+    ours = f'Iwd == "{daemon.state}"'
     wait_for(lambda: not condor.jobs(ours, ["JobStatus"]), 60 + total, interval=0.5)
-    jobs = condor.jobs(ours, ["Args"], history=True)
-    queued = sorted((int(job["Args"].split()[1]), job["ClusterId"]) for job in jobs)
+    jobs = condor.jobs(ours, ["Arguments"], history=True)
+    queued = sorted((int(job["Arguments"].split()[1]), job["ClusterId"]) for job in jobs)
     assert queued == sorted(accepted.items()) and len(queued) == total
 
-    names = {"000": "SUBMIT", "001": "EXECUTE", "005": "JOB_TERMINATED", "006": "IMAGE_SIZE"}
-    written = re.findall(r"^(\d{3}) \((\d+)\.", daemon.log.read_text(), re.MULTILINE)
+    ended = {"state": "completed", "exit_code": 0, "signal": None, "reason": None}
     for cluster in accepted.values():
-        expected = [names[kind] for kind, job in written if int(job) == cluster]
-        assert (expected[0], expected[-1]) == ("SUBMIT", "JOB_TERMINATED")
-
-        def recorded(cluster=cluster):
-            return [event["type"] for event in daemon.ask(f"/jobs/{cluster}")[1]["events"]]
-
-        wait_for(lambda: "JOB_TERMINATED" in recorded())
-        assert recorded() == expected
+        assert daemon.ask(f"/jobs/{cluster}") == (200, ended)
     wait_for(lambda: not any(map(alive, workers)))
-    print(f"{total} jobs, {len(written)} events, {kills} kills, {len(set(cut_off))} cut off")
+    print(f"{total} jobs, {kills} kills, {len(set(cut_off))} cut off")
 
 
 def test_bad_requests_metrics_and_a_clean_shutdown(condor, daemon, tag):
@@ -148,7 +136,8 @@ def test_bad_requests_metrics_and_a_clean_shutdown(condor, daemon, tag):
     assert daemon.submit(tag, "one")[0] == 200
     assert daemon.submit(tag, "two")[0] == 409
     assert daemon.submit(None, "one")[0] == 400
-    assert daemon.submit("other", "$ENV(HOME)")[0] == 400
+    assert daemon.submit("other", "two\nlines")[0] == 400
+    assert daemon.ask("/jobs/999999999")[0] == 404
     assert daemon.ask("/jobs", "{", "other")[0] == 400
     assert daemon.ask("/nothing")[0] == 404
     assert 'condor_isolate_requests_total{outcome="failed"} 1.0' in daemon.ask("/metrics")[1]
@@ -166,4 +155,4 @@ def test_bad_requests_metrics_and_a_clean_shutdown(condor, daemon, tag):
         assert late.result()[0] == 200
     assert daemon.process.wait(60) == 0
     assert not any(map(alive, workers))
-    assert len(condor.jobs(f'UserLog == "{daemon.log}"', ["Args"], history=True)) == 2
+    assert len(condor.jobs(f'Iwd == "{daemon.state}"', ["Args"], history=True)) == 2

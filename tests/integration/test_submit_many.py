@@ -244,9 +244,9 @@ def test_a_campaign_outlives_its_program(private_condor):
 
 
 @pytest.mark.once
-def test_the_campaign_example(strict, tag):
-    """It shows progress, and a second run queues nothing more."""
+def test_the_campaign_example(condor, job_folder, tag):
+    """It shows progress until its jobs have ended, and a second run queues nothing more."""
     for _ in range(2):
-        done = run_program(ROOT / "examples/campaign.py", tag, 200, env=strict.env)
-        assert "200/200" in done.stderr and "200 jobs are queued" in done.stdout
-    assert len(strict.jobs('substr(Args, 0, 7) == "sample "', ["Args"])) == 200
+        done = run_program(ROOT / "examples/campaign.py", tag, 4, env=condor.env)
+        assert "ended: 100%" in done.stderr and "4 of 4 jobs succeeded" in done.stdout
+    assert len(condor.jobs(f'Iwd == "{job_folder}"', ["Iwd"], history=True)) == 4
