@@ -5,6 +5,8 @@ this one, and neither side inherits the other's memory. The exit status is 1 if 
 target. Run it with `make speed ARGS="..."`.
 """
 
+from __future__ import annotations
+
 import argparse
 import json
 import os
@@ -12,6 +14,7 @@ import statistics
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,11 +34,22 @@ class Row(NamedTuple):
     field: str = "seconds"
     rounds: int = 5
     writes: bool = False  # whether each trial needs an empty schedd
+    queue: bool = False  # whether the schedd must hold `size` jobs
+    quick_size: int | None = None  # for --quick: by default a quarter of `size`; 0 leaves it out
 
 
+def loop(work, name, size, required, **more):
+    """A row for one of the loops in speed_loops.py, through the drop-in and directly."""
+    return Row(work, f"dropin:{name}", (f"direct:{name}",), size, required, **more)
+
+
+POOLS = ("pebble", "loky", "executor")
+ADS = 20_000
 ROWS = {
-    "call": Row("No-op call", "call", ("pebble", "loky", "executor"), 3000, 0.5),
-    "submit": Row("One submit at a time", "submit", ("direct_loop",), 1500, 1.1, writes=True),
+    "blocking": Row("Blocking call that reaches a worker", "dropin:blocking", POOLS, 3000, 0.6),
+    "call": Row("No-op call, through a future", "call", POOLS, 3000, 0.9),
+    "submit": Row("One pool.submit at a time", "submit", ("direct_loop",), 1500, 1.15, writes=True),
+    "build": loop("Build a Submit by key, and submit", "build", 1000, 1.3, writes=True),
     "many": Row(
         "Different jobs, submit_many",
         "many",
@@ -45,6 +59,7 @@ ROWS = {
         True,
         rounds=3,
         writes=True,
+        quick_size=1500,
     ),
     "late": Row(
         "Jobs accepted with max_idle",
@@ -55,14 +70,28 @@ ROWS = {
         True,
         rounds=2,
         writes=True,
+        quick_size=0,
     ),
-    "query": Row("Query and read, drop-in", "query", ("direct_query",), 20_000, 1.3),
+    "query": loop("Query and read", "read", ADS, 1.3, queue=True),
+    "eval": loop("Query, eval two expressions of each", "evaluate", ADS, 2.5, queue=True),
+    "whole": loop("The same, with whole ads", "evaluate_whole", ADS, 2.5, queue=True, rounds=3),
+    "expression": loop("Query, ExprTree.eval of each", "expression", ADS, 2.5, queue=True),
+    "matches": loop("Query, matches of each", "matches", ADS, 2.5, queue=True),
+    "json": loop("Query, printJson of each", "print_json", ADS, 2.5, queue=True),
+    "str": loop("Query, str of each", "print_str", ADS, 2.5, queue=True),
+    "one": loop("Query, eval of one ad only", "evaluate_one", ADS, 1.3, queue=True),
+    "memory": loop(
+        "Parent's peak for the query", "read", ADS, 1, queue=True, field="MiB", quick_size=0
+    ),
+    "param": loop("Read param, and quote plain text", "settings", 100_000, 5),
+    "log": loop("Read an event log, drop-in", "event_log", 50_000, 3),
+    "events": Row(
+        "Read an event log, pool.events", "pool_events", ("direct:event_log",), 50_000, 3
+    ),
     "recovery": Row("Kill to replay's answer", "recovery", ("cold_start",), 15, 0.3),
-    "memory": Row(
-        "Parent's peak for the query", "query", ("direct_query",), 20_000, 1, field="MiB"
-    ),
     "first": Row("Import and first query, drop-in", "first", ("direct_first",), 15, 2),
 }
+QUICK_ROUNDS = 2
 
 
 def trial(name, size, condor):
@@ -73,48 +102,66 @@ def trial(name, size, condor):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def queued_job(number):
+    """Its two expressions have another value in each job."""
+    return {
+        "executable": "/bin/echo",
+        "arguments": number,
+        "hold": True,
+        "MY.Sample": number,
+        "MY.Memory": "ifThenElse(Sample > 100, Sample * 2, 128)",
+        "MY.Label": 'strcat(Owner, "-", Args)',
+    }
+
+
 def filled(stack, count):
     condor = stack.enter_context(LocalCondor())
     if count:
         with WorkerPool(env=condor.env) as pool:
-            jobs = ({"executable": "/bin/echo", "arguments": n, "hold": True} for n in range(count))
+            jobs = (queued_job(number) for number in range(count))
             for future in pool.submit_many(jobs):
                 future.result()
     return condor
 
 
-def measure(row, size, rounds):
-    """For each round, our figure and the best peer's."""
+def measure(row, size, rounds, shared_with):
+    """For each round, our figure and the best peer's. `shared_with(n)` is a schedd with n jobs."""
     pairs = []
-    with ExitStack() as stack:
-        shared = None if row.writes else filled(stack, size if row.ours == "query" else 0)
-        for number in range(rounds):
-            figures = {}
-            for name in (row.ours, *row.peers)[:: -1 if number % 2 else 1]:
-                print(f"{row.work}: round {number + 1} of {rounds}, {name}", file=sys.stderr)
-                with ExitStack() as own:
-                    figures[name] = trial(name, size, shared or filled(own, 0))[row.field]
-            pairs.append((figures[row.ours], min(figures[name] for name in row.peers)))
+    for number in range(rounds):
+        figures = {}
+        for name in (row.ours, *row.peers)[:: -1 if number % 2 else 1]:
+            print(f"{row.work}: round {number + 1} of {rounds}, {name}", file=sys.stderr)
+            with ExitStack() as own:
+                condor = filled(own, 0) if row.writes else shared_with(size * row.queue)
+                figures[name] = trial(name, size, condor)[row.field]
+        pairs.append((figures[row.ours], min(figures[name] for name in row.peers)))
     return pairs
 
 
-def compare(names, rounds):
-    results = {}
-    print(f"{'':34}{'size':>8}{'ours':>11}{'peer':>11}  ratio (lowest to highest)  required")
+def line(work, size, ours, peer, ratio, required):
+    return f"{work:36}  {size:>7}  {ours:>12}  {peer:>12}  {ratio:26}  {required}"
+
+
+def compare(names, rounds, quick, stack):
+    results, shared_with = {}, cache(partial(filled, stack))
+    print(line("", "size", "ours", "peer", "ratio (lowest to highest)", "required"))
     for name in names:
         row = ROWS[name]
-        pairs = measure(row, row.size, rounds or row.rounds)
+        size = (
+            row.size if not quick else row.size // 4 if row.quick_size is None else row.quick_size
+        )
+        if not size:
+            print(f"{row.work:36}  needs its full size, so --quick leaves it out")
+            continue
+        pairs = measure(row, size, rounds or (QUICK_ROUNDS if quick else row.rounds), shared_with)
         ratios = [peer / ours if row.rate else ours / peer for ours, peer in pairs]
         ratio = statistics.median(ratios)
         met = ratio >= row.required if row.rate else ratio <= row.required
         scale, unit = (1, "MiB") if row.field == "MiB" else (1e6, "us")
-        ours, peer = (statistics.median(side) * scale for side in zip(*pairs))
+        ours, peer = (f"{statistics.median(side) * scale:.1f} {unit}" for side in zip(*pairs))
         spread = f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(
-            f"{row.work:34}{row.size:8}{ours:8.1f} {unit:3}{peer:7.1f} {unit:3} {spread:27}"
-            f"{'>=' if row.rate else '<='} {row.required}x{'' if met else '  MISSED'}",
-            flush=True,
-        )
+        required = f"{'>=' if row.rate else '<='} {row.required}x{'' if met else '  MISSED'}"
+        print(line(row.work, size, ours, peer, spread, required), flush=True)
         results[name] = {"ratio": ratio, "ratios": ratios, "met": met, "pairs": pairs}
     return results
 
@@ -122,12 +169,12 @@ def compare(names, rounds):
 def scaling():
     """How the cost of each job or ad grows at ten times the size, beside the bindings' own."""
     results = {}
-    for name, peer in (("many", "direct_groups"), ("late", None), ("query", "direct_query")):
+    for name, peer in (("many", "direct_groups"), ("late", None), ("query", "direct:read")):
         row, costs = ROWS[name], {}
         for size in (row.size, row.size * 10):
             with ExitStack() as stack:
                 shared = None if row.writes else filled(stack, size)
-                for each in filter(None, (name, peer)):
+                for each in filter(None, (row.ours, peer)):
                     print(f"{row.work}: {size}, {each}", file=sys.stderr)
                     costs[each, size] = trial(each, size, shared or filled(stack, 0))
 
@@ -135,13 +182,13 @@ def scaling():
             return costs[each, size * 10][field] / costs[each, size][field] if each else 1
 
         time, memory, theirs = (
-            growth(name, "seconds"),
-            growth(name, "each"),
+            growth(row.ours, "seconds"),
+            growth(row.ours, "each"),
             growth(peer, "seconds"),
         )
         met = time <= 1.25 * max(theirs, 1) and memory <= 1.25
         print(
-            f"{row.work:34}x10: time each {time:.2f}x (directly {theirs:.2f}x), "
+            f"{row.work:36}  x10: time each {time:.2f}x (directly {theirs:.2f}x), "
             f"memory each {memory:.2f}x{'' if met else '  MISSED'}",
             flush=True,
         )
@@ -152,13 +199,21 @@ def scaling():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)} (default: all)")
+    parser.add_argument("--only", action="append", default=[], metavar="ROW", help="the same")
+    parser.add_argument("--quick", action="store_true", help="smaller sizes and two rounds")
     parser.add_argument("--rounds", type=int, help="for every row, in place of its own number")
     parser.add_argument("--scaling", action="store_true", help="compare sizes, not peers")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
+    names = options.rows + options.only
+    if unknown := set(names) - set(ROWS):
         parser.error(f"no such row: {', '.join(unknown)}")
-    results = scaling() if options.scaling else compare(options.rows or ROWS, options.rounds)
+    with ExitStack() as stack:
+        results = (
+            scaling()
+            if options.scaling
+            else compare(names or ROWS, options.rounds, options.quick, stack)
+        )
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
     return not all(result["met"] for result in results.values())

@@ -10,7 +10,8 @@ import subprocess
 import sys
 import time
 
-ATTRIBUTES = ["ClusterId", "ProcId", "JobStatus", "Args", "Owner", "RequestCpus"]
+import speed_loops
+
 KEEP = []  # Pools and results stay alive, so that ending them is not timed.
 
 
@@ -124,34 +125,11 @@ def direct_groups(size):
         direct_items(range(first, first + 1000))
 
 
-def reading(htcondor, size):
-    schedd = htcondor.Schedd()
-    schedd.query("false")
-    time.sleep(0.5)  # Further workers are still starting.
-    yield
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        ads = schedd.query("true", ATTRIBUTES)
-        for ad in ads:
-            last = ad["ProcId"], ad["JobStatus"], ad["Args"]
-        times.append(time.perf_counter() - start)
-        assert len(ads) == size and last
-        del ads
-        time.sleep(times[-1] / 4)  # Freeing is timed on neither side, and a worker does it now.
-    yield sorted(times)[2]
-
-
-def query(size):
-    from condor_isolate import htcondor2
-
-    return reading(htcondor2, size)
-
-
-def direct_query(size):
-    import htcondor2
-
-    return reading(htcondor2, size)
+def pool_events(size):
+    pool = warm_pool()
+    with speed_loops.log_of(size) as path:
+        yield
+        yield speed_loops.time_events(pool.events(path, follow=False), size)
 
 
 def sleep_at_first(path):
@@ -216,7 +194,8 @@ def peak_mib():
 
 if __name__ == "__main__":
     size = int(sys.argv[2])
-    steps = globals()[sys.argv[1]](size)
+    side, _, name = sys.argv[1].rpartition(":")
+    steps = speed_loops.trial(side, name, size) if side else globals()[name](size)
     next(steps)
     before, start = peak_mib(), time.perf_counter()
     seconds = next(steps, None) or time.perf_counter() - start

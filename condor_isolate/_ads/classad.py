@@ -19,7 +19,10 @@ from .._client.client import Client
 from .._shared import shared_client
 from .._wire import ads as marks
 from .._wire import operations as ops
+from .._wire.messages import NO_ANSWER
 from .._wire.values import Readers, Tagged, breathe
+from . import ahead
+from .storage import Attributes, Expression
 
 _loads = json.JSONDecoder(strict=False).decode
 
@@ -31,19 +34,19 @@ class Value(enum.IntEnum):
     Undefined = 2
 
 
-class ExprTree:
+class ExprTree(Expression):
     """A ClassAd expression that is not a literal. Its text is parsed when it is first used."""
 
-    __slots__ = ("_home", "_text")
+    __slots__ = ()
 
     def __init__(self, expr: str | ExprTree = "undefined") -> None:
         self._text = str(expr)
-        self._home: Client | None = None
+        self._home = None
 
     def eval(self, scope: ClassAd | None = None) -> Any:
         """The value, with attribute names looked up in `scope`."""
         home = self._home or (scope is not None and scope._home) or default_home()
-        return ask(home, ops.call_ad_method(self, "eval", *([] if scope is None else [scope])))
+        return _call_method(home, "eval", *([self] if scope is None else [self, scope]))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ExprTree) and self._text == other._text
@@ -60,68 +63,13 @@ class ExprTree:
         return restore, (1, marks.expression(self._text))
 
 
-class Attributes:
-    """The storage of an ad, with keys that ignore case. The drop-in's ads are built on it too."""
-
-    __slots__ = ("_data", "_folded", "_home")
-    _data: dict[str, Any]
-    _folded: dict[str, str] | None  #: each key by its lower case; made when it is first needed
-    _home: Client | None
-
-    def _spelling(self, key: str) -> str:
-        """`key` as this ad spells it, if the ad has it."""
-        if key in self._data or not isinstance(key, str):
-            return key
-        if self._folded is None:
-            self._folded = {name.lower(): name for name in self._data}
-        return self._folded.get(key.lower(), key)
-
-    def _store(self, key: str, value: object) -> None:
-        key = self._spelling(key)
-        self._data[key] = value
-        if self._folded is not None:
-            self._folded[key.lower()] = key
-
-    def _loaded(self, value: Any) -> Any:
-        """What a user gets for an attribute that is stored as `value`."""
-        kind = type(value)
-        if kind is str:
-            if not value.startswith(marks.MARK):
-                return value
-            if value.startswith(marks.TIME):
-                from datetime import datetime
-
-                return datetime.fromisoformat(marks.time_parts(value)[0])
-            if value == marks.ERROR:
-                return self._constant("Error")
-            return self._expression(marks.expression_text(value))
-        if value is None:
-            return self._constant("Undefined")
-        if kind is list:
-            return [self._loaded(each) for each in value]
-        return self._nested(value) if kind is dict else value
-
-    def _constant(self, name: str) -> object:
-        return Value[name]
-
-    def _expression(self, text: str) -> object:
-        expression = ExprTree(text)
-        expression._home = self._home
-        return expression
-
-    def _nested(self, data: dict[str, object]) -> object:
-        ad = ClassAd()
-        ad._data, ad._home = data.copy(), self._home
-        return ad
-
-
 class ClassAd(Attributes, MutableMapping[str, Any]):
     """A mapping whose keys ignore case. Reading it is local; evaluating it asks a worker."""
 
     __slots__ = ()
 
     def __init__(self, input: Mapping[str, Any] | str | None = None) -> None:
-        self._data, self._folded, self._home = {}, None, None
+        self._hold({})
         if isinstance(input, str):
             self._data = ask(default_home(), ops.parse_ad(input))._data
         elif input is not None:
@@ -140,8 +88,7 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
         self._store(key, stored(value))
 
     def __delitem__(self, key: str) -> None:
-        del self._data[self._spelling(key)]
-        self._folded = None
+        self._remove(key)
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self._spelling(key) in self._data
@@ -159,8 +106,7 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
 
     def eval(self, attr: str) -> Any:
         """The value of an attribute, with its expression evaluated in this ad."""
-        value = self[attr]
-        return self._ask("eval", attr) if isinstance(value, ExprTree) else value
+        return self._ask("eval", attr) if self._holds_expression(attr) else self[attr]
 
     def lookup(self, attr: str) -> ExprTree:
         """An attribute as an expression, even if it is a literal."""
@@ -193,7 +139,27 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
         return restore, (1, self._data.copy())
 
     def _ask(self, name: str, *arguments: object) -> Any:
-        return ask(self._home or default_home(), ops.call_ad_method(self, name, *arguments))
+        return _call_method(self._home or default_home(), name, self, *arguments)
+
+    def _constant(self, name: str) -> object:
+        return Value[name]
+
+    def _expression(self, text: str) -> object:
+        expression = ExprTree(text)
+        expression._home = self._home
+        return expression
+
+    def _nested(self, data: dict[str, object]) -> object:
+        ad = ClassAd()
+        ad._data, ad._home = data.copy(), self._home
+        return ad
+
+
+def _call_method(home: Client, name: str, *operands: object) -> Any:
+    answer = ahead.answer(home, name, operands)
+    if answer is not NO_ANSWER:
+        return answer
+    return ask(home, ops.call_ad_method(operands[0], name, *operands[1:]))
 
 
 def stored(value: object) -> object:
@@ -242,14 +208,16 @@ def readers(home: Client | None, kind: type[Attributes] = ClassAd) -> Readers:
         for ad, data in zip(ads, objects):
             if type(data) is not dict:
                 raise TypeError("an ad is not a JSON object")
-            ad._data, ad._folded, ad._home = data, None, home
+            ad._data, ad._home = data, home
+            ad._folded = ad._siblings = ad._version = None
         return ads
 
     def many(chunks: list[bytes]) -> list[Attributes]:
         ads = []
         chunks.reverse()
         while chunks:
-            ads += wrapped(_loads(chunks.pop().decode()))
+            ahead.make_siblings(chunk := wrapped(_loads(chunks.pop().decode())))
+            ads += chunk
             if chunks:
                 breathe()
         return ads

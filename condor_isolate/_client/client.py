@@ -11,6 +11,7 @@ from .._supervisor.scheduler import Limits
 from .._supervisor.supervisor import Supervisor
 from .._wire.values import Decoder, Extend, Readers
 from .context import Context
+from .memory import Memory
 from .options import Options, key_store_place
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class Client:
         self.extend: Extend = lambda value: None  #: encodes further types for a worker
         self.readers: Readers = {}  #: These decode further types from a worker.
         self.decoder = Decoder(self.readers)
+        self.memory = Memory(self.context)
 
     def speaking(
         self, generation: str | None, extend: Extend, readers: Callable[[Client], Readers]
@@ -47,7 +49,7 @@ class Client:
         other = copy.copy(self)
         other.generation, other.extend = generation, extend
         other.readers = readers(other)
-        other.decoder = Decoder(other.readers)
+        other.decoder, other.memory = Decoder(other.readers), Memory(self.context)
         return other
 
     def cache(self, kind: Callable[[], T], *key: Hashable) -> T:

@@ -60,7 +60,7 @@ class Context:
         self._env = variables("env", options.env)
         config = variables("config", options.config)
         self._config = {f"_CONDOR_{name}": value or "" for name, value in config.items()}
-        self._settings: tuple[Setting, ...] = ()
+        self.settings: tuple[Setting, ...] = ()
         self._cache: tuple[object, dict[object, Snapshot]] = (None, {})
         self._first_sources = self._config_sources()
 
@@ -103,25 +103,25 @@ class Context:
         """Add a setting, in place of those with the same key or one that it `erases`."""
         setting = Setting(key, next(_serials), generation, invocation.body())
         while True:
-            before = self._settings
+            before = self.settings
             after = (*(s for s in before if s.key != key and not erases(s.key)), setting)
-            if self._settings is before:  # No other thread came between.
-                self._settings = after
+            if self.settings is before:  # No other thread came between.
+                self.settings = after
                 return
 
     def take_settings(self, other: Context) -> None:
-        self._settings = other._settings
+        self.settings = other.settings
 
     def without(self, erases: Callable[[str], bool]) -> Context:
         """A copy that lacks some of the settings."""
         other = copy.copy(self)
-        other._settings = tuple(each for each in self._settings if not erases(each.key))
+        other.settings = tuple(each for each in self.settings if not erases(each.key))
         return other
 
     def snapshot(self, generation: str | None, credentials: Credentials | None) -> Snapshot:
         """The context now. Encoding one is slow, so each is reused until the process changes."""
         environ = raw_environment()
-        cwd, settings = _cwd(), self._settings
+        cwd, settings = _cwd(), self.settings
         state, snapshots = self._cache
         if state != (cwd, environ, _import_path(), settings) or len(snapshots) > 256:
             snapshots = {}

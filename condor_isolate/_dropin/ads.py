@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from .._ads import ahead
 from .._ads import classad as plain
+from .._ads.storage import Attributes
 from .._wire import dropin_operations as ops
 from .._wire.dropin_messages import Operands
-from .._wire.messages import AnyValue
+from .._wire.messages import NO_ANSWER, AnyValue
 from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
+from . import steady
 from .calls import Receiver
 from .gateway import Gateway, result_of
 from .proxy import Proxy, call_function, versioned
@@ -37,9 +40,18 @@ def _is_simple(key: object, value: object) -> bool:
     )
 
 
-class ClassAd(Proxy, plain.Attributes):
+def _evaluate(
+    receiver: Proxy, name: str, args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
+    """Make a call that changes nothing, unless its answer was computed ahead."""
+    operands = receiver, *args, *kwargs.values()
+    answer = ahead.answer(receiver._gateway.client, name, operands, tuple(kwargs))
+    return Proxy._call_real(receiver, name, *args, **kwargs) if answer is NO_ANSWER else answer
+
+
+class ClassAd(Proxy, Attributes):
     def __init__(self, /, *args: object, **kwargs: object) -> None:
-        self._data, self._folded, self._home = {}, None, None
+        self._hold({})
         given = args[0] if len(args) == 1 else {} if not args else None
         if kwargs or type(given) is not dict or not all(map(_is_simple, given, given.values())):
             call = MethodCall("__call__", args, kwargs)
@@ -81,9 +93,9 @@ class ClassAd(Proxy, plain.Attributes):
         return iter(list(self._data))
 
     def eval(self, attr: object) -> object:
-        value = self[attr] if isinstance(attr, str) else _MISSING
-        unknown = value is _MISSING or isinstance(value, plain.ExprTree)
-        return self._call_real("eval", attr) if unknown else value
+        if isinstance(attr, str) and not self._holds_expression(attr):
+            return self[attr]
+        return _evaluate(self, "eval", (attr,), {})
 
     def lookup(self, attr: object) -> object:
         value = self[attr] if isinstance(attr, str) else None
@@ -99,8 +111,7 @@ class ClassAd(Proxy, plain.Attributes):
 
     def __delitem__(self, key: object) -> None:
         if isinstance(key, str) and key in self:
-            del self._data[self._spelling(key)]
-            self._folded = None
+            self._remove(key)
         else:
             self._call_real("__delitem__", key)
 
@@ -118,6 +129,8 @@ class ClassAd(Proxy, plain.Attributes):
 
     def _call_real(self, name: str, /, *args: object, **kwargs: object) -> AnyValue:
         """v1 has methods of its own where v2 inherits those of a mapping."""
+        if name in ahead.METHODS:
+            return _evaluate(self, name, args, kwargs)
         if name in ("keys", "values", "items") and not (args or kwargs):
             pairs = ((key, self[key]) for key in self)
             return {"keys": iter(self), "values": (pair[1] for pair in pairs)}.get(name, pairs)
@@ -167,7 +180,7 @@ class ExprTree(Proxy):
     _scope: object = None
 
     def __init__(self, /, *args: object, **kwargs: object) -> None:
-        made = call_function(self._gateway, self._proxy_path, MethodCall("__call__", args, kwargs))
+        made = steady.call(self._gateway, self._proxy_path, "__call__", args, kwargs)
         given = args[0] if args else None
         exact = given._text if isinstance(given, plain.ExprTree) else made._text
         # Printing rounds reals, so where there may be one the caller's own text is better.
@@ -206,6 +219,10 @@ class ExprTree(Proxy):
 
     def _call_real(self, name: str, /, *args: object, **kwargs: object) -> object:
         gateway = self._gateway
+        if name == "eval" and self._scope is not None and not (args or kwargs):
+            return _evaluate(self._of(self._printed, self._text), name, (self._scope,), {})
+        if name in ahead.METHODS and self._scope is None:
+            return _evaluate(self, name, args, kwargs)
         if not (gateway.v1 and name in _OPERATORS and len(args) == 1):
             return Proxy._call_real(self, name, *args, **kwargs)
 
@@ -231,6 +248,15 @@ class Value(Proxy):
         return True if other is self and self.real == 2 else self._call_real("__eq__", other)
 
 
+def quote(gateway: Gateway, /, *args: object, **kwargs: object) -> object:
+    """Text in which there is nothing to escape needs no worker."""
+    text = args[0] if len(args) == 1 and not kwargs else None
+    if type(text) is str and text.isascii() and text.isprintable():
+        if '"' not in text and "\\" not in text:
+            return f'"{text}"'
+    return call_function(gateway, "classad", MethodCall("quote", args, kwargs))
+
+
 def register(gateway: Gateway, function: Callable[..., object], name: str | None = None) -> None:
     name = function.__name__ if name is None else name
     code = getattr(function, "__code__", None)
@@ -249,5 +275,5 @@ def restore(version: int, kind: AnyValue, content: list[str] | dict[str, object]
     if isinstance(versioned(version, content), list):
         return kind._of(*content)
     ad = object.__new__(kind)
-    ad._data, ad._folded, ad._home = content, None, None
+    ad._hold(content)
     return ad

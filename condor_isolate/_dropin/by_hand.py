@@ -9,6 +9,7 @@ from .proxy import Copyable, Proxy
 
 #: By path. Each takes the `Gateway`, and then the real function's arguments.
 FUNCTIONS: dict[str, Callable[..., object]] = {
+    "classad.quote": ads.quote,
     "classad.register": ads.register,
     "htcondor.poll": objects.poll,
     "htcondor.send_alive": objects.send_alive,

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import FunctionType
 
 from .._ads import classad as plain
+from .._ads.storage import Attributes
 from .._wire import dropin_operations as ops
 from .._wire.dropin_messages import ClassInfo
 from .._wire.messages import AnyValue
@@ -110,7 +111,7 @@ def build(gateway: Gateway, path: str, info: ClassInfo) -> type:
     if name not in ("ClassAd", "ExprTree"):
         return type(name, (Proxy, *bases), namespace)
     if gateway.v1:
-        storage = plain.Attributes if name == "ClassAd" else plain.ExprTree
+        storage = Attributes if name == "ClassAd" else plain.ExprTree
         return type(name, (Proxy, storage), namespace)
     pool_class = namespace["_pool_class"] = getattr(plain, name)
     return _AcceptsPoolValues(name, (Proxy, pool_class), namespace)

@@ -6,7 +6,7 @@ A `Schedd` has v2's private `_addr` and `_version`: real pickles hold them, and 
 from __future__ import annotations
 
 from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import SubmitText
+from .._wire.dropin_messages import Constructed, SubmitText
 from .._wire.messages import AnyValue
 from .._wire.method_calls import MethodCall
 from . import results, submits, table
@@ -60,9 +60,28 @@ class Schedd(Proxy):
         return [ad if gateway.v1 else made for ad, made in pairs if made is not None]
 
 
+def _is_plain(text: object) -> bool:
+    """A macro function is not plain: a write can evaluate it, and a bad one ends the process."""
+    return type(text) is str and text.isprintable() and text.count("$") == text.count("$(")
+
+
 class Submit(Proxy):
     _proxy_change_names: tuple[str, ...] = ()  #: the method of each of `_proxy_changes`
     _proxy_max_changes = _SPARE_CHANGES
+
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
+        if args or kwargs:
+            self._construct(*args, **kwargs)
+        else:
+            self._stand_for(Constructed(self._gateway.pack(MethodCall("__call__", (), {})), {}))
+
+    def __setitem__(self, key: object, value: object) -> None:
+        """The bindings accept any plain text, so such a write can wait for the next real use."""
+        if _is_plain(key) and key and _is_plain(value):
+            call = MethodCall("__setitem__", (key, value), {})
+            self._after_call(call.name, self._gateway.pack(call), Treatment.CHANGE)
+        else:
+            self._call_real("__setitem__", key, value)
 
     def _as_description(self, with_statement: bool = True, exact_items: bool = True) -> SubmitText:
         return self._gateway.ask(ops.submit_text(self._recipe(), with_statement, exact_items))

@@ -6,6 +6,8 @@ import enum
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .cursors import Cursor
+
 
 class JobEventType(enum.IntEnum):
     """HTCondor's numbers for events. One that is not listed here is named like `EVENT_77`."""
@@ -77,11 +79,11 @@ class JobEvent(Mapping[str, Any]):
     Pass its `cursor` to `WorkerPool.events` to go on reading after this event.
     """
 
-    __slots__ = ("_ad", "_text", "cluster", "cursor", "proc", "timestamp", "type")
+    __slots__ = ("_ad", "_cursor", "_text", "cluster", "proc", "timestamp", "type")
 
     def __init__(
         self,
-        cursor: str,
+        cursor: Cursor | str,
         number: int,
         cluster: int,
         proc: int,
@@ -93,9 +95,14 @@ class JobEvent(Mapping[str, Any]):
         self.cluster = cluster
         self.proc = proc
         self.timestamp = timestamp
-        self.cursor = cursor
+        self._cursor = cursor
         self._text = text
         self._ad = ad
+
+    @property
+    def cursor(self) -> str:
+        """The position after this event."""
+        return str(self._cursor)
 
     def __getitem__(self, key: str) -> Any:
         return self._ad[key]

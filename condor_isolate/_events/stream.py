@@ -67,8 +67,12 @@ class EventStream:
         self._batch_limit: int | None = None
         start = None if cursor is None else cursors.parse(cursor)
         self._reader = Reader(os.path.abspath(os.fsdecode(path)), start, kept)
-        #: The position after the last event given, or else where this stream began.
-        self.cursor = str(self._reader.cursor)
+        self._cursor: cursors.Cursor | str = self._reader.cursor
+
+    @property
+    def cursor(self) -> str:
+        """The position after the last event given, or else where this stream began."""
+        return str(self._cursor)
 
     def close(self) -> None:
         """End the iteration. Any thread may call this, also while another waits."""
@@ -87,7 +91,7 @@ class EventStream:
         return self
 
     def __next__(self) -> JobEvent:
-        for task in self._tasks_until_ready():
+        for task in () if self._ready else self._tasks_until_ready():
             if isinstance(task, _Parse):
                 with self._parsing(task.entries) as (caller, plan):
                     self._queue_parsed(task.entries, caller.wait(plan))
@@ -141,17 +145,27 @@ class EventStream:
 
     def _queue_parsed(self, entries: list[Entry], reply: ParsedEvents) -> None:
         """Queue the events that the worker could parse, and move the reader past them."""
-        parsed, problem = reply
-        if not parsed:
-            raise self._parse_error(entries[0], str(problem))
-        events = [JobEvent(str(entry.after), *fields) for entry, fields in zip(entries, parsed)]
+        if not reply.ads:
+            raise self._parse_error(entries[0], str(reply.problem))
+        events = [
+            JobEvent(
+                entry.after,
+                ad["EventTypeNumber"],
+                ad.get("Cluster", -1),
+                ad.get("Proc", -1),
+                timestamp,
+                text,
+                ad,
+            )
+            for entry, ad, timestamp, text in zip(entries, reply.ads, reply.timestamps, reply.texts)
+        ]
         self._reader.cursor, self._ready = entries[len(events) - 1].after, deque(events)
         self._batch_limit = self._batch_limit and self._batch_limit * 2
 
     def _pop_ready(self, end: type[Exception]) -> JobEvent:
         if self._closed or not self._ready:
             raise end
-        self.cursor = self._ready[0].cursor
+        self._cursor = self._ready[0]._cursor
         return self._ready.popleft()
 
     def _parse_error(self, entry: Entry, reason: str) -> EventLogError:

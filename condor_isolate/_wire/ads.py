@@ -15,6 +15,10 @@ def expression(text: str) -> str:
     return f"\0{text})/"
 
 
+def is_expression(text: str) -> bool:
+    return text[:1] == MARK and text[:2] != TIME and text != ERROR
+
+
 def expression_text(marked: str) -> str:
     return marked[1:-2]
 

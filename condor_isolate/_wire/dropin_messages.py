@@ -130,6 +130,13 @@ class AnswerNeeded(NamedTuple):
     arguments: bytes  #: args and kwargs, packed
 
 
+class Steady(NamedTuple):
+    """The outcome of a call that gives the same one each time."""
+
+    result: AnyValue
+    key_error: list[AnyValue] | None  #: If it raises `KeyError`, the arguments of that.
+
+
 class Operands(NamedTuple):
     receiver: bytes
     call: bytes
@@ -188,7 +195,7 @@ RECORDS = {
     record.__name__: record
     for record in (
         *(Member, ClassInfo, Offered, ModuleInfo, Surface, Parameter),
-        *(Recipe, Constructed, Change, CaughtWarning, Returned, AnswerNeeded, Operands),
+        *(Recipe, Constructed, Change, CaughtWarning, Returned, AnswerNeeded, Steady, Operands),
         *(SubmitText, Printed, SettingTried),
         *(QueuedByCall, TransactionCall, DeferredCall),
     )

@@ -19,6 +19,7 @@ from .dropin_messages import (
     Recipe,
     Returned,
     SettingTried,
+    Steady,
     SubmitText,
     Surface,
     TransactionCall,
@@ -58,6 +59,11 @@ def invoke(
     objects involved. `answers` is the packed list of what the program's registered functions have
     returned so far in this evaluation, or empty.
     """
+
+
+@operation(Replay.READ)
+def try_steady(receiver: bytes, call: bytes) -> Steady | None:
+    """Make a call many times. None if it fails, or varies as `$RANDOM_CHOICE` does."""
 
 
 @operation(Replay.ONCE)

@@ -131,17 +131,26 @@ class Raised(NamedTuple):
     traceback: str
 
 
-class EventFields(NamedTuple):
-    number: int  #: of its type
-    cluster: int
-    proc: int
-    timestamp: int
-    text: str
-    ad: Ad
+class AdCall(NamedTuple):
+    """A call of a method of an ad or an expression, with a gap for one ad."""
+
+    method: str
+    operands: list[AnyValue]  #: the receiver, and then the arguments
+    keywords: list[str]  #: for the last of the arguments
+    gap: int  #: the place among the operands that each ad takes in turn
+
+
+#: In place of a result that must be asked for on its own. No method of an ad returns a tuple,
+#: and Python has only one empty tuple, so `is` recognises it after its journey too.
+NO_ANSWER = ()
 
 
 class ParsedEvents(NamedTuple):
-    events: list[EventFields]
+    """Events, with a list for each of their fields, as that is quickest to send."""
+
+    ads: Ads
+    timestamps: list[int]
+    texts: list[str]  #: in the classic format
     problem: str | None = None  #: what is wrong with the next one
 
 
@@ -292,7 +301,7 @@ RECORDS = {
     record.__name__: record
     for record in (
         *(CallBody, Setting, Setup, ErrorDescription),
-        *(Location, ScheddRef, Release, Expiry, EventFields, ParsedEvents, SubmitLimits),
+        *(Location, ScheddRef, Release, Expiry, AdCall, ParsedEvents, SubmitLimits),
         *(Versions, FactoryState, Table, Jobs, Stamp, Queued),
         *(JobReport, Raised, Dag, DagFiles),
         *(Guard, KeySearch, Found, KeyedCluster, HistoryKeys, HistoryScan, HistoryExtent),

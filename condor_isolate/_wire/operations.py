@@ -12,6 +12,7 @@ from .ids import Ids
 from .invocation import operation
 from .messages import (
     Ad,
+    AdCall,
     Ads,
     AnyValue,
     Dag,
@@ -75,6 +76,11 @@ def call_function(target: str, arguments: bytes | None) -> Raised | AnyValue:
 @operation(rule_for("ClassAd", "*"))
 def call_ad_method(value: Ad, name: str, *arguments: AnyValue) -> AnyValue:
     """Call a method of an ad or an expression."""
+
+
+@operation(rule_for("ClassAd", "*"))
+def call_for_each_ad(ads: bytes, calls: list[AdCall]) -> list[list[AnyValue]]:
+    """For each call, its result or `NO_ANSWER` for each ad. The ads come as a list in JSON."""
 
 
 @operation(rule_for("ClassAd", "__call__"))

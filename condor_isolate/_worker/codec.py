@@ -6,12 +6,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 from .._wire import ads as marks
 from .._wire.dropin_messages import read_record, write_record
 from .._wire.frames import check_size
+from .._wire.messages import Ad, AnyValue
 from .._wire.values import AHEAD, Decoder, Readers, Tagged
 from . import bindings
 from .paths import is_theirs, path_of
@@ -128,11 +130,19 @@ def extend(value: Any) -> Tagged | None:
     return Tagged("location", list(value)) if name == "DaemonLocation" else write_record(value)
 
 
-def real_ad(data: dict[str, Any]) -> Any:
+def real_ad(data: dict[str, AnyValue]) -> Ad:
     ad = bindings.classad.ClassAd()
     for key, value in data.items():
-        ad[key] = real_value(value)
+        kind = type(value)
+        plain = kind is int or (kind is str and value[:1] != marks.MARK)
+        ad[key] = value if plain else real_value(value)
     return ad
+
+
+@lru_cache(maxsize=1024)
+def _parsed(classad: AnyValue, marked: str) -> object:
+    """The ads of a query share most of their expressions. An ad stores a copy of the tree."""
+    return classad.ExprTree(marks.expression_text(marked))
 
 
 def real_value(value: Any) -> Any:
@@ -149,7 +159,7 @@ def real_value(value: Any) -> Any:
         return real_value(expression) if expression else datetime.fromisoformat(iso)
     if value == marks.ERROR:
         return bindings.classad.Value.Error
-    return bindings.classad.ExprTree(marks.expression_text(value))
+    return _parsed(bindings.classad, value)
 
 
 READERS: Readers = {"ad": real_ad, "attribute": real_value, "record": read_record}

@@ -2,48 +2,72 @@
 
 from __future__ import annotations
 
-import os
 import re
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from itertools import groupby
 
-from .._wire.messages import EventFields, ParsedEvents
-from . import bindings, internals
+from .._wire.messages import Ad, AnyValue, ParsedEvents
+from . import bindings, codec, internals
 from .scratch import nameless_file
 
 _FRAGILE = r": (23\.|24\.(\d|1[01])\.)"  # releases before 24.12, which is sound
 
 
 def parse(texts: list[bytes]) -> ParsedEvents:
-    parsed: list[EventFields] = []
-    # Each event gets the file to itself: after a JSON event, 23.0 misses the next.
-    with open(nameless_file("event"), "wb", buffering=0) as file:
+    events: list[AnyValue] = []
+    problem = None
+    # A reader keeps to the format of its first event, which the first byte tells.
+    for (_, htcondor), run in groupby(
+        texts, lambda text: (text[:1].isdigit() or text[:1], _module(text))
+    ):
+        problem = _parse_run(htcondor, list(run), events)
+        if problem:
+            break
+    ads = list(map(_ad_of, events))
+    return ParsedEvents(codec.ads(ads), _timestamps(events, ads), list(map(str, events)), problem)
+
+
+def _parse_run(htcondor: AnyValue, texts: list[bytes], events: list[AnyValue]) -> str | None:
+    """Add the events of `texts` to `events`. At one that is damaged, return what is wrong."""
+    with suppress(Exception):
+        events += _read(htcondor, texts)
+        return None
+    # Each event gets a file to itself, to find the damage. Also, 23.0 misses every other in JSON.
+    try:
         for text in texts:
-            file.truncate(0)
-            # One byte that is not UTF-8, as in a hold reason, would cost the whole event.
-            os.pwrite(file.fileno(), text.decode(errors="replace").encode(), 0)
-            htcondor, classad = _modules(text)
-            log = htcondor.JobEventLog(f"/proc/self/fd/{file.fileno()}")
-            try:
-                parsed.append(_fields(next(log.events(0)), classad))
-            except Exception as error:
-                return ParsedEvents(parsed, str(error) or "no event found")
-            finally:
-                log.close()
-    return ParsedEvents(parsed)
+            events += _read(htcondor, [text])
+    except Exception as error:
+        return str(error) or "no event found"
+    return None
 
 
-def _modules(text: bytes) -> tuple[Any, Any]:
+def _read(htcondor: AnyValue, texts: list[bytes]) -> list[AnyValue]:
+    with open(nameless_file("events"), "wb") as file:
+        # One byte that is not UTF-8, as in a hold reason, would cost the whole event.
+        file.write(b"".join(texts).decode(errors="replace").encode())
+        file.flush()
+        with htcondor.JobEventLog(f"/proc/self/fd/{file.fileno()}") as log:
+            found = log.events(0)
+            return [next(found) for _ in texts]
+
+
+def _module(text: bytes) -> AnyValue:
     """24.0's v2 crashes on the end of a job in XML or JSON. The v1 that comes with it does not."""
-    risky = b'"ToE"' in text and not text[:1].isdigit()
+    risky = not text[:1].isdigit() and b'"ToE"' in text
     if risky and re.search(_FRAGILE, bindings.htcondor.version()) and find_spec("htcondor"):
-        return import_module("htcondor"), import_module("classad")
-    return bindings.htcondor, bindings.classad
+        return import_module("htcondor")
+    return bindings.htcondor
 
 
-def _fields(event: Any, classad: Any) -> EventFields:
-    ad = internals.ad_of_event(event) or classad.ClassAd(dict(event))
-    return EventFields(
-        ad["EventTypeNumber"], event.cluster, event.proc, event.timestamp, str(event), ad
-    )
+def _ad_of(event: AnyValue) -> Ad:
+    ad = internals.ad_of_event(event)
+    return import_module("classad").ClassAd(dict(event.items())) if ad is None else ad
+
+
+def _timestamps(events: list[AnyValue], ads: list[Ad]) -> list[int]:
+    """v2 takes as long to convert a time as to parse the event, and neighbours often share one."""
+    times = [ad["EventTime"] for ad in ads]
+    converted = {time: event.timestamp for time, event in dict(zip(times, events)).items()}
+    return [converted[time] for time in times]

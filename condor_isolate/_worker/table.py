@@ -2,6 +2,7 @@
 
 from .._wire import operations as ops
 from . import (
+    batches,
     bindings,
     boot,
     calls,
@@ -29,6 +30,7 @@ HANDLERS = dict(
         ops.adopt_credentials.served_by(credentials.adopt),
         ops.call_function.served_by(functions.call),
         ops.call_ad_method.served_by(calls.method),
+        ops.call_for_each_ad.served_by(batches.call_for_each_ad),
         ops.parse_ad.served_by(calls.parse_ad),
         ops.parse_events.served_by(events.parse),
         ops.query.served_by(calls.query),

@@ -64,7 +64,7 @@ def _serve(name):
         _shared._given,
         os.getenv("CONDOR_CONFIG"),
     )
-    if changed or _shared.shared_client().context._settings:
+    if changed or _shared.shared_client().context.settings:
         _reset()
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import pickle
 import re
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 
-from ..._wire.dropin_messages import AnswerNeeded, Change, Constructed, Operands, Returned
+from ..._wire.dropin_messages import AnswerNeeded, Change, Constructed, Operands, Returned, Steady
 from ..._wire.messages import JobSpec, ScheddRef
 from ..._wire.method_calls import MethodCall
 from ..._wire.values import Tagged, encode
@@ -21,6 +23,8 @@ from .results import plain_fields, portable, reporting, whole_fields
 
 #: The position of the constraint among the arguments of a Schedd's methods.
 _CONSTRAINED = {"query": 0, "xquery": 0, "history": 0, "jobEpochHistory": 0, "edit": 0, "act": 1}
+
+_TRIES = 64  # enough to notice a setting that is chosen at random
 
 
 def invoke(
@@ -61,6 +65,29 @@ def _with_shallow_constraint(call: MethodCall) -> MethodCall:
         if isinstance(kwargs[name], str):
             kwargs[name] = constraints.shallow(kwargs[name])
     return MethodCall(call.name, args, kwargs)
+
+
+def try_steady(receiver: bytes, call: bytes) -> Steady | None:
+    name, args, kwargs = unpack_call(call)
+    method = getattr(unpack(receiver), name)
+
+    def outcome() -> Steady:
+        try:
+            return Steady(method(*args, **kwargs), None)
+        except KeyError as error:
+            return Steady(None, list(error.args))
+
+    with suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        state.dropin.answers, state.dropin.answer_needed = [], None
+        first = outcome()
+        if all(repr(outcome()) == repr(first) for _ in range(_TRIES)):
+            return (
+                None
+                if state.dropin.answer_needed
+                else first._replace(result=portable(first.result))
+            )
+    return None
 
 
 def on_schedd(schedd: ScheddRef, call: bytes, pinned: bool) -> Returned:

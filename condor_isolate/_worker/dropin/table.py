@@ -9,6 +9,7 @@ HANDLERS = dict(
         ops.signature.served_by(surface.signature),
         ops.construct.served_by(calls.construct),
         ops.invoke.served_by(calls.invoke),
+        ops.try_steady.served_by(calls.try_steady),
         ops.on_schedd.served_by(calls.on_schedd),
         ops.edit_on_schedd.served_by(calls.edit),
         ops.on_collector.served_by(calls.on_collector),
