@@ -132,7 +132,7 @@ def _answer_batch(
             ops.call_for_each_ad(data, [each.call for each in questions if each.call])
         )
         once = replaying(call, caller.policy._replace(max_replays=0), caller.what)
-        columns = caller.wait(once, even_if_closed=True)
+        columns = caller.wait(caller.simple(once, call), even_if_closed=True)
     except Exception:  # Any of the ads may be the cause, so each is left to a call of its own.
         columns = [[NO_ANSWER] * len(ads)] * len(questions)
     for question, column in zip(questions, columns):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from .._supervisor.request import Call, Lease, Now, Plan, Request, Sink
+from .._supervisor.loan import Trip
+from .._supervisor.request import Call, Lease, Now, Plan, Request, Shortcut, Sink
 from .._supervisor.retry import Policy, replaying
 from .._wire import operations as ops
 from .._wire.invocation import Invocation
@@ -75,6 +76,7 @@ class Caller:
         timeout = client.options.timeout if timeout is None else timeout
         self.deadline = None if timeout is None else time.monotonic() + timeout
         self.lease = lease
+        self._simple: tuple[object, Shortcut] | None = None
         self.snapshot = client.context.snapshot(client.generation, credentials)
 
     @property
@@ -96,7 +98,14 @@ class Caller:
         """The plan that makes one call, and repeats it as far as its rule allows."""
         call = self.call(invocation)
         call.slow = slow
-        return replaying(call, self.policy, self.what, invocation.replay)
+        return self.simple(replaying(call, self.policy, self.what, invocation.replay), call)
+
+    def simple(
+        self, plan: Plan[T], call: Call, is_result: Callable[[object], bool] = lambda reply: True
+    ) -> Plan[T]:
+        """Note that `plan` has this `Shortcut`. It counts if that is a request's whole plan."""
+        self._simple = None if call.slow else (plan, Shortcut(call, is_result))
+        return plan
 
     def schedd_cache(self, kind: Callable[[], T]) -> T:
         """The `kind()` shared by requests with the same `schedd=`, identity and settings."""
@@ -144,7 +153,7 @@ class Caller:
         mutex: str | None = None,
         key: Callable[[], str] | None = None,
     ) -> Request:
-        return Request(
+        request = Request(
             plan,
             sink,
             label=self.label,
@@ -155,6 +164,9 @@ class Caller:
             key=key,
             lease=self.lease,
         )
+        if self._simple and self._simple[0] is plan and not (mutex or key or self.lease):
+            request.shortcut = self._simple[1]
+        return request
 
     def future(
         self, plan: Plan[T], mutex: str | None = None, key: Callable[[], str] | None = None
@@ -162,7 +174,7 @@ class Caller:
         supervisor = self.client.supervisor
         future = new_future(supervisor, key)
         future._request = request = self.request(plan, FutureSink(future), mutex, key)
-        self.start(request)
+        future._trip = self.start(request)
         return future
 
     def wait(
@@ -176,7 +188,10 @@ class Caller:
         waiter = BlockingSink()
         request = self.request(plan, waiter, mutex, key)
         try:
-            self.client.supervisor.start(request, even_if_closed=even_if_closed)
+            supervisor = self.client.supervisor
+            trip = supervisor.start(request, even_if_closed=even_if_closed, blocks=True)
+            if trip and supervisor.finish_trip(trip):
+                return cast("T", trip.value)
             waiter.wait()
         except BaseException as interrupt:
             handle_interrupt(self.client.supervisor, request, interrupt)
@@ -188,10 +203,10 @@ class Caller:
             raise
         return result
 
-    def start(self, request: Request) -> None:
+    def start(self, request: Request) -> Trip | None:
         """Hand the request to the supervisor. If this raises without a key, nothing is queued."""
         try:
-            self.client.supervisor.start(request)
+            return self.client.supervisor.start(request)
         except BaseException as interrupt:
             handle_interrupt(self.client.supervisor, request, interrupt)
             raise

@@ -20,6 +20,7 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._supervisor.loan import PROMPT, Trip
 from .._supervisor.observer import log
 from .._supervisor.request import Request
 from .._supervisor.supervisor import Supervisor
@@ -62,6 +63,7 @@ class Future(concurrent.futures.Future[T]):
     _done_callbacks: list[Callable[[Any], object]]
     _supervisor: Supervisor
     _request: Request | None = None  # what to withdraw if the future is cancelled
+    _trip: Trip | None = None
     _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
 
     def __await__(self) -> Generator[object, None, T]:
@@ -108,12 +110,32 @@ class Future(concurrent.futures.Future[T]):
 
     def result(self, timeout: float | None = None) -> T:
         try:
+            if timeout is None or timeout >= PROMPT:
+                self._finish_trip()
             return super().result(timeout)
         except KeyboardInterrupt as interrupt:
             attach_key(interrupt, self._key)
             raise
         finally:
             del self  # The exception's traceback would otherwise make a cycle.
+
+    def _finish_trip(self) -> None:
+        """If the request took the fast path, read its reply on this thread."""
+        trip, supervisor = self._trip, self._supervisor
+        if trip is None:
+            if (request := self._request) and request.shortcut:
+                supervisor.expect_awaited_futures()
+            return
+        try:
+            self._trip = None
+            if supervisor.finish_trip(trip):
+                _resolve_here(self, trip.value)
+        except BaseException:  # It was interrupted, and must not stay half done.
+            trip.loan.wake_loop()
+            if trip.is_finished:
+                supervisor.withdraw(trip.request)
+                _resolve_here(self, trip.value)
+            raise
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         try:
@@ -170,13 +192,27 @@ def resolve(future: Future[Any], value: object, error: BaseException | None) -> 
     """Set the future's outcome. If its lock is taken, another thread waits to do that."""
     if not begin(future):
         return
-    future._request = None
+    future._request = future._trip = None
     if not future._condition.acquire(False):
         return future._supervisor.results.put(_set_outcome, future, value, error)
     try:
         _set_outcome(future, value, error)
     finally:
         future._condition.release()
+
+
+def _resolve_here(future: Future[T], value: object) -> None:
+    """Like `resolve`, for a thread that can be interrupted. It can be done again from its start."""
+    with future._condition:
+        if _has_listeners(future):
+            future._supervisor.run_uninterrupted(partial(resolve, future, value, None))
+        else:
+            vars(future).update(_result=value, _state="FINISHED", _request=None)
+
+
+def _has_listeners(future: Future[T]) -> bool:
+    blocked_threads = future._condition._waiters  # type: ignore[attr-defined]
+    return bool(blocked_threads or future._waiters or future._done_callbacks)
 
 
 def _set_outcome(future: Future[T], value: T, error: BaseException | None) -> None:
@@ -190,8 +226,7 @@ def _set_outcome(future: Future[T], value: T, error: BaseException | None) -> No
 def _mark_cancelled(future: Future[T]) -> None:
     with future._condition:
         if future._state == "PENDING":
-            blocked_threads = future._condition._waiters  # type: ignore[attr-defined]
-            if blocked_threads or future._waiters or future._done_callbacks:
+            if _has_listeners(future):
                 future.__dict__[_UNTOLD] = future._waiters.copy()
             future._state = "CANCELLED_AND_NOTIFIED"
 

@@ -14,7 +14,7 @@ from .._wire.memory import check_room
 from .spawning import spawn
 
 _RECENT_OUTPUT_BYTES = 16384
-_READ_BYTES = 65536
+READ_BYTES = 65536
 #: From this size on, a reply is decoded on a thread, and is blamed if memory runs out.
 LARGE_REPLY_BYTES = 200_000
 
@@ -40,6 +40,7 @@ class Process:
         self._left_bytes_unread = False
         self._frames = FrameReader()
         self._unsent = deque([spawned.unsent])
+        self._received = b""
         self._reaped = False
 
     def send(self, *frames: bytes) -> bool:
@@ -60,13 +61,18 @@ class Process:
             self._unsent.popleft()
         return False
 
+    def take_over(self, received: bytes, error: OSError | None) -> None:
+        """Go on with a call of whose reply someone else has read this much, or met this error."""
+        self.reply_bytes, self._received = 0, received
+        self._left_bytes_unread |= isinstance(error, ConnectionResetError)
+
     def receive(self) -> list[bytearray] | None:
         """Return the messages now complete, or None if the socket has closed.
 
         Raises `Garbage` or `MemoryError`. After either, call `drop_reply`.
         """
         try:
-            data = os.read(self.channel.number, _READ_BYTES)
+            data, self._received = self._received or os.read(self.channel.number, READ_BYTES), b""
         except BlockingIOError:
             return []
         except OSError as error:
@@ -94,7 +100,7 @@ class Process:
     def read_output(self) -> bytes | None:
         """Return what the worker has printed since the last call, or None if the pipe is closed."""
         try:
-            data = os.read(self.output.number, _READ_BYTES)
+            data = os.read(self.output.number, READ_BYTES)
         except BlockingIOError:
             return b""
         except OSError:

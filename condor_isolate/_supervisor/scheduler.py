@@ -161,7 +161,7 @@ class Scheduler:
         # Heaps of the requests that want a worker. An entry counts only while its request is
         # `queued` under that name.
         self._queues: dict[_QueueName, list[Request]] = {}
-        self._slow_lanes: set[str | None] = set()  # Their next call will probably stall too.
+        self.slow_lanes: set[str | None] = set()  # Their next call will probably stall too.
         self._mutexes: dict[str, deque[Request]] = {}  # the holder, then those who wait
         self._timers: list[tuple[float, Request]] = []  # a heap, whose entries may be out of date
         # True once a worker has started. After a failed start, true only if another is still up.
@@ -231,7 +231,7 @@ class Scheduler:
         if worker.state is not WorkerState.BUSY or request is None:
             return  # Ignore the reply: the worker is being killed, and `died` resolves the request.
         if reply.failure is None and now - worker.since < STALL_AFTER:
-            self._slow_lanes.discard(request.lane)
+            self.slow_lanes.discard(request.lane)
         worker.state, worker.since, worker.hang_deadline = WorkerState.IDLE, now, None
         worker.request, worker.stalled = None, False
         worker.calls += 1
@@ -270,6 +270,26 @@ class Scheduler:
             request.progress += reply.failure is None
             self._resume_plan(request, now, reply.value, reply.failure)
 
+    # Lending a worker to callers; see loan.py
+
+    def worker_to_lend(self) -> Worker | None:
+        """The idle worker that was used last, unless a call is running or waiting."""
+        if self.closed or self._queues or any(worker.request for worker in self.workers):
+            return None
+        idle = [w for w in self.workers if w.state is WorkerState.IDLE and w.calls and not w.lease]
+        return max(idle, key=lambda worker: worker.since, default=None)
+
+    def served(self, worker: Worker, calls: int, lane: str | None, now: float) -> None:
+        """While it was lent, the worker answered so many calls, the last of them in `lane`."""
+        worker.calls, worker.since, worker.last_lane = worker.calls + calls, now, lane
+
+    def adopt(self, request: Request, worker: Worker) -> None:
+        """Take on a request whose first call was sent to this idle worker when it was accepted."""
+        self.accept(request, request.accepted)
+        self._begin_plan(request, request.accepted)
+        assert request.call
+        self._assign(worker, request, request.call, request.accepted)
+
     # What follows from all that
 
     def advance(self, now: float) -> float | None:
@@ -282,7 +302,7 @@ class Scheduler:
             request = worker.request
             if request and request.lane is not None and now >= worker.since + STALL_AFTER:
                 worker.stalled = True
-                self._slow_lanes.add(request.lane)
+                self.slow_lanes.add(request.lane)
         unserved = self._dispatch(now) if self._queues else 0
         times = self._adjust_worker_count(unserved, now)
         for worker in self.workers:
@@ -379,7 +399,7 @@ class Scheduler:
         A call in a slow lane often costs its worker's life, so it waits for a new one. Nothing is
         reserved if no new worker can be had.
         """
-        slow = self._slow_lanes
+        slow = self.slow_lanes
         if queue not in slow or self._starts.failing or len(self.workers) > MAX_EXTRA_WORKERS:
             return None
         healthy = (w for w in self.workers if w.last_lane and w.last_lane not in slow)
@@ -403,14 +423,17 @@ class Scheduler:
         return best
 
     def _send(self, worker: Worker, request: Request, call: Call, now: float) -> None:
+        self._assign(worker, request, call, now)
+        self._effects.send(worker, call)
+
+    def _assign(self, worker: Worker, request: Request, call: Call, now: float) -> None:
         request.queued = False
         if call.lease:
             call.lease.held = True
         worker.state, worker.since, worker.request = WorkerState.BUSY, now, request
         worker.identity, worker.lease = call.identity, call.lease
-        worker.stalled, worker.last_lane = request.lane in self._slow_lanes, request.lane
+        worker.stalled, worker.last_lane = request.lane in self.slow_lanes, request.lane
         worker.hang_deadline = None if call.hang_timeout is None else now + call.hang_timeout
-        self._effects.send(worker, call)
 
     def _enqueue(self, request: Request) -> None:
         request.queued = True

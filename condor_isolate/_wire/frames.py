@@ -31,6 +31,12 @@ def frame(payload: bytes) -> bytes:
     return b"".join((fields, crc32(fields).to_bytes(4, "big"), payload))
 
 
+def whole_payload(data: bytes) -> bytearray | None:
+    """The payload, if `data` is exactly one sound message, as small ones usually arrive."""
+    payload = data[_HEADER.size :]
+    return bytearray(payload) if data == frame(payload) else None
+
+
 class FrameReader:
     """Collects messages. Memory follows the bytes received, never the length claimed."""
 
@@ -46,8 +52,8 @@ class FrameReader:
 
     def feed(self, data: bytes) -> list[bytearray]:
         """Return the payloads that `data` completes, or raise `Garbage`."""
-        if not self._buffer and self._missing is None and data == frame(data[_HEADER.size :]):
-            return [bytearray(data[_HEADER.size :])]  # the usual case: one small message, whole
+        if not self._buffer and self._missing is None and (whole := whole_payload(data)):
+            return [whole]
         payloads = []
         rest = memoryview(data)
         while rest:

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import effects
 import generated
+import mixed
 
 from support import assert_no_bindings
 
@@ -104,6 +105,7 @@ def main(side, bindings, *scripts):
             "surface": surface,
             "effects": effects,
             "generated": generated,
+            "mixed": mixed,
             "TAG": f"{side}{os.getpid()}",
         }
         outcomes[script.stem] = {

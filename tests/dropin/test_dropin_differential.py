@@ -48,6 +48,7 @@ def test_scripts_behave_alike(bindings, condor, tag):
     """Every public name, generated ads, settings, submits and events compare equal."""
     real = compare(bindings, condor, SCRIPTS, tag)
     assert [outcome[0][0] for outcome in real["generated_ads"].values()] == ["list"] * 3
+    assert [outcome[0][0] for outcome in real["mixed"].values()][1:3] == ["list"] * 2
     assert len(real["names"]["2: surface(htcondor)"][0][1]) > 40
 
 

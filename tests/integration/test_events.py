@@ -386,8 +386,8 @@ def test_an_event_that_crashes_workers_is_singled_out(log):
         "import os, sys\n"
         "def install():\n"
         "    events = __import__('_condor_isolate._worker.events', fromlist=['x'])\n"
-        "    real = events._modules\n"
-        "    events._modules = lambda text: os.abort() if b'(013' in text else real(text)\n"
+        "    real = events._module\n"
+        "    events._module = lambda text: os.abort() if b'(013' in text else real(text)\n"
     )
     write(log, 11, 12, 13, 14)
     with pytest.MonkeyPatch.context() as patch, WorkerPool(workers=1, max_replays=0) as pool:
