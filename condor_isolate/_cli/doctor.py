@@ -8,17 +8,22 @@ import math
 import os
 import subprocess
 import textwrap
+import time
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _shared
+from .._ads.classad import with_ads
 from .._client.caller import Caller
 from .._client.client import Client
-from .._client.options import Options
+from .._client.options import Options, key_store_place
+from .._submit.registers.databases import SQLite
+from .._submit.registers.stored import ask, store_of
 from .._submit.settling import EMPTY, nothing_is_lost
+from .._supervisor.retry import within_deadline
 from .._wire import operations as ops
 from .._wire.invocation import Invocation
 from .._wire.messages import ScheddRef
-from ..errors import CallTimeout, WorkerCrashed, WorkerStartError
+from ..errors import CallTimeout, KeyStoreError, WorkerCrashed, WorkerStartError
 
 T = TypeVar("T")
 
@@ -34,7 +39,9 @@ _CHECKS = {
     "identity": ["schedd"],
     "history": ["schedd"],
     "credentials": ["config"],
+    "keys": ["config"],
 }
+_FIRST_COUNT, _GROWTH = 2000, 5  # The history is counted in ever longer scans, while time allows.
 _CONFIG_FILES = [
     "/etc/condor/condor_config",
     "/usr/local/etc/condor_config",
@@ -66,9 +73,11 @@ def main(argv: list[str]) -> int:
     add("--schedd", metavar="NAME", help="the schedd to check (default: the local one)")
     add("--python", metavar="PATH", help="the workers' interpreter (default: this one)")
     add("--bindings", choices=["auto", "htcondor2", "htcondor"], help="(default: auto)")
+    add("--key-store", type=_key_store, metavar="PLACE", help="its path or URL (default: none)")
     add("--timeout", type=_seconds, default=10.0, help="seconds for each check (default: 10)")
     given = parser.parse_args(argv)
-    chosen = {name: value for name in ("python", "bindings") if (value := getattr(given, name))}
+    names = "python", "bindings", "key_store"
+    chosen = {name: value for name in names if (value := getattr(given, name))}
     findings = Doctor(chosen, given.schedd or None, given.timeout).examine()
     bad = (FAILED, WARNING) if given.strict else (FAILED,)
     healthy = not any(finding.status in bad for finding in findings.values())
@@ -92,7 +101,7 @@ class Doctor:
             self._bad_config = Finding(FAILED, str(error), "Correct that variable, or unset it.")
         options = options._replace(**chosen, workers=1, max_replays=1, retry_for=0)
         self._python = options.interpreter()[0]
-        self._client = Client(options)
+        self._client = with_ads(Client(options))
         self._schedd = ScheddRef(schedd)
         self._timeout = timeout
 
@@ -198,12 +207,14 @@ class Doctor:
         risk = "Until then, a submit in doubt whose jobs are not queued ends in OutcomeUnknown."
         try:
             if self._ask(ops.newest_record(self._schedd)):
-                return Finding(OK, "readable, so submits in doubt can be settled")
+                return Finding(OK, f"{self._reach()}; submits in doubt can be settled")
             if nothing_is_lost(EMPTY, self._ask(ops.measure_history(self._schedd, EMPTY))):
                 return Finding(OK, "empty but readable, so submits in doubt can be settled")
         except Exception as error:
             advice = f"Ask the administrator to set HISTORY and to allow remote queries. {risk}"
-            return Finding(WARNING, f"not readable: {_with_causes(error)}", advice)
+            if self._client.options.key_store is None:
+                advice += " Without a key store, a key lasts only while its jobs are queued."
+            return Finding(WARNING, f"off or not readable: {_with_causes(error)}", advice)
         return Finding(WARNING, "shows no newest record", f"Run this check again. {risk}")
 
     def credentials(self) -> Finding:
@@ -216,13 +227,70 @@ class Doctor:
         advice = "Submit with issue_credentials=True, which stores them as condor_submit does."
         return Finding(OK, f"jobs are expected to have them, as {names[0]} is set", advice)
 
-    def _ask(self, invocation: Invocation[T]) -> T:
-        caller = Caller(self._client, invocation.name, timeout=self._timeout)
+    def keys(self) -> Finding:
+        store = store_of(self._client)
+        if store is None:
+            return Finding(OK, "no key store, so a key lasts while the history reaches its jobs")
+        name = store.database.name
+        # A file that we made could belong to another account than the service's.
+        is_new = isinstance(store.database, SQLite) and not os.path.lexists(name)
+        folder = os.path.dirname(name)
+        if is_new and os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):
+            return Finding(OK, f"the key store {name} does not exist yet, and can be made")
+        advice = "Correct that, or name another store. Until then, every submit with a key fails."
+        caller = Caller(self._client, "check", timeout=self._timeout)
+        try:
+            count = caller.wait(within_deadline(ask(store.check), caller.policy, caller.what))
+        except CallTimeout:
+            detail = f"the key store {name} gave no answer within {self._timeout:g} s"
+            return Finding(FAILED, detail, advice)
+        except KeyStoreError as error:
+            return Finding(FAILED, str(error), advice)
+        return Finding(OK, f"the key store {name} can be written, and has {_so_many(count, 'key')}")
+
+    def _reach(self) -> str:
+        """How far back a lookup in the history reaches, in jobs and in time."""
+        limit, give_up = _FIRST_COUNT, time.monotonic() + self._timeout / 2
+        reach = "too slow to count"
+        while (started := time.monotonic()) < give_up:
+            scan = ops.history(self._schedd, "true", ["EnteredCurrentStatus"], limit, None)
+            try:
+                ads = self._ask(scan, give_up - started)
+            except CallTimeout:
+                break
+            reach = f"reaches back {'at least ' * (len(ads) == limit)}{_so_many(len(ads), 'job')}"
+            if ads and isinstance(ended := ads[-1].get("EnteredCurrentStatus"), int):
+                reach += f" and {_duration(time.time() - ended)}"
+            if len(ads) < limit or started + (time.monotonic() - started) * _GROWTH > give_up:
+                break
+            limit *= _GROWTH
+        return reach
+
+    def _ask(self, invocation: Invocation[T], timeout: float | None = None) -> T:
+        caller = Caller(self._client, invocation.name, timeout=timeout or self._timeout)
         return caller.wait(caller.plan(invocation))
 
 
 def _with_causes(error: BaseException) -> str:
     return f"{error}\n{_with_causes(error.__cause__)}" if error.__cause__ else str(error).strip()
+
+
+def _so_many(count: int, unit: str) -> str:
+    return f"{count:,} {unit}{'s' * (count != 1)}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return _so_many(int(seconds // length), unit)
+    return _so_many(max(int(seconds), 0), "second")
+
+
+def _key_store(text: str) -> str | None:
+    try:
+        return key_store_place(text)
+    except ValueError as error:  # For a ValueError, argparse would quote the text and its password.
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _seconds(text: str) -> float:

@@ -1,13 +1,19 @@
 """`condor-isolate doctor` names what is wrong, says what to do, and changes nothing."""
 
 import json
+import socket
+from datetime import timedelta
 
 import pytest
 
+from condor_isolate import WorkerPool
 from condor_isolate._cli import main
-from support import GENERATIONS, stopped
+from support import GENERATIONS, stopped, wait_for
+from support.long_history import blocked_scans, write_history
+from support.settling import job
 
 CHECKS = ["interpreter", "bindings", "config", "schedd", "identity", "history", "credentials"]
+CHECKS += ["keys"]
 
 
 @pytest.fixture
@@ -47,13 +53,69 @@ def test_a_schedd_without_history_that_then_stalls(private_condor, doctor):
     condor = private_condor(config={"HISTORY": ""})
     status, checks = doctor()
     assert (status, checks["history"]["status"]) == (0, "warning")
+    assert checks["history"]["detail"].startswith("off")
     assert "HISTORY" in checks["history"]["advice"]
+    assert "only while its jobs are queued" in checks["history"]["advice"]
     assert doctor("--strict")[0] == 1
     with stopped(condor.pid()):
         status, checks = doctor("--timeout", "1")
     assert status == 1
     assert checks["history"]["status"] == "skipped"
     assert condor.jobs() == []
+
+
+def test_how_far_back_the_history_reaches(private_condor, doctor):
+    """It is given in jobs and in time, and only as far as the schedd lets a lookup read."""
+    condor = private_condor()
+    write_history(condor, 2500, age=3.5 * 86400)
+    assert doctor()[1]["history"]["detail"].startswith("reaches back 2,500 jobs and 3 days;")
+    with condor.config_file.open("a") as file:
+        file.write("HISTORY_HELPER_MAX_HISTORY = 100\n")
+    condor.run("condor_reconfig", "-schedd")
+    wait_for(lambda: "reaches back 100 jobs and 3 days;" in doctor()[1]["history"]["detail"])
+
+
+@pytest.mark.once
+def test_a_history_that_is_too_long_to_count(private_condor, doctor):
+    """A scan that does not end in time is given up, and what was counted is a lower bound."""
+    condor = private_condor()
+    write_history(condor, 2500, age=5.5 * 3600)
+    with blocked_scans(condor):
+        status, checks = doctor("--timeout", "10")
+    assert status == 0
+    assert checks["history"]["detail"].startswith("reaches back at least 2,000 jobs and 5 hours;")
+
+
+@pytest.mark.once
+def test_the_key_store(condor, doctor, tag, tmp_path, monkeypatch):
+    """A new store is not made, a used one is counted, and the flag overrides the variable."""
+    store, other = tmp_path / "keys.sqlite", tmp_path / "notes"
+    assert "no key store" in doctor()[1]["keys"]["detail"]
+    monkeypatch.setenv("CONDOR_ISOLATE_KEY_STORE", str(store))
+    assert "does not exist yet" in doctor()[1]["keys"]["detail"]
+    assert not store.exists()
+    with WorkerPool(key_store=store) as pool:
+        pool.submit(job(tag, hold=True), key=tag).result()
+        detail = doctor()[1]["keys"]["detail"]
+        count = pool.forget_keys(timedelta(0)).result()
+    assert count and f"{store} can be written, and has {count:,} key" in detail
+    other.write_text("Some text. " * 100)
+    assert_fails_at(doctor("--key-store", str(other)), "keys", "not a database")
+    assert_fails_at(doctor("--key-store", str(tmp_path / "no/keys")), "keys", "does not exist")
+
+
+@pytest.mark.once
+def test_no_password_is_shown(condor, doctor, capsys):
+    """Neither a store that is out of reach nor a URL of the wrong kind has its password printed."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{closed.getsockname()[1]}/keys"
+        outcome = doctor("--key-store", f"postgresql://me:s3cret@{place}")
+    assert_fails_at(outcome, "keys", place)
+    with pytest.raises(SystemExit):
+        main(["doctor", "--key-store", f"mysql://me:s3cret@{place}"])
+    refusal = capsys.readouterr().err
+    assert "postgresql://" in refusal and "s3cret" not in f"{outcome} {refusal}"
 
 
 def test_a_schedd_that_lets_us_only_read(private_condor, doctor):
