@@ -39,6 +39,7 @@ def submit(gateway: Gateway, location: Mapping[str, str], call: MethodCall) -> o
     identity = results.has_submit(bound) and _identity(bound.given, rows, gateway.v1)
     label = keys.label(keys.digest(identity or _without_proxy_ids(gateway, bound.call)))
     same = comparison(caller, key, ops.resolve_call(packed))
+    submitter.register.expect_look()
     plan = submit_once(submitter, partial(ops.submit_call, call=packed), label, same)
     queued = gateway.wait(caller, plan, submitter.key.id, submitter.token)
     try:

@@ -59,6 +59,7 @@ def start_campaign(
         plan = campaign.plan(grouping.groups(campaign.jobs))
         mutex = campaign.submitter.key.id
         request = caller.request(plan, campaign, mutex, campaign.submitter.token)
+        campaign.submitter.register.expect_look()
         caller.start(request)
     return futures
 

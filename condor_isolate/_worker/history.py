@@ -16,6 +16,7 @@ from .errors import ClassifiedError
 
 _PAGE = 5000  # whole records that are held in memory at once
 _LONGEST_CONSTRAINT = 60_000  # It passes through a command line, which may have 100,000 bytes.
+_MAX_SCANS = 3
 _SMALLEST_RECORD = 300  # bytes
 _BANNER = 120  # bytes of the line that follows each record in the file
 _DEFAULT_FILE_SIZE = 20 * 1024 * 1024
@@ -91,16 +92,22 @@ def all_records(
     after: str | None,
     last: str | None = None,
 ) -> list[Any]:
-    """Every record that matches and is newer than `after`. Some may come twice.
+    """Every record that matches, from after `after` up to `last`. Newer ones and repeats may come.
 
-    A rotation makes a scan skip a file. So if a record was added since `last` was the newest, scan
-    again.
+    `last` is by default the newest record. `projection` must be enough to evaluate `constraint`.
+
+    A rotation makes a scan skip the file that was being written. If that file has any record up to
+    `last`, it has `last` too. So ask for that record as well, and scan again if it does not come.
     """
     last = newest(found) if last is None else last
-    ads = records(found, constraint, projection, -1, after)
-    if newest(found) != last:
-        ads += records(found, constraint, projection, -1, after)
-    return ads
+    either = f"({constraint}) || {is_record(last)}"
+    ads: list[Any] = []
+    for _ in range(_MAX_SCANS):
+        ads += records(found, either, [*projection, "GlobalJobId"], -1, after)
+        if not last or any(ad.get("GlobalJobId") == last for ad in ads):
+            break
+    sought = bindings.classad.ExprTree(constraint)
+    return [ad for ad in ads if ad.get("GlobalJobId") != last or sought.eval(ad) is True]
 
 
 def keys(schedd: ScheddRef, after: str | None) -> HistoryKeys:

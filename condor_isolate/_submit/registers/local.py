@@ -32,7 +32,7 @@ class LocalRegister(Register):
         waits = 0
         while True:
             survey, self._survey = self._survey or Survey(self._caller, self._terms.key), None
-            answer = yield from survey.answer(schedd)
+            answer = yield from survey.answer(self._caller, schedd)
             if answer.version is not None:
                 break
             yield pause_for_rival(waits)

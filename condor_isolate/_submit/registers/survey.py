@@ -6,7 +6,7 @@ once. After that we remember which keys it holds, and read only the records that
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 from ..._client.caller import Caller
@@ -14,11 +14,13 @@ from ..._supervisor.reports import ReportKind
 from ..._supervisor.request import Exclusive, Failed, Note, Plan
 from ..._wire import operations as ops
 from ..._wire.jobs import key_digest
-from ..._wire.messages import ErrorKind, ScheddRef
+from ..._wire.messages import ErrorKind, HistoryKeys, ScheddRef
 from ..anchors import remember_anchor
 
 _MAX_KEYS = 500  # in one survey
-_MAX_DIGEST_BYTES = 4 * 2**20  # which is half a million keys
+_MAX_WAITING = 50_000  # keys. A submit that fails before its survey leaves its key waiting.
+_MAX_NEWER_KEYS = 500_000  # that an index gains before the history is read anew; they take 4 MB
+_DIGEST_BYTES = len(key_digest(""))
 
 
 class Answer(NamedTuple):
@@ -31,7 +33,7 @@ class _Waiting:
     """The keys that the next survey will cover."""
 
     def __init__(self) -> None:
-        self.surveys: deque[Survey] = deque()
+        self.surveys: deque[Survey] = deque(maxlen=_MAX_WAITING)
         self.has_warned = False
 
 
@@ -40,8 +42,22 @@ class _HistoryIndex:
 
     def __init__(self) -> None:
         self.newest: str | None = None
-        self.digests = bytearray()  # one after the other: a false match only costs a search
-        self.max_bytes = _MAX_DIGEST_BYTES
+        self.room = _MAX_NEWER_KEYS
+        # Digests lie end to end, which takes a tenth of a set's memory. They are split by their
+        # first byte, so that a search is too short to hold up the supervisor's thread.
+        self._digests: defaultdict[int, bytearray] = defaultdict(bytearray)
+
+    def add(self, newer: HistoryKeys) -> None:
+        for start in range(0, len(newer.digests), _DIGEST_BYTES):
+            self._digests[newer.digests[start]] += newer.digests[start : start + _DIGEST_BYTES]
+        if self.newest is not None:
+            self.room -= len(newer.digests) // _DIGEST_BYTES
+        self.newest = newer.newest
+
+    def may_have(self, key: str) -> bool:
+        """A false match is rare, and only costs a search of the history."""
+        digest = key_digest(key)
+        return digest in self._digests[digest[0]]
 
 
 class _Indexes:
@@ -52,45 +68,47 @@ class _Indexes:
 class Survey:
     """One key's part in a survey."""
 
+    __slots__ = ("_answer", "_key", "_waiting")
+
     def __init__(self, caller: Caller, key: str) -> None:
-        self._caller = caller
         self._key = key
         self._answer: Answer | None = None
         self._waiting = caller.schedd_cache(_Waiting)
         self._waiting.surveys.append(self)
 
-    def answer(self, schedd: ScheddRef) -> Plan[Answer]:
+    def answer(self, caller: Caller, schedd: ScheddRef) -> Plan[Answer]:
         if self._answer is None:
+            self._waiting.surveys.append(self)  # It may have lost its place to newer keys.
             yield Exclusive(self._waiting)  # The survey that is running may be covering this key.
             if self._answer is None:
-                yield from self._lead(schedd)
+                yield from self._lead(caller, schedd)
             yield Exclusive(None)
         assert self._answer
         return self._answer
 
-    def _lead(self, schedd: ScheddRef) -> Plan[None]:
+    def _lead(self, caller: Caller, schedd: ScheddRef) -> Plan[None]:
         """Make a survey for this key and for others that wait. If it fails, each makes its own."""
-        caller, waiting, members = self._caller, self._waiting.surveys, {self: None}
+        waiting, members = self._waiting.surveys, {self: None}
         while waiting and len(members) < _MAX_KEYS:
             if (other := waiting.popleft())._answer is None:
                 members[other] = None
         keys = [member._key for member in members]
         versions = yield from caller.plan(ops.key_versions(keys))
         queued: set[str] = set()
-        ended: bytearray | None = bytearray()
+        ended = None
         if any(version is not None for version in versions):
             queued.update((yield from caller.plan(ops.keys_in_queue(schedd, keys))))
-            ended = yield from self._keys_in_history(schedd)
+            ended = yield from self._keys_in_history(caller, schedd)
         for member, version in zip(members, versions):
             if version == b"" and member is not self:
                 continue  # Without a lock file, nothing would show that its answer had gone stale.
-            is_known = member._key in queued or key_digest(member._key) in (ended or b"")
+            is_known = member._key in queued or (ended is not None and ended.may_have(member._key))
             member._answer = Answer(version, is_known, ended is not None)
 
-    def _keys_in_history(self, schedd: ScheddRef) -> Plan[bytearray | None]:
-        caller = self._caller
+    def _keys_in_history(self, caller: Caller, schedd: ScheddRef) -> Plan[_HistoryIndex | None]:
+        """The result is None if the history is off."""
         indexes = caller.client.cache(_Indexes, schedd.where, schedd.name, caller.snapshot.settings)
-        if len(indexes.current.digests) > indexes.current.max_bytes:
+        if indexes.current.room < 0:
             indexes.current = _HistoryIndex()  # Most of those keys have left the history by now.
         index = indexes.current
         try:
@@ -106,9 +124,6 @@ class Survey:
                     "they are in the queue; a key_store= would keep it",
                 )
             return None
-        if index.newest is None:
-            index.max_bytes += len(newer.digests)
-        index.digests += newer.digests
-        index.newest = newer.newest
+        index.add(newer)
         yield from remember_anchor(caller, schedd, newer.newest)
-        return index.digests
+        return index
