@@ -25,10 +25,10 @@ def job(number):
     }
 
 
-def warm_pool():
+def warm_pool(**options):
     from condor_isolate import WorkerPool
 
-    KEEP.append(pool := WorkerPool())
+    KEEP.append(pool := WorkerPool(**options))
     while pool.stats()["workers"] < 3:
         pool.query("false").result()
     for future in [pool.call("time:sleep", (0.3,)) for _ in range(2)]:

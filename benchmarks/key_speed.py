@@ -1,0 +1,241 @@
+"""What a key costs: the rows of speed.py whose names begin with "key".
+
+Our side and its peer take turns within each round, and a round's figure is the median of its
+turns. Only workers run the bindings, so all rows are measured from this process.
+"""
+
+import itertools
+import sqlite3
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+
+from speed_trials import job, warm_pool
+
+from condor_isolate.testing import LocalCondor
+from support import settling
+from support.long_history import write_history
+
+RECORDS, QUEUED, STORED, BURST = 15_000, 10_000, 1_000_000, 300
+
+
+class Bench(ExitStack):
+    """The schedds and pools of one row."""
+
+    def __init__(self):
+        super().__init__()
+        self.numbers = itertools.count()
+
+    def schedd(self, records):
+        condor = self.enter_context(LocalCondor())
+        write_history(condor, records)
+        return condor
+
+    @cached_property
+    def condor(self):
+        """The schedd with a long history."""
+        return self.schedd(RECORDS)
+
+    def new_store(self):
+        return self.condor.work_dir / f"keys-{next(self.numbers)}.sqlite"
+
+    def new_pool(self, condor=None, **options):
+        """A pool that has made a submit with no key."""
+        pool = warm_pool(env=(condor or self.condor).env, **options)
+        self.submits(pool, keyed=False)
+        return pool
+
+    def pool(self, condor=None, **options):
+        """A pool that has used a key."""
+        pool = self.enter_context(self.new_pool(condor, **options))
+        self.submits(pool)
+        return pool
+
+    def start(self, pool, count=1, *, keyed=True):
+        numbers = itertools.islice(self.numbers, count)
+        return [pool.submit(job(n), key=f"new {n}" if keyed else None) for n in numbers]
+
+    def submits(self, pool, count=1, *, keyed=True):
+        return seconds(lambda: [each.result() for each in self.start(pool, count, keyed=keyed)])
+
+    def beside_no_key(self, pool, count=1):
+        return lambda: self.submits(pool, count), lambda: self.submits(pool, count, keyed=False)
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+# Each of these sets up a row. It returns our turn and the peer's, which return their seconds.
+
+
+def long_and_short(bench):
+    long, short = bench.pool(), bench.pool(bench.schedd(10))
+    return lambda: bench.submits(long), lambda: bench.submits(short)
+
+
+def new_key(bench):
+    return bench.beside_no_key(bench.pool())
+
+
+def burst(bench):
+    return bench.beside_no_key(bench.pool(), BURST)
+
+
+def long_queue(bench, **options):
+    pool = bench.pool(**options)
+    pool.submit(job(0), count=QUEUED).result()
+    return bench.beside_no_key(pool)
+
+
+def stored(bench):
+    return long_queue(bench, key_store=bench.new_store())
+
+
+def full_store(bench):
+    empty = bench.schedd(1)  # Its history gives the stores no keys to take over.
+    paths = [empty.work_dir / name for name in ("full.sqlite", "empty.sqlite")]
+    full, nearly_empty = (bench.pool(empty, key_store=path) for path in paths)
+    with closing(sqlite3.connect(paths[0])) as database, database:
+        database.executescript(f"""
+            PRAGMA cache_size = -1000000;
+            CREATE TEMP TABLE ids AS WITH RECURSIVE ids(n) AS (
+                SELECT 1 UNION ALL SELECT n + 1 FROM ids WHERE n < {STORED}
+            ) SELECT n, '1:' || lower(hex(randomblob(16))) AS id FROM ids ORDER BY id;
+            INSERT INTO condor_isolate_clusters
+                SELECT schedd, identity, id, n, label, size, start, resolved
+                FROM (SELECT * FROM condor_isolate_clusters LIMIT 1), ids;
+            INSERT INTO condor_isolate_keys (schedd, identity, key, version, adopted, changed)
+                SELECT schedd, identity, id, version, adopted, changed - n
+                FROM (SELECT * FROM condor_isolate_keys LIMIT 1), ids;
+            PRAGMA wal_checkpoint(TRUNCATE);
+        """)
+    return lambda: bench.submits(full), lambda: bench.submits(nearly_empty)
+
+
+def query_behind(bench):
+    def query(pool):
+        return seconds(lambda: pool.query("ClusterId == 2", ["JobStatus"]).result())
+
+    def behind():
+        with bench.new_pool() as pool:
+            submits = bench.start(pool, 20)
+            taken = query(pool)
+            for each in submits:
+                each.result()
+        return taken
+
+    def usual():
+        with bench.new_pool() as pool:
+            return query(pool)
+
+    return behind, usual
+
+
+def first_key(bench, *, store=False):
+    def first():
+        with bench.new_pool(key_store=bench.new_store() if store else None) as pool:
+            return bench.submits(pool)
+
+    return first, bench.beside_no_key(bench.pool())[1]
+
+
+def repeated_key(bench):
+    pool = bench.pool()
+
+    def oldest():
+        return seconds(lambda: pool.submit(settling.job("old"), key="old 0").result())
+
+    return oldest, bench.beside_no_key(pool)[1]
+
+
+def after(prepare, turns):
+    def prepared(turn):
+        prepare()
+        return turn()
+
+    return [lambda turn=turn: prepared(turn) for turn in turns]
+
+
+def growing_history(bench):
+    pool = bench.pool()
+
+    def end_jobs():
+        ours = f"ClusterId == {pool.submit(job(0), count=10).result().cluster()}"
+        pool.act("remove", ours).result()
+        while pool.query(ours, ["ProcId"]).result():
+            time.sleep(0.01)
+
+    return after(end_jobs, bench.beside_no_key(pool))
+
+
+def seldom(bench):
+    pool, plain = bench.pool(key_store=bench.new_store()), bench.pool()
+    turns = bench.beside_no_key(pool)[0], bench.beside_no_key(plain)[1]
+    return after(lambda: time.sleep(1.1), turns)
+
+
+class Row(NamedTuple):
+    work: str
+    peer: str
+    set_up: Callable
+    turns: int  # in each round
+    required: float = None  # A row without a target is only reported.
+
+
+ROWS = {
+    "key-history": Row("A new key, long history", "short history", long_and_short, 20, 2),
+    "key-burst": Row(f"{BURST} new keys at once", "no keys", burst, 1, 2),
+    "key-sqlite": Row("A new key, SQLite, long queue", "no key", stored, 60, 2),
+    "key-million": Row("A new key, a million stored", "none stored", full_store, 60, 1.25),
+    "key-query": Row("A query behind 20 first keys", "usual query", query_behind, 1, 3),
+    "key-new": Row("A new key", "no key", new_key, 20),
+    "key-queue": Row("A new key, long queue", "no key", long_queue, 10),
+    "key-growing": Row("A new key, growing history", "no key", growing_history, 3),
+    "key-first": Row("A pool's first key", "no key", first_key, 1),
+    "key-repeated": Row("The history's oldest key", "no key", repeated_key, 1),
+    "key-adoption": Row("A store's first key", "no key", lambda b: first_key(b, store=True), 1),
+    "key-seldom": Row("A new key, SQLite, after a pause", "no key", seldom, 1),
+}
+
+
+def measure(row, rounds):
+    """For each round, our figure and the peer's."""
+    with Bench() as bench:
+        sides, pairs, order = row.set_up(bench), [], [0, 1]
+        for _ in range(rounds):
+            times = [], []
+            for _ in range(row.turns):
+                order.reverse()
+                for side in order:
+                    times[side].append(sides[side]())
+            pairs.append([statistics.median(each) for each in times])
+        return pairs
+
+
+def compare(names, rounds):
+    results = {}
+    for name in names:
+        row = ROWS[name]
+        pairs = measure(row, rounds or 5)
+        ratios = [ours / peer for ours, peer in pairs]
+        ratio = statistics.median(ratios)
+        met = row.required is None or ratio <= row.required
+        ours, peer = (statistics.median(side) * 1000 for side in zip(*pairs))
+        target = f"  <= {row.required}x{'' if met else '  MISSED'}" if row.required else ""
+        print(
+            f"{row.work:34}{ours:8.1f} ms; {row.peer:14}{peer:7.1f} ms  "
+            f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f}){target}",
+            flush=True,
+        )
+        results[name] = {"ratio": ratio, "ratios": ratios, "met": met, "pairs": pairs}
+    return results
