@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .._client.caller import Caller
@@ -247,16 +247,12 @@ class Submitter:
             raise self.unknown(f"was in doubt, and could not be looked up ({reason!r})") from None
 
     def _finish_earlier_call(self, every: bool) -> Plan[list[Found]]:
-        found = []
-        if isinstance(self.register, LocalRegister):
-            yield from self.keeping_doubt(self.register.note_version())
-        else:
-            found = yield from self.keeping_doubt(self._look(every))
+        """Look as usual, since a rival's jobs may be older than the anchor. Then get proof."""
+        found = yield from self.keeping_doubt(self._look(every))
         # The earlier call may have had no key store, and then only its anchor can prove anything.
-        if not self.register.knows_every_attempt:
-            found = yield from self._settle(
-                self.terms(every=every), self.key.anchor, "was in doubt"
-            )
+        if not self.register.knows_every_attempt and (every or not found):
+            terms = self.terms(every=every)
+            found = yield from self._settle(terms, self.key.anchor, "was in doubt", found)
         self._may_have_jobs = self._may_have_jobs or bool(found)
         return found
 
@@ -269,9 +265,13 @@ class Submitter:
         self.seen = search.found
         return search
 
-    def _settle(self, terms: KeySearch, anchor: str | None, story: str) -> Plan[list[Found]]:
+    def _settle(
+        self, terms: KeySearch, anchor: str | None, story: str, known: Sequence[Found] = ()
+    ) -> Plan[list[Found]]:
+        search = self._search(terms)
+        search.found += known
         try:
-            found = yield from self._search(terms).with_proof(anchor)
+            found = yield from search.with_proof(anchor)
         except Unprovable as reason:
             raise self.unknown(f"{story}, and {reason}") from None
         yield Note(ReportKind.SETTLED, "found" if found else "absent")

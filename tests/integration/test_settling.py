@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from condor_isolate import CallTimeout, OutcomeUnknown, WorkerCrashed, WorkerPool
+from condor_isolate._submit.keys import key_for
 from condor_isolate.testing import LocalCondor
 from support import run_program, stopped, wait_for
 from support.relay import Relay, commit, commit_reply, cut, start_of
@@ -335,6 +336,18 @@ def test_token_stays_in_doubt_until_proved(rig_for, usual, tag):
     with pytest.raises(ValueError, match="different jobs"):
         patient.submit(job(tag), key=key, count=2)
     assert ids_of(patient.submit(job(tag), key=key)) == ids(usual, tag)
+
+
+@pytest.mark.once
+def test_a_retry_sees_a_rival_from_before_its_anchor(rig_for, usual, tag):
+    """A worker can die before it learns that another caller has used the key since it looked."""
+    rig = rig_for(usual)
+    theirs = ids_of(rig.submit(job(tag), key=tag))
+    finish(usual, tag)
+    add_history(usual, 1)
+    anchor = usual.run("condor_history", "-limit", "1", "-af", "GlobalJobId").strip()
+    token = key_for(tag)._replace(schedd=usual.schedd_name, anchor=anchor).token()
+    assert ids_of(rig.submit(job(tag), key=token)) == theirs == ids(usual, tag)
 
 
 @pytest.mark.once

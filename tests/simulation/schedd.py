@@ -24,6 +24,7 @@ class Job:
     def __init__(self, cluster, key=None, label=None, call=None, attempt=None):
         self.cluster, self.key, self.label, self.call = cluster, key, label, call
         self.attempt = attempt
+        self.was_out_of_reach = False  # A file that is lost later can bring it within reach again.
 
 
 class Schedd:
@@ -39,6 +40,7 @@ class Schedd:
         self.files = [[]]  # the history, oldest first
         self.rotations = clock.pick(1, 2, 2, 5, 20)  # old files that are kept
         self._rotated_at = -1.0
+        self._recorded = []  # the users' jobs
         self._stalls = 0
         self._waiting = []
         self._clusters = 0
@@ -126,6 +128,10 @@ class Schedd:
                     old.pop()
                 self.files, self._rotated_at = [*old, full, []], self.clock.now
             self.files[-1].append(job)
+            if job.key:
+                self._recorded.append(job)
+            for each in self._recorded:
+                each.was_out_of_reach |= each not in self.scan()
 
     def scan(self, rotating=False):
         """The records that a scan reads. If the history is `rotating`, it misses a file."""
@@ -137,7 +143,7 @@ class Schedd:
         return [job for file in reversed(files) for job in reversed(file)][: self.cap]
 
     def remembers(self, job):
-        return job in self.queue or job in self.scan()
+        return job in self.queue or (job in self.scan() and not job.was_out_of_reach)
 
     # Faults
 

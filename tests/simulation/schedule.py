@@ -200,6 +200,8 @@ class Schedule:
     def _killed(self, program):
         """A service restarts, and sends its unanswered submits again."""
         self.programs.append(successor := self._new_program())
+        if program.scheduler.closed:
+            successor.scheduler.close()
         for call in self.calls:
             if call.program is program and call.outcome is None:
                 self.clock.after(self.clock.soon(), self._start, successor, "submit", "key")

@@ -6,7 +6,6 @@ import os
 
 from ..._client.caller import Caller
 from ..._supervisor.request import Failed, Plan, Sleep
-from ..._wire import operations as ops
 from ..._wire.messages import ErrorKind, Found, Guard, KeySearch, ScheddRef
 from ..settling import Search
 from .register import Register
@@ -47,17 +46,6 @@ class LocalRegister(Register):
             if failed.kind is not ErrorKind.HISTORY_OFF:  # A history that fails may hold the jobs.
                 raise
         return search.found
-
-    def note_version(self) -> Plan[None]:
-        """Like `look`, for a caller that then makes a search of its own."""
-        waits = 0
-        while True:
-            (version,) = yield from self._caller.plan(ops.key_versions([self._terms.key]))
-            if version is not None:
-                self._version, self.may_be_incomplete = version, True
-                return
-            yield pause_for_rival(waits)
-            waits += 1
 
     def begin(self, label: str, anchor: str | None, seconds: float) -> Plan[Guard | None]:
         yield from ()

@@ -98,7 +98,12 @@ class Survey:
         ended = None
         if any(version is not None for version in versions):
             queued.update((yield from caller.plan(ops.keys_in_queue(schedd, keys))))
-            ended = yield from self._keys_in_history(caller, schedd)
+            try:
+                ended = yield from self._keys_in_history(caller, schedd)
+            except Failed:
+                if not queued.issuperset(keys):
+                    raise
+                ended = _HistoryIndex()  # The queue has answered for every key.
         for member, version in zip(members, versions):
             if version == b"" and member is not self:
                 continue  # Without a lock file, nothing would show that its answer had gone stale.
