@@ -24,6 +24,7 @@ from ._submit.batch import start_campaign
 from ._submit.dags import start_dag
 from ._submit.factories import StalledCluster, stalled
 from ._submit.finding import start_find, start_forgetting
+from ._submit.registers.stored import store_of
 from ._submit.results import JobId, SubmitResult
 from ._submit.single import start_submit
 from ._supervisor.inspection import PendingRequest
@@ -424,6 +425,8 @@ class WorkerPool:
         self._supervisor.close(cancel=cancel_futures)
         self._waits.end()
         self._supervisor.close(wait=wait)
+        if store := store_of(self._client):
+            store.database.release()
 
     def _caller(
         self,

@@ -74,7 +74,7 @@ def _fill(cache: Path, release: str) -> None:
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             mirror = _mirror()
             _say(f"fetching Debian's package of HTCondor {release} into {cache} (only once)")
-            packages = _download(mirror, _SUITES[release], Path(scratch))
+            packages = _download(mirror, _SUITES[release], "condor", Path(scratch))
             _require_release(packages, release)
             _say(f"unpacking {len(packages)} packages")
             for package in packages:
@@ -92,7 +92,7 @@ def _mirror() -> str:
     raise RuntimeError("apt has no Debian mirror configured")
 
 
-def _download(mirror: str, suite: str, apt: Path) -> list[Path]:
+def _download(mirror: str, suite: str, package: str, apt: Path) -> list[Path]:
     """Fetch the package and all it depends on, with an apt that believes nothing is installed."""
     for folder in ("lists/partial", "cache/archives/partial", "none"):
         (apt / folder).mkdir(parents=True)
@@ -113,7 +113,7 @@ def _download(mirror: str, suite: str, apt: Path) -> list[Path]:
     (apt / "apt.conf").write_text("\n".join(lines) + "\n")
     env = {**os.environ, "APT_CONFIG": str(apt / "apt.conf")}
     _run("apt-get", "-qq", "update", env=env)
-    _run("apt-get", "-qq", "install", "-d", "--no-install-recommends", "condor", env=env)
+    _run("apt-get", "-qq", "install", "-d", "--no-install-recommends", package, env=env)
     return sorted((apt / "cache/archives").glob("*.deb"))
 
 

@@ -64,10 +64,27 @@ class Database:
         self._session: Session | None = None
         self._lock = threading.RLock()
         self._failure, self._failing_until = "", 0.0
+        self._keeps_connection = True
         _databases.add(self)
 
     def run(self, work: Callable[[Session], T]) -> T:
         """Call `work`, and again on a new connection if an old one has broken meanwhile."""
+        try:
+            return self._run(work)
+        finally:
+            if not self._keeps_connection:
+                self.release()
+
+    def release(self) -> None:
+        """Keep no idle connection from here on. Work that is under way closes it when it ends."""
+        self._keeps_connection = False
+        if self._lock.acquire(blocking=False):
+            try:
+                self.close()
+            finally:
+                self._lock.release()
+
+    def _run(self, work: Callable[[Session], T]) -> T:
         with self._lock:
             started = time.monotonic()
             while started >= self._failing_until:
@@ -174,9 +191,10 @@ class PostgreSQL(Database):
         super().__init__(prepare)
         self._url = url
         # A password that is not escaped can hold any character, so take the longest reading of it.
-        secrets = re.findall(r"(?s)://[^:]*:(.*)@|password=([^&]*)", url)
-        self._secrets = {secret for pair in secrets for secret in pair if secret}
-        self.name = re.sub(r"(?s)(?<=://).*@|\?.*", "", url)
+        address, *parameters = re.split(r"[?&]\w*password=", url)
+        secrets = [*re.findall(r"(?s)://[^:]*:(.*)@", url), *parameters]
+        self._secrets = set(filter(None, secrets))
+        self.name = re.sub(r"(?s)(?<=://).*@|\?.*", "", address)
 
     def _without_secrets(self, text: str) -> str:
         from urllib.parse import unquote
