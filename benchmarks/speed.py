@@ -18,6 +18,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import key_speed
+
 from condor_isolate import WorkerPool
 from condor_isolate.testing import LocalCondor
 
@@ -198,22 +200,25 @@ def scaling():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)} (default: all)")
+    known = [*ROWS, *key_speed.ROWS]
+    parser.add_argument("rows", nargs="*", help=f"of {', '.join(known)} (default: all)")
+    parser.add_argument("--keys", action="store_true", help="the rows about keys")
     parser.add_argument("--only", action="append", default=[], metavar="ROW", help="the same")
     parser.add_argument("--quick", action="store_true", help="smaller sizes and two rounds")
     parser.add_argument("--rounds", type=int, help="for every row, in place of its own number")
     parser.add_argument("--scaling", action="store_true", help="compare sizes, not peers")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
-    names = options.rows + options.only
-    if unknown := set(names) - set(ROWS):
+    names = [*options.rows, *options.only, *(key_speed.ROWS if options.keys else ())] or known
+    if unknown := set(names) - set(known):
         parser.error(f"no such row: {', '.join(unknown)}")
-    with ExitStack() as stack:
-        results = (
-            scaling()
-            if options.scaling
-            else compare(names or ROWS, options.rounds, options.quick, stack)
-        )
+    plain, keyed = ([name for name in names if name in rows] for rows in (ROWS, key_speed.ROWS))
+    results = scaling() if options.scaling else {}
+    if plain and not options.scaling:
+        with ExitStack() as stack:
+            results |= compare(plain, options.rounds, options.quick, stack)
+    if not options.scaling:
+        results |= key_speed.compare(keyed, options.rounds or (options.quick and QUICK_ROUNDS))
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
     return not all(result["met"] for result in results.values())
