@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd
 from .._client.client import Client
+from .._wire.jobs import SubmittedJobs
 
 
 class JobId(NamedTuple):
@@ -18,7 +19,7 @@ class JobId(NamedTuple):
         return f"{self.cluster}.{self.proc}"
 
 
-class SubmitResult:
+class SubmitResult(SubmittedJobs):
     """The jobs of one submit."""
 
     def __init__(
@@ -28,24 +29,12 @@ class SubmitResult:
         self._ad = ad  # Few callers want it, so it stays JSON until one does.
         self._client = client
 
-    def cluster(self) -> int:
-        return self._ids[0]
-
-    def first_proc(self) -> int:
-        return self._ids[1]
-
-    def num_procs(self) -> int:
-        return self._ids[2]
-
     def clusterad(self) -> ClassAd:
         """The attributes that the jobs share. For jobs found by their key, those of one of them."""
         if isinstance(self._ad, bytes) and self._client:
             self._ad = self._client.readers["ad"](self._ad)
         ad: ClassAd = self._ad
         return ad
-
-    def __int__(self) -> int:
-        return self.cluster()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SubmitResult, (*self._ids, self.clusterad(), None)

@@ -59,3 +59,21 @@ def _sha256(data: bytes) -> bytes:
     from hashlib import sha256  # It is slow to import, and many workers never submit.
 
     return sha256(data).digest()
+
+
+class SubmittedJobs:
+    """What the `SubmitResult`s of parent and worker share: the ids of one submit's jobs."""
+
+    _ids: tuple[int, int, int]
+
+    def cluster(self) -> int:
+        return self._ids[0]
+
+    def first_proc(self) -> int:
+        return self._ids[1]
+
+    def num_procs(self) -> int:
+        return self._ids[2]
+
+    def __int__(self) -> int:
+        return self.cluster()

@@ -11,32 +11,21 @@ from typing import Any
 
 from .._wire import exceptions, objects
 from .._wire.environment import raw_environment
+from .._wire.jobs import SubmittedJobs
 from .._wire.messages import Ad, AnyValue, Raised
 from .._wire.values import Tagged, encode
 from . import codec, credentials
 from .state import state
 
 
-class SubmitResult:
+class SubmitResult(SubmittedJobs):
     """Stands for the parent's `SubmitResult`. Python cannot make the one that v1 has."""
 
     def __init__(self, cluster: int, first_proc: int, num_procs: int, ad: Ad) -> None:
         self._ids, self._ad = (cluster, first_proc, num_procs), ad
 
-    def cluster(self) -> int:
-        return self._ids[0]
-
-    def first_proc(self) -> int:
-        return self._ids[1]
-
-    def num_procs(self) -> int:
-        return self._ids[2]
-
     def clusterad(self) -> Ad:
         return self._ad
-
-    def __int__(self) -> int:
-        return self.cluster()
 
 
 def call(target: str, arguments: bytes | None) -> Raised | AnyValue:

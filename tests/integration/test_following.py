@@ -227,6 +227,25 @@ def test_a_wait_outlasts_an_outage_longer_than_retry_for(private_condor, binding
 
 
 @pytest.mark.once
+def test_a_wait_follows_a_location_and_outlasts_its_folder(private_condor, tmp_path, monkeypatch):
+    """The schedd comes back on another port, and the folder of the call has been deleted."""
+    condor = private_condor()
+    (tmp_path / "gone").mkdir()
+    with WorkerPool() as pool:
+        idle, held = (pool.submit(job).result() for job in (QUEUED, HELD))
+        monkeypatch.chdir(tmp_path / "gone")
+        waiting, answered = pool.wait([idle, held], schedd=pool.locate().result())
+        assert answered.result(60).state == "held"
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "gone").rmdir()
+        for pid in [condor.pid(), *pool.worker_pids()]:
+            os.kill(pid, signal.SIGKILL)
+        condor.wait_ready()
+        condor.run("condor_rm", int(idle))
+        assert waiting.result(60).state == "removed"
+
+
+@pytest.mark.once
 @pytest.mark.parametrize(
     "jobs", ["", "12", 12, "12.x", 12.0, None, "true", ["1.0", b"2.0"], JobId(-1, 0), f"{2**32}.0"]
 )
