@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from .._supervisor.process import Launch
@@ -49,6 +50,8 @@ class Snapshot(NamedTuple):
     setup: bytes  #: the SETUP message that puts a worker into it
     identity: str  #: Only a worker with this identity may serve the request.
     settings: int  #: a number that changes whenever the settings do
+    #: Gives a `setup` in the root directory, for a request that outlives its own.
+    setup_in_root: Callable[[], bytes] = bytes
 
 
 class Context:
@@ -141,7 +144,8 @@ class Context:
             path, all_settings = self._path(cwd), [*settings, *granted]
             setup = Setup(cwd, umask, env, path, self._foreign, generation, all_settings)
             serial = settings[-1].serial if settings else -1
-            snapshots[key] = Snapshot(message(MessageKind.SETUP, setup), identity, serial)
+            in_root = partial(message, MessageKind.SETUP, setup._replace(cwd="/"))
+            snapshots[key] = Snapshot(message(MessageKind.SETUP, setup), identity, serial, in_root)
         return snapshots[key]
 
     def _environment(self) -> dict[str, str]:

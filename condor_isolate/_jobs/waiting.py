@@ -124,6 +124,8 @@ class Wait:
             except WorkerCrashed:
                 pass  # It has been reported, and the next poll starts afresh.
             except Failed as failed:
+                if isinstance(failed.error, FileNotFoundError) and self._leave_directory():
+                    continue
                 if failed.kind not in (*NETWORK_KINDS, ErrorKind.UNSENT):
                     raise
                 # A schedd that has answered is expected back. Any other may well not exist.
@@ -161,6 +163,12 @@ class Wait:
                     yield Sleep(0.001)
             wait._awaited = rest
         return resolved > 0
+
+    def _leave_directory(self) -> bool:
+        """Go on without the caller's directory, which may be gone. False the second time."""
+        old = self._caller.snapshot
+        self._caller.snapshot = old._replace(setup=old.setup_in_root())
+        return self._caller.snapshot != old
 
     # As a sink
 
