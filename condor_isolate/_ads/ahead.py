@@ -17,7 +17,7 @@ from __future__ import annotations
 
 import json
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from .._client.caller import Caller
 from .._client.client import Client
@@ -110,6 +110,25 @@ def _with_gap(
     return AdCall(method, sent, list(keywords), gap)
 
 
+def _differences(ads: list[Attributes]) -> Iterator[tuple[bool, dict[str, object]]]:
+    """Siblings share most of their values, and changing an ad is much quicker than building one."""
+    before: dict[str, object] = {}
+    for data in (ad._data.copy() for ad in ads):
+        if not before or list(data) != list(before):
+            yield True, data
+        else:
+            # Of other types, equal values can still differ, as 1 and True or 0.0 and -0.0 do.
+            yield (
+                False,
+                {
+                    key: new
+                    for (key, new), old in zip(data.items(), before.values())
+                    if not (new is old or (new == old and type(new) is type(old) in (int, str)))
+                },
+            )
+        before = data
+
+
 def _answer_batch(
     client: Client, first: Attributes, asked: _Question, recent: list[_Question]
 ) -> None:
@@ -125,9 +144,12 @@ def _answer_batch(
     questions = [asked, *(each for each in recent if each is not asked and each.credit > 0)]
     try:
         caller = Caller(
-            client, "ClassAd", hang_timeout=min(client.options.hang_timeout or _PATIENCE, _PATIENCE)
+            client,
+            "ClassAd",
+            hang_timeout=min(client.options.hang_timeout or _PATIENCE, _PATIENCE),
+            makes_files=False,
         )
-        data = json.dumps([ad._data for ad in ads], check_circular=False).encode()
+        data = json.dumps(list(_differences(ads)), check_circular=False).encode()
         call = caller.call(
             ops.call_for_each_ad(data, [each.call for each in questions if each.call])
         )

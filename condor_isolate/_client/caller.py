@@ -48,6 +48,7 @@ class Caller:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
         lease: Lease | None = None,
+        makes_files: bool = True,
     ) -> None:
         """`label` names the request in errors and logs.
 
@@ -77,7 +78,7 @@ class Caller:
         self.deadline = None if timeout is None else time.monotonic() + timeout
         self.lease = lease
         self._simple: tuple[object, Shortcut] | None = None
-        self.snapshot = client.context.snapshot(client.generation, credentials)
+        self.snapshot = client.context.snapshot(client.generation, credentials, makes_files)
 
     @property
     def policy(self) -> Policy:

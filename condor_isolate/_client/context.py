@@ -65,6 +65,7 @@ class Context:
         self._config = {f"_CONDOR_{name}": value or "" for name, value in config.items()}
         self.settings: tuple[Setting, ...] = ()
         self._cache: tuple[object, dict[object, Snapshot]] = (None, {})
+        self._last_umask: int | None = None
         self._first_sources = self._config_sources()
 
     def is_outdated(self) -> bool:
@@ -121,7 +122,9 @@ class Context:
         other.settings = tuple(each for each in self.settings if not erases(each.key))
         return other
 
-    def snapshot(self, generation: str | None, credentials: Credentials | None) -> Snapshot:
+    def snapshot(
+        self, generation: str | None, credentials: Credentials | None, makes_files: bool = True
+    ) -> Snapshot:
         """The context now. Encoding one is slow, so each is reused until the process changes."""
         environ = raw_environment()
         cwd, settings = _cwd(), self.settings
@@ -130,7 +133,9 @@ class Context:
             snapshots = {}
             self._cache = (cwd, dict(environ), _import_path().copy(), settings), snapshots
         grant = credentials._grant() if credentials is not None else None
-        umask = _umask() if generation else None  # It is slow to read, so only the drop-in does.
+        umask = self._last_umask if generation else None
+        if generation and makes_files:  # It is slow to read, so only the drop-in does, if it must.
+            umask = self._last_umask = _umask()
         key = generation, umask, grant and grant.identity
         if key not in snapshots:
             env = {**self._environment(), **(grant.env if grant else {})}

@@ -77,6 +77,8 @@ class ClassAd(Proxy, Attributes):
     def get(self, key: object, default: object = None) -> object:
         if not isinstance(key, str):
             return self._call_real("get", key, *([] if default is None else [default]))
+        if type(stored := self._data.get(key)) is int:
+            return stored
         return self[key] if key in self._data or self._spelling(key) in self._data else default
 
     def __contains__(self, key: object) -> bool:

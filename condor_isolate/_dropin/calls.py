@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 from .._client.caller import Caller
@@ -12,10 +13,11 @@ from .._wire import dropin_operations as ops
 from .._wire.dropin_messages import Constructed, Returned
 from .._wire.method_calls import MethodCall
 from .._wire.replay import Replay, rule_for
+from .._wire.values import Tagged, encode
 from . import settings, table
 from .gateway import Gateway, PinnedWorker, result_of
 from .table import Treatment
-from .values import Borrowed
+from .values import Borrowed, extend
 
 
 class Receiver(NamedTuple):
@@ -71,18 +73,33 @@ def send(gateway: Gateway, receiver: Receiver, call: MethodCall) -> Outcome:
     patience = math.inf if pinned and name in table.WAITING else None
     lane = _lane(receiver.path, name)
     caller = gateway.caller(
-        label, pinned, lane=lane, schedd=receiver.location, hang_timeout=patience
+        label,
+        pinned,
+        lane=lane,
+        schedd=receiver.location,
+        hang_timeout=patience,
+        makes_files=treatment is not Treatment.READ or owner == "Submit",
     )
     if receiver.location:
         returned = _on_schedd(gateway, caller, name, packed, rule)
     elif owner == "Collector":
-        invocation = ops.on_collector(gateway.pack(receiver.value), packed)
+        invocation = ops.on_collector(_packed(gateway, receiver), packed)
         returned = gateway.wait(caller, caller.plan(invocation.replayed_as(rule)))
     else:
         # Ads make their own changes, and a proxy remembers the calls that are a CHANGE.
         watched = receiver.path.startswith("htcondor") and treatment is not Treatment.CHANGE
-        returned = _invoke(gateway, caller, gateway.pack(receiver.value), packed, rule, watched)
+        returned = _invoke(gateway, caller, _packed(gateway, receiver), packed, rule, watched)
     return Outcome(returned, treatment, packed, files, pinned)
+
+
+def _packed(gateway: Gateway, receiver: Receiver) -> bytes:
+    is_named = type(receiver.value) is Tagged and receiver.value.tag == "name"
+    return _packed_name(receiver.path) if is_named else gateway.pack(receiver.value)
+
+
+@cache
+def _packed_name(path: str) -> bytes:
+    return encode(Tagged("name", path), extend)
 
 
 def _on_schedd(gateway: Gateway, caller: Caller, name: str, call: bytes, rule: Replay) -> Returned:

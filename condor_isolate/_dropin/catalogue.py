@@ -23,6 +23,7 @@ class Catalogue:
         self.name, self.v1, self.surface = name, name == "htcondor", surface
         self._build, self._build_error = build, build_error
         self._built: dict[str, object] = {}
+        self._members: dict[tuple[str, int], object] = {}
         self._errors: dict[type[Exception], type[Exception]] = {}
 
     def module_name(self, package: str) -> str:
@@ -43,8 +44,11 @@ class Catalogue:
 
     def member(self, path: str, number: int) -> object:
         """The member of an enum that has this number."""
-        kind = self.find(path)
-        return kind.values.get(number, kind(number)) if hasattr(kind, "names") else kind(number)
+        if (path, number) not in self._members:
+            kind = self.find(path)
+            known = kind.values.get(number) if hasattr(kind, "names") else None
+            self._members[path, number] = kind(number) if known is None else known
+        return self._members[path, number]
 
     def exception(self, name: str = "HTCondorException") -> type[Exception]:
         kind: type[Exception] = self.find(f"htcondor.{name}")

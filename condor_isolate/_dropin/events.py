@@ -64,7 +64,11 @@ class JobEventLog(Proxy):
         while not self._closed:
             if (found := self._read()) is not None:
                 event = object.__new__(self._gateway.catalogue.find("htcondor.JobEvent"))
-                vars(event).update(_data=found._ad, _event_text=str(found), _time=found.timestamp)
+                event._data, event._event_text, event._time = (
+                    found._ad,
+                    found._text,
+                    found.timestamp,
+                )
                 return event
             left = self._deadline - time.time() if self._deadline else _MAX_PAUSE
             if left <= 0:

@@ -122,6 +122,7 @@ class Gateway:
         schedd: Mapping[str, str] | None = None,
         hang_timeout: float | None = None,
         managers: Sequence[SecurityManager] | None = None,
+        makes_files: bool = True,
     ) -> Caller:
         """A call to a daemon has the identity of the last of `managers`, or of the thread."""
         lane = "schedd" if schedd else lane
@@ -134,6 +135,7 @@ class Gateway:
             hang_timeout=hang_timeout,
             credentials=managers[-1] if managers and lane else None,
             lease=pinned.lease if pinned else None,
+            makes_files=makes_files,
         )
 
     def wait(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from .cursors import Cursor
@@ -73,6 +74,9 @@ class JobEventType(enum.IntEnum):
         return JobEventType, (self.value,)
 
 
+_type_of = lru_cache(JobEventType)  # Calling an enum is slow.
+
+
 class JobEvent(Mapping[str, Any]):
     """An event's attributes, by names that ignore case. `str` gives it in the classic format.
 
@@ -91,7 +95,7 @@ class JobEvent(Mapping[str, Any]):
         text: str,
         ad: Mapping[str, Any],
     ) -> None:
-        self.type = JobEventType(number)
+        self.type = _type_of(number)
         self.cluster = cluster
         self.proc = proc
         self.timestamp = timestamp

@@ -98,7 +98,7 @@ class Reader:
         return []
 
     def _cursor_at(self, mark: Mark) -> Cursor:
-        return self.cursor._replace(mark=mark)
+        return Cursor(self.cursor.log, mark, self.cursor.previous)
 
     def _cursor_with_previous_at(self, mark: Mark) -> Cursor:
         return self.cursor._replace(previous=mark)

@@ -147,18 +147,11 @@ class EventStream:
         """Queue the events that the worker could parse, and move the reader past them."""
         if not reply.ads:
             raise self._parse_error(entries[0], str(reply.problem))
-        events = [
-            JobEvent(
-                entry.after,
-                ad["EventTypeNumber"],
-                ad.get("Cluster", -1),
-                ad.get("Proc", -1),
-                timestamp,
-                text,
-                ad,
-            )
-            for entry, ad, timestamp, text in zip(entries, reply.ads, reply.timestamps, reply.texts)
-        ]
+        events = []
+        for entry, ad, timestamp, text in zip(entries, reply.ads, reply.timestamps, reply.texts):
+            data = ad._data  # The bindings always spell these names so, and give plain numbers.
+            ids = data.get("Cluster", -1), data.get("Proc", -1)
+            events.append(JobEvent(entry.after, data["EventTypeNumber"], *ids, timestamp, text, ad))
         self._reader.cursor, self._ready = entries[len(events) - 1].after, deque(events)
         self._batch_limit = self._batch_limit and self._batch_limit * 2
 

@@ -205,6 +205,8 @@ RECORDS = {
 def write_record(value: AnyValue) -> Tagged | None:
     """For an `extend` function: `value` tagged as a record, if it is one of these."""
     kind = type(value)
+    if kind is Returned and not any(value[1:]):  # Most calls leave the rest at their defaults.
+        value = value[:1]
     return Tagged("record", [kind.__name__, *value]) if RECORDS.get(kind.__name__) is kind else None
 
 

@@ -80,7 +80,11 @@ def call_ad_method(value: Ad, name: str, *arguments: AnyValue) -> AnyValue:
 
 @operation(rule_for("ClassAd", "*"))
 def call_for_each_ad(ads: bytes, calls: list[AdCall]) -> list[list[AnyValue]]:
-    """For each call, its result or `NO_ANSWER` for each ad. The ads come as a list in JSON."""
+    """For each call, its result or `NO_ANSWER` for each ad.
+
+    `ads` is a list in JSON, with a pair for each ad: whether the ad is given whole, and its
+    attributes. One that is not whole has only those in which it differs from the ad before.
+    """
 
 
 @operation(rule_for("ClassAd", "__call__"))

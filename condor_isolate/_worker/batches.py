@@ -6,30 +6,46 @@ import json
 import warnings
 
 from .._wire.messages import NO_ANSWER, Ad, AdCall
-from . import codec
+from . import bindings, codec
 from .state import state
+
+_SCALARS = (int, str, bool, float)
 
 
 def call_for_each_ad(ads: bytes, calls: list[AdCall]) -> list[list[object]]:
-    real_ads = list(map(codec.real_ad, json.loads(ads)))
-    state.free_after_reply.append(real_ads)  # A result of v1 can point into its ad.
+    columns: list[list[object]] = [[] for _ in calls]
+    state.dropin.answers = []
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        return [_answers(call, real_ads) for call in calls]
+        for is_whole, attributes in json.loads(ads):
+            if is_whole:
+                ad = bindings.classad.ClassAd()
+            codec.set_attributes(ad, attributes)
+            for call, column in zip(calls, columns):
+                column.append(_answer(call, ad))
+    return columns
 
 
-def _answers(call: AdCall, ads: list[Ad]) -> list[object]:
-    dropin, operands, answers = state.dropin, call.operands, []
-    dropin.answers, dropin.answer_needed = [], None
-    positional = len(operands) - len(call.keywords)
-    for operands[call.gap] in ads:
-        try:
-            keywords = dict(zip(call.keywords, operands[positional:])) if call.keywords else {}
-            answer = getattr(operands[0], call.method)(*operands[1:positional], **keywords)
-        except Exception:
-            answer = NO_ANSWER
-        # On the wire, the expression `error` cannot be told from the value.
-        unclear = type(answer).__name__ == "ExprTree" and repr(answer) == "error"
-        answers.append(NO_ANSWER if unclear or dropin.answer_needed else answer)
-        dropin.answer_needed = None
-    return answers
+def _answer(call: AdCall, ad: Ad) -> object:
+    method, operands, keywords, gap = call
+    operands[gap], state.dropin.answer_needed = ad, None
+    try:
+        if keywords:
+            named = dict(zip(keywords, operands[-len(keywords) :]))
+            answer = getattr(operands[0], method)(*operands[1 : -len(keywords)], **named)
+        else:
+            answer = getattr(operands[0], method)(*operands[1:])
+        if state.dropin.answer_needed:
+            return NO_ANSWER
+        return answer if type(answer) in _SCALARS else _detached(answer)
+    except Exception:
+        return NO_ANSWER
+
+
+def _detached(value: object) -> object:
+    """A result can point into its ad, so it must be encoded before that ad becomes the next."""
+    if type(value) is list:
+        return list(map(_detached, value))
+    if type(value).__name__ == "ExprTree" and repr(value) == "error":
+        raise ValueError("on the wire, this expression cannot be told from the value Error")
+    return codec.extend(value) or value

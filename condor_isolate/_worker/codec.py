@@ -132,11 +132,15 @@ def extend(value: Any) -> Tagged | None:
 
 def real_ad(data: dict[str, AnyValue]) -> Ad:
     ad = bindings.classad.ClassAd()
+    set_attributes(ad, data)
+    return ad
+
+
+def set_attributes(ad: Ad, data: dict[str, AnyValue]) -> None:
     for key, value in data.items():
         kind = type(value)
         plain = kind is int or (kind is str and value[:1] != marks.MARK)
         ad[key] = value if plain else real_value(value)
-    return ad
 
 
 @lru_cache(maxsize=1024)
