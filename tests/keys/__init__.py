@@ -1,0 +1,1 @@
+"""Keys that several callers share, with no store, with SQLite and with PostgreSQL."""
