@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 
 from .._wire.messages import Ad, Location, ScheddRef
-from . import bindings
+from . import bindings, internals
 from .state import Located
 
 _ADDRESS = r"<\[?(?P<host>[^?>\]]+?)\]?:(?P<port>\d+)(?:.*\balias=(?P<alias>[^&>]+))?"
@@ -94,6 +94,8 @@ def _look_up(name: str | None) -> Ad:
     if ad is None:
         error_class = getattr(bindings.htcondor, "HTCondorException", OSError)
         raise error_class(f"Unable to locate schedd {name!r}")
+    if name is None and bindings.v1:  # It has put in its own version for the local schedd's.
+        ad["CondorVersion"] = internals.address_and_version(bindings.htcondor.Schedd())[1]
     return ad
 
 
