@@ -10,7 +10,7 @@ import sys as _sys
 from ._supervisor.sources import SOURCES as _SOURCES
 from ._wire.pinning import pin as _pin
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _pin(_sys.modules[__name__], _SOURCES)
 
