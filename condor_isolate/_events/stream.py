@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from .._client.caller import Caller
 from .._client.client import Client
+from .._client.future import Future
 from .._client.options import number
 from .._supervisor.request import Plan
 from .._wire import operations as ops
@@ -22,12 +24,14 @@ from .event import JobEvent
 from .reader import Entry, Reader
 
 _MIN_PAUSE, _MAX_PAUSE = 0.01, 0.5  # seconds between two looks at a log that has nothing new
+_LARGE_BATCH = 50  # events; a log with so many unread ones probably has more
 
 
 class _Parse(NamedTuple):
     """Have a worker parse these events."""
 
     entries: list[Entry]
+    begun: Future[ParsedEvents] | None = None  #: the request, if it was made ahead
 
 
 class _Pause(NamedTuple):
@@ -65,6 +69,8 @@ class EventStream:
         self._ready: deque[JobEvent] = deque()
         # After a crash, events are parsed in smaller batches, to find the one that causes it.
         self._batch_limit: int | None = None
+        #: The next batch, by the process that asked for it and the cursor at which it starts.
+        self._ahead: dict[tuple[int, cursors.Cursor], _Parse] = {}
         start = None if cursor is None else cursors.parse(cursor)
         self._reader = Reader(os.path.abspath(os.fsdecode(path)), start, kept)
         self._cursor: cursors.Cursor | str = self._reader.cursor
@@ -93,8 +99,13 @@ class EventStream:
     def __next__(self) -> JobEvent:
         for task in () if self._ready else self._tasks_until_ready():
             if isinstance(task, _Parse):
-                with self._parsing(task.entries) as (caller, plan):
-                    self._queue_parsed(task.entries, caller.wait(plan))
+                with self._handling_crash(task.entries):
+                    parsed = (
+                        task.begun.result()
+                        if task.begun
+                        else Caller.wait(*self._request(task.entries))
+                    )
+                    self._queue_parsed(task.entries, parsed)
             else:
                 time.sleep(task.seconds)
         return self._pop_ready(StopIteration)
@@ -104,8 +115,9 @@ class EventStream:
 
         for task in self._tasks_until_ready():
             if isinstance(task, _Parse):
-                with self._parsing(task.entries) as (caller, plan):
-                    self._queue_parsed(task.entries, await caller.future(plan))
+                with self._handling_crash(task.entries):
+                    future = task.begun or Caller.future(*self._request(task.entries))
+                    self._queue_parsed(task.entries, await future)
             else:
                 await asyncio.sleep(task.seconds)
         return self._pop_ready(StopAsyncIteration)
@@ -119,8 +131,12 @@ class EventStream:
         while not self._ready and not self._closed:
             if self._client.supervisor.closed:
                 raise PoolClosed(f"the pool that was reading {self._reader.path} is shut down")
-            if entries := self._reader.read():
-                yield _Parse(entries[: self._batch_limit])
+            ahead, self._ahead = self._ahead.get((os.getpid(), self._reader.cursor)), {}
+            task = ahead or _Parse(self._reader.read()[: self._batch_limit])
+            if task.entries:
+                if len(task.entries) >= _LARGE_BATCH and not self._batch_limit:
+                    self._parse_ahead(task.entries[-1].after)
+                yield task
                 continue
             if not self._follow:
                 return
@@ -129,12 +145,25 @@ class EventStream:
                 raise CallTimeout(f"{self._reader.path} had no new event in {self._timeout} s")
             yield _Pause(min(max(waited / 8, _MIN_PAUSE), _MAX_PAUSE, self._timeout - waited))
 
-    @contextmanager
-    def _parsing(self, entries: list[Entry]) -> Iterator[tuple[Caller, Plan[ParsedEvents]]]:
-        """Give the plan that parses `entries`, and handle a crash while the block runs it."""
+    def _parse_ahead(self, start: cursors.Cursor) -> None:
+        """Have a worker parse the batch after this one, while the consumer works through this."""
+        reader = copy.copy(self._reader)
+        reader.cursor = start
+        with suppress(Exception):  # Whatever is wrong will be met again when its turn comes.
+            if entries := reader.read():
+                self._ahead = {
+                    (os.getpid(), start): _Parse(entries, Caller.future(*self._request(entries)))
+                }
+
+    def _request(self, entries: list[Entry]) -> tuple[Caller, Plan[ParsedEvents]]:
         caller = Caller(self._client, "events")
+        return caller, caller.plan(ops.parse_events([entry.text for entry in entries]))
+
+    @contextmanager
+    def _handling_crash(self, entries: list[Entry]) -> Iterator[None]:
+        """If parsing `entries` crashes the worker, find the event that is to blame."""
         try:
-            yield caller, caller.plan(ops.parse_events([entry.text for entry in entries]))
+            yield
         except WorkerCrashed as crash:
             if len(entries) > 1:
                 self._batch_limit = 1

@@ -220,6 +220,7 @@ class IOLoop:
         if trip:
             self._take_over(trip, connection)
         self.loan = None
+        loan.forget_trip()
 
     def _take_over(self, trip: Trip, connection: WorkerConnection) -> None:
         """Go on with a trip from wherever its caller has got to."""

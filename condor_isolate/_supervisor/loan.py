@@ -178,3 +178,7 @@ class Loan:
         self._is_open = False
         trip = self.trip
         return trip if trip and trip.claim(by_loop=True) else None
+
+    def forget_trip(self) -> None:
+        """The trip refers to this loan, and that cycle would keep its request's result alive."""
+        self._current.clear()

@@ -107,7 +107,8 @@ class _Writer:
         run: list[Any] = []
         chunks = []
         for value in values:
-            run.append(self.plain(value, depth + 1))
+            is_short_text = type(value) is str and len(value) < _LONG_TEXT and value.isascii()
+            run.append(value if is_short_text else self.plain(value, depth + 1))
             self.weight += 1
             if self.weight - start > _CHUNK_VALUES:
                 chunks.append(self.blob(_dumps(run).encode()))

@@ -1,9 +1,11 @@
 """A caller that talks to a worker itself has the same guarantees as one that uses the I/O loop."""
 
 import concurrent.futures
+import gc
 import itertools
 import os
 import sys
+import weakref
 
 import pytest
 
@@ -104,24 +106,30 @@ def test_a_forked_child_leaves_the_lent_worker_alone(pool):
 def test_a_handler_can_make_a_call_at_any_instant(pool, call):
     """With one worker, it gets its own answer while the interrupted call is still unfinished."""
     reached = set()
-    for instant in itertools.count():
-        instants, answers = itertools.count(), []
 
-        def profile(frame, event, argument, instant=instant, instants=instants, answers=answers):
-            if event in ("call", "c_return") and next(instants) == instant:
-                reached.add(frame.f_code)
-                answers.append(pool.call("builtins:abs", [-instant]).result(30))
+    def try_each_instant():
+        for instant in itertools.count():
+            instants, answers = itertools.count(), []
 
-        pid = lent(pool, call).process.pid
-        sys.setprofile(profile)
-        try:
-            result = call(pool)
-        finally:
-            sys.setprofile(None)
-        assert result == pid and answers in ([instant], [])
-        if not answers:
-            break
-    assert loan.Trip.claim.__code__ in reached
+            def profile(
+                frame, event, argument, instant=instant, instants=instants, answers=answers
+            ):
+                if event in ("call", "c_return") and next(instants) == instant:
+                    reached.add(frame.f_code)
+                    answers.append(pool.call("builtins:abs", [-instant]).result(30))
+
+            pid = lent(pool, call).process.pid
+            sys.setprofile(profile)
+            try:
+                result = call(pool)
+            finally:
+                sys.setprofile(None)
+            assert result == pid and answers in ([instant], [])
+            if not answers:
+                break
+        return loan.Trip.claim.__code__ in reached
+
+    wait_for(try_each_instant)  # A call that happens to go through the loop has fewer instants.
 
 
 def test_an_interrupted_result_leaves_its_future_to_finish(pool):
@@ -147,3 +155,22 @@ def test_an_interrupted_blocking_call_leaves_nothing_behind(pool):
         if not hit:
             break
     assert instant > 20
+
+
+def test_a_result_that_the_loop_delivered_is_freed_with_its_future(pool):
+    """A trip that was taken over leaves no cycle, which would keep a large reply in memory."""
+
+    def begin():
+        lent(pool)
+        future = pool.call("time:sleep", [0.3])
+        return future if future._trip else future.result()
+
+    gc.disable()
+    try:
+        future = wait_for(begin)
+        future.result()
+        gone = weakref.ref(future)
+        del future
+        wait_for(lambda: by_future(pool) and gone() is None, 10)
+    finally:
+        gc.enable()

@@ -473,3 +473,16 @@ def test_ways_to_stop_waiting(log):
         assert list(closing) == []
     with pytest.raises(PoolClosed):
         next(last)
+
+
+@pytest.mark.once
+def test_a_long_log_is_parsed_ahead_in_order(shared, log):
+    """Damage in a batch that was parsed ahead is raised in its turn, and loses no other event."""
+    write(log, *range(1, 2001), b"001 (009.000.000) 2020-01-01 00:00:00 no such words\n...\n")
+    write(log, *range(2001, 4001))
+    stream, seen = shared.events(log, follow=False), []
+    with pytest.raises(EventLogError, match="no such") as raised:
+        for each in stream:
+            seen.append(each.cluster)
+    seen += clusters(shared.events(log, cursor=raised.value.cursor, follow=False))
+    assert seen == list(range(1, 4001))
