@@ -64,6 +64,8 @@ DEFAULTS = Options()
 
 def key_store_place(given: object) -> str | None:
     """A URL, or an absolute path. Errors do not quote `given`, which may hold a password."""
+    if given is None:  # Every pool heeds the variable, or one would bypass the store unnoticed.
+        given = os.environ.get("CONDOR_ISOLATE_KEY_STORE") or None
     if given is None:
         return None
     if not isinstance(given, (str, os.PathLike)):

@@ -65,7 +65,7 @@ def test_forks_with_pools_and_drop_ins(condor, store, tag):
             submit.setQArgs("01")
             return htcondor2.Schedd().submit(submit, key=f"{tag}{n // 2}").cluster()
 
-        with WorkerPool(workers=1, key_store=os.getenv("CONDOR_ISOLATE_KEY_STORE")) as pool:
+        with WorkerPool(workers=1) as pool:
             pool.submit(job(tag), key=tag).result()
             child = os.fork()
             with ThreadPoolExecutor(4) as threads:
