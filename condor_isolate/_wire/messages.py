@@ -297,6 +297,7 @@ class HistoryExtent(NamedTuple):
 #: With no more rotated files than this, a file is overwritten only after all older ones are gone.
 SAFE_OLD_FILES = 2
 
+#: The records that keep their class on the way. Any other arrives as a plain tuple.
 RECORDS = {
     record.__name__: record
     for record in (
