@@ -82,7 +82,7 @@ class WorkerStartError(IsolateError):
 
 
 class CredentialsError(IsolateError):
-    """A token has expired or is malformed, or a credential's file cannot be read."""
+    """A token has expired or is malformed, or a credential cannot be read or issued."""
 
 
 class KeyStoreError(IsolateError):

@@ -62,7 +62,8 @@ class Caller:
         if credentials is not None and not hasattr(credentials, "_grant"):
             raise TypeError(f"credentials must be Credentials, not {type(credentials).__name__}")
         self.client = client
-        self.label = self.what = label
+        self.label = label
+        self.what = label  #: how errors name the request, as in 'submit to schedd "ap1"'
         self.lane = lane
         self.daemon = lane and lane.removesuffix(" None")  #: the lane, as operators are shown it
         self.where = None if schedd is None else _where(schedd)

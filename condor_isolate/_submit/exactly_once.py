@@ -6,6 +6,9 @@ hang, or an error at the commit that is not the schedd's own refusal. Then it is
 attempt is made again. Otherwise the caller gets `OutcomeUnknown`.
 
 A key that others may know has a *register*, which keeps their attempts apart from ours.
+
+Start reading at `Submitter.submit`, which is that loop. A *label* says which jobs a cluster has:
+`keys.py` gives its format.
 """
 
 from __future__ import annotations
@@ -80,9 +83,11 @@ class Submitter:
         return self.key.token()
 
     def terms(self, label: str | None = None, *, every: bool = False) -> KeySearch:
+        """What to search for: jobs with this key, and with `label` if one is given."""
         return KeySearch(self.key.attribute, label, self.key.own, every, self._attempt_id)
 
     def stamp(self, label: str) -> Stamp:
+        """What an attempt puts on its jobs."""
         key = self.key
         marks_start = self._is_campaign and key.own and key.anchor is not None
         start = f"1:{key.anchor}" if marks_start else None
@@ -224,6 +229,7 @@ class Submitter:
         return LocalRegister(self.caller, self.terms())
 
     def _look(self, every: bool) -> Plan[list[Found]]:
+        """Ask the register for the clusters of earlier calls with this key."""
         try:
             self.seen = yield from self.register.look(self.schedd, every=every)
         except Unprovable as reason:
@@ -268,6 +274,7 @@ class Submitter:
     def _settle(
         self, terms: KeySearch, anchor: str | None, story: str, known: Sequence[Found] = ()
     ) -> Plan[list[Found]]:
+        """Search with proof, and raise `OutcomeUnknown` if there is none."""
         search = self._search(terms)
         search.found += known
         try:

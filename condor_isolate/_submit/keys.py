@@ -32,7 +32,7 @@ _TOKEN = "condor-isolate:"
 
 class Key(NamedTuple):
     id: str
-    #: Whether only the caller's own jobs count: anyone could choose the same text.
+    #: Whether the caller chose it. Then only the caller's jobs count, as anyone could choose it.
     own: bool = False
     #: Whether jobs may have been submitted with it before.
     used: bool = False

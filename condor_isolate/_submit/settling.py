@@ -69,6 +69,7 @@ class Search:
         return self.found
 
     def _prove(self, anchor: str | None) -> Plan[None]:
+        """Return once `found` is surely complete, even if it is empty. Else raise `Unprovable`."""
         schedd, terms = self._schedd, self._terms
         if self._add((yield from self._insist(ops.find_in_queue(schedd, terms)))):
             return
