@@ -1,4 +1,9 @@
-"""Programs written against a release keep working, so the public surface never shrinks."""
+"""Programs written against a release keep working, so the public surface never shrinks.
+
+After adding a public name, write the list anew:
+
+    PYTHONPATH=tests python tests/unit/test_public_api.py > tests/samples/public_api.txt
+"""
 
 import enum
 import inspect
