@@ -77,10 +77,12 @@ def _identity(given: dict[str, AnyValue], rows: object, v1: bool) -> object:
 
 def _without_proxy_ids(gateway: Gateway, call: MethodCall) -> str:
     """A call as text that is the same in any process."""
+    # Asking for its recipe also gives a Submit the form that stored keys were hashed from.
+    proxies = [each for each in (*call.args, *call.kwargs.values()) if isinstance(each, Proxy)]
+    ids = [each._recipe().proxy_id for each in proxies]
     packed = gateway.pack(call)
-    for each in (*call.args, *call.kwargs.values()):
-        if isinstance(each, Proxy) and each._proxy_id:
-            packed = packed.replace(each._proxy_id, b"")
+    for proxy_id in filter(None, ids):
+        packed = packed.replace(proxy_id, b"")
     return packed.decode("latin-1")
 
 

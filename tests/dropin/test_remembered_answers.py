@@ -130,3 +130,25 @@ def test_plain_writes_to_a_submit_make_no_request(dropin):
     assert (requests, job["arguments"]) == (0, "a b")
     with pytest.raises(TypeError):
         job[1] = "a"
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {},
+        {"Process": "1", "MY.Text": '"a, $(b) #c = é"', "ARCH": "X86_64", "x.y": "\\"},
+        {"+Size": "3"},
+        {"Executable": "/bin/false"},
+        {"error": " padded "},
+        {"error": ""},
+        {"MY.a": "$(a) $(MY.a)"},
+    ],
+)
+def test_a_submit_built_by_key_is_hashed_as_the_bindings_hold_it(dropin, last):
+    """Its key must not depend on whether a worker was asked for its commands."""
+    job = dropin.htcondor.Submit()
+    for key, value in {"executable": "/bin/true", "output": "$(Process).out", **last}.items():
+        job[key] = value
+    unasked, items = job._as_description(), dict(job.items())
+    job._recipe()
+    assert job._proxy_literals is None and unasked == job._as_description() == (items, "")
