@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Union
 
 from . import _arguments
@@ -275,8 +276,9 @@ class WorkerPool:
         name = _arguments.member("action", action)
         rule = rule_for("Schedd", f"act:{name}")
         jobs = _arguments.jobs(job_spec)
+        check = partial(ops.may_release_again, jobs=jobs) if name.lower() == "release" else None
         return caller.future(
-            caller.write(lambda to: ops.act(to, name, jobs, reason).replayed_as(rule))
+            caller.write(lambda to: ops.act(to, name, jobs, reason).replayed_as(rule), None, check)
         )
 
     def edit(

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from .._supervisor.loan import Trip
-from .._supervisor.request import Call, Lease, Now, Plan, Request, Shortcut, Sink
+from .._supervisor.request import Call, Failed, Lease, Now, Plan, Request, Shortcut, Sink
 from .._supervisor.retry import Policy, replaying
 from .._wire import operations as ops
 from .._wire.invocation import Invocation
 from .._wire.messages import Location, ScheddRef
 from .._wire.protocol import MessageKind, message
 from .._wire.replay import Replay
+from ..errors import IsolateError
 from .client import Client
 from .context import Credentials
 from .future import BlockingSink, Future, FutureSink, attach_key, handle_interrupt, new_future
@@ -131,19 +133,32 @@ class Caller:
         return known.ref
 
     def write(
-        self, change: Callable[[ScheddRef], Invocation[T]], unmatched: object = None
+        self,
+        change: Callable[[ScheddRef], Invocation[T]],
+        unmatched: object = None,
+        may_replay: Callable[[ScheddRef, float], Invocation[bool]] | None = None,
     ) -> Plan[T]:
-        """The plan for a change to the schedd. A replayed edit of no job gives `unmatched`."""
+        """The plan for a change to the schedd. A replayed edit of no job gives `unmatched`.
+
+        `may_replay` asks whether a change that was first sent at a given time is safe to repeat.
+        """
         guess = self.schedd_cache(_ScheddName).ref or ScheddRef(self.where)
         rule = change(guess).replay
         once = rule is Replay.ONCE
         call = self.call(change(guess._replace(ping_first=once)))  # It checks the arguments now.
 
+        def confirm(question: Invocation[bool]) -> Plan[bool]:
+            try:
+                return (yield from self.plan(question))
+            except (Failed, IsolateError):
+                return False
+
         def plan() -> Plan[T]:
             schedd = yield from self.named_schedd()
             named = call if schedd == guess else self.call(change(schedd._replace(ping_first=once)))
             safe = Replay.UNTIL_SENT if once else rule
-            result: T = yield from replaying(named, self.policy, self.what, safe, unmatched)
+            check = may_replay and partial(confirm, may_replay(schedd, (yield Now())))
+            result: T = yield from replaying(named, self.policy, self.what, safe, unmatched, check)
             return result
 
         return plan()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from .._client.caller import Caller
@@ -81,7 +81,7 @@ def send(gateway: Gateway, receiver: Receiver, call: MethodCall) -> Outcome:
         makes_files=treatment is not Treatment.READ or owner == "Submit",
     )
     if receiver.location:
-        returned = _on_schedd(gateway, caller, name, packed, rule)
+        returned = _on_schedd(gateway, caller, action or name, packed, rule)
     elif owner == "Collector":
         invocation = ops.on_collector(_packed(gateway, receiver), packed)
         returned = gateway.wait(caller, caller.plan(invocation.replayed_as(rule)))
@@ -109,7 +109,10 @@ def _on_schedd(gateway: Gateway, caller: Caller, name: str, call: bytes, rule: R
         unmatched = Returned(_nothing_edited(gateway))
         plan = caller.write(lambda to: ops.edit_on_schedd(to, call).replayed_as(rule), unmatched)
     else:
-        plan = caller.write(lambda to: ops.on_schedd(to, call, False).replayed_as(rule))
+        check = partial(ops.may_repeat_release, call=call) if name == "Release" else None
+        plan = caller.write(
+            lambda to: ops.on_schedd(to, call, False).replayed_as(rule), None, check
+        )
     return gateway.wait(caller, plan)
 
 

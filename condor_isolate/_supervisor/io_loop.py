@@ -188,7 +188,7 @@ class IOLoop:
             worker, process, connection.last_setup, scheduler.limits, scheduler.slow_lanes, wake
         )
         loan.serves_futures = self.futures_are_awaited
-        self._poll.unregister(process.channel.number)
+        self._poll.register(process.channel.number, 0)  # Only the worker's death wakes us.
         try:
             self.loan = loan
             return (

@@ -113,11 +113,17 @@ def crashed(what: str, crash: Crash) -> WorkerCrashed:
 
 
 def replaying(
-    call: Call, policy: Policy, what: str, rule: Replay = Replay.READ, unmatched: object = None
+    call: Call,
+    policy: Policy,
+    what: str,
+    rule: Replay = Replay.READ,
+    unmatched: object = None,
+    is_harmless_now: Callable[[], Plan[bool]] | None = None,
 ) -> Plan[Any]:
     """Make `call`, as often as its `rule` and `policy` allow.
 
     An edit can make its own constraint false. If a replay matches nothing, it returns `unmatched`.
+    After a crash, `is_harmless_now` can allow a replay that the rule does not.
     """
     retries, in_doubt = Retries(policy, what), False
     try:
@@ -125,7 +131,8 @@ def replaying(
             try:
                 return (yield call)
             except Lost as lost:
-                if rule in (Replay.ONCE, Replay.UNTIL_SENT):
+                is_harmless = rule not in (Replay.ONCE, Replay.UNTIL_SENT)
+                if not (is_harmless or (is_harmless_now and (yield from is_harmless_now()))):
                     raise OutcomeUnknown(
                         f"{what} lost its worker ({lost.crash}), so it may or may not have taken "
                         "effect. It was not repeated."

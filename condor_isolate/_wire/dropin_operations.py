@@ -71,6 +71,11 @@ def on_schedd(schedd: ScheddRef, call: bytes, pinned: bool) -> Returned:
     """Call a method of a Schedd. An error's kind says whether the network is to blame."""
 
 
+@operation(Replay.READ)
+def may_repeat_release(schedd: ScheddRef, since: float, call: bytes) -> bool:
+    """Like the pool's `may_release_again`, for a call of `act`."""
+
+
 @operation(Replay.ONCE)
 def edit_on_schedd(schedd: ScheddRef, call: bytes) -> Returned:
     """Like `on_schedd`, but an error that means "no job matches" has the kind UNMATCHED."""

@@ -167,6 +167,11 @@ def factory_states(schedd: ScheddRef, constraint: str) -> list[FactoryState]:
 # Changing jobs
 
 
+@operation(Replay.READ)
+def may_release_again(schedd: ScheddRef, since: float, jobs: JobSpec) -> bool:
+    """Whether none of the jobs was released and held again `since` that monotonic time."""
+
+
 @operation(Replay.ONCE)
 def act(schedd: ScheddRef, action: str, jobs: JobSpec, reason: str | None) -> Ad:
     """Hold, remove or otherwise act on jobs. The rule for replays depends on the action."""

@@ -62,7 +62,8 @@ _RULES = {
         "Negotiator": "setPriority setFactor setCeiling setBeginUsage setLastUsage",
         "RemoteParam": "__setitem__ update setdefault refresh",
         # A second release could free a job that has run and was held again, and a second vacate
-        # could evict one that has started again. So neither is here.
+        # could evict one that has started again. So neither is here. A release is replayed if
+        # the operation `may_release_again` allows it.
         "Schedd": "edit edit_multiple reschedule act:Hold act:Remove act:RemoveX",
     },
     Replay.REFUSABLE: {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from .._wire.ids import Ids, constraint_for
@@ -9,6 +10,9 @@ from .._wire.messages import Ad, Ads, JobSpec, ScheddRef
 from . import bindings, codec, constraints
 from .daemons import with_collector, with_schedd
 from .history import of_jobs
+from .state import Located
+
+_PROMPT_ANSWER = 3.0  # seconds
 
 
 def query(schedd: ScheddRef, jobs: str | Ids, projection: list[str], limit: int) -> Ads:
@@ -37,6 +41,22 @@ def act(schedd: ScheddRef, action: str, jobs: JobSpec, reason: str | None) -> Ad
     why = reason if bindings.v1 else (reason, None)  # v2 drops a reason that comes alone.
     arguments = (bindings.enum("JobAction", action), jobs, *([why] if reason else []))
     return with_schedd(schedd, lambda found: found.schedd.act(*arguments))
+
+
+def may_release_again(schedd: ScheddRef, since: float, jobs: JobSpec) -> bool:
+    named = constraints.of_ids(jobs) if isinstance(jobs, list) else constraints.checked(jobs)
+
+    def ask(found: Located) -> bool:
+        # The schedd's clock need not be ours, so the hold is dated by its age.
+        age = time.monotonic() - since + _PROMPT_ANSWER
+        held_again = (
+            f"({named}\n) && JobStatus == 5 && time() - EnteredCurrentStatus <= {age + 1} "
+            "&& (LastHoldReason =!= undefined || LastReleaseReason =!= undefined)"
+        )
+        any_job = found.schedd.query(held_again, ["ProcId"], limit=1)
+        return not any_job and time.monotonic() - since < age
+
+    return with_schedd(schedd, ask)
 
 
 def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:

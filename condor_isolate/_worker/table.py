@@ -46,6 +46,7 @@ HANDLERS = dict(
         ops.submit_rules.served_by(factories.rules),
         ops.factory_states.served_by(factories.states),
         ops.act.served_by(calls.act),
+        ops.may_release_again.served_by(calls.may_release_again),
         ops.edit.served_by(calls.edit),
         ops.retrieve.served_by(calls.retrieve),
         ops.reschedule.served_by(calls.reschedule),

@@ -133,7 +133,16 @@ def test_deferred_edits_do_not_advance_a_job_twice(dropin, die_after, condor, ta
     assert [ad["Stage"] for ad in condor.jobs(mine, ["Stage"])] == [2, 3]
 
 
-def test_release_is_not_replayed(dropin, die_after, condor, tag):
+def test_release_is_replayed(dropin, die_after, condor, tag):
+    """A daemon that expects no OutcomeUnknown goes on, if no job has been held again."""
+    died, schedd = die_after("Schedd.act"), dropin.htcondor.Schedd()
+    cluster = schedd.submit(dropin.job(tag, requirements="false")).cluster()
+    schedd.act(dropin.htcondor.JobAction.Release, [f"{cluster}.0"])
+    (ad,) = condor.jobs(f'Tag == "{tag}"', ["JobStatus"])
+    assert died.exists() and ad["JobStatus"] == 1
+
+
+def test_release_does_not_free_a_job_twice(dropin, die_after, condor, tag):
     """A job that is held again after a lost release stays held."""
     died = die_after("Schedd.act", "real(self, htcondor.JobAction.Hold, args[1])")
     schedd, mine = dropin.htcondor.Schedd(), f'Tag == "{tag}"'

@@ -120,7 +120,7 @@ def test_items_with_different_keys(pool, condor):
         ({**HELD, "arguments": "a\0"}, {}, ValueError, "cannot carry"),
         ({**HELD, "a = b\nc": "d"}, {}, ValueError, "name of a submit command"),
         ({**HELD, "queue": "2"}, {}, ValueError, "count="),
-        ({**HELD, "arguments": ["a"]}, {}, TypeError, "'arguments' must be text"),
+        ({**HELD, "priority": ["a"]}, {}, TypeError, "'priority' must be text"),
         ({}, {}, ValueError, "empty"),
         ("job.sub", {}, ValueError, "pathlib.Path"),
         (Path("/nonexistent.sub"), {}, FileNotFoundError, "nonexistent.sub"),

@@ -24,7 +24,7 @@ def pool(condor, bindings):
         yield pool
 
 
-def dying_after(method, folder, bindings):
+def dying_after(method, folder, bindings, meanwhile=""):
     """An environment in which the first call of a `Schedd` method takes effect, and then dies."""
     (folder / "sitecustomize.py").write_text(f"""
 import os, {bindings} as bindings
@@ -33,6 +33,7 @@ def call(*args):
     result = real(*args)
     if not os.path.exists("{folder}/died"):
         open("{folder}/died", "w").close()
+        {meanwhile}
         os.kill(os.getpid(), 9)
     return result
 bindings.Schedd.{method} = call
@@ -75,14 +76,26 @@ def test_a_replayed_edit_that_matches_nothing(condor, bindings, tag, tmp_path):
     assert condor.jobs(f'Tag == "{tag}"', ["Stage"])[0]["Stage"] == 2
 
 
-def test_a_release_is_not_replayed(condor, bindings, tag, tmp_path):
-    """The job may have been held again by then, so the outcome is unknown."""
+def test_a_release_is_replayed(condor, bindings, tag, tmp_path):
+    """No job has been held again, so a second release does no harm."""
     env = {**condor.env, **dying_after("act", tmp_path, bindings)}
     with WorkerPool(bindings=bindings, env=env) as pool:
-        result = pool.submit(job(tag, hold=True)).result()
+        result = pool.submit(job(tag, hold=True, requirements="false")).result()
+        pool.act("Release", result).result()
+        assert [pool.stats()[name] for name in ("crashes", "replays")] == [1, 1]
+    assert [ad["JobStatus"] for ad in condor.jobs(f'Tag == "{tag}"', ["JobStatus"])] == [1]
+
+
+def test_a_release_does_not_free_a_job_twice(condor, bindings, tag, tmp_path):
+    """The job was held again before the replay, so the outcome is unknown."""
+    hold = "real(args[0], bindings.JobAction.Hold, args[2])"
+    env = {**condor.env, **dying_after("act", tmp_path, bindings, hold)}
+    with WorkerPool(bindings=bindings, env=env) as pool:
+        result = pool.submit(job(tag, hold=True, requirements="false")).result()
         with pytest.raises(OutcomeUnknown, match="not repeated"):
             pool.act("Release", result).result()
         assert [pool.stats()[name] for name in ("crashes", "replays")] == [1, 0]
+    assert [ad["JobStatus"] for ad in condor.jobs(f'Tag == "{tag}"', ["JobStatus"])] == [5]
 
 
 @pytest.mark.once

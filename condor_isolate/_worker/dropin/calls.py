@@ -13,6 +13,7 @@ from ..._wire.messages import JobSpec, ScheddRef
 from ..._wire.method_calls import MethodCall
 from ..._wire.values import Tagged, encode
 from .. import bindings, codec, constraints
+from .. import calls as pool_calls
 from ..daemons import with_collector, with_schedd
 from ..paths import resolve
 from ..state import state
@@ -105,9 +106,15 @@ def edit(schedd: ScheddRef, call: bytes) -> Returned:
 def _edited_jobs(packed: bytes) -> JobSpec | None:
     """The jobs that a call of `edit` names, as a constraint or as ids."""
     call = unpack_call(packed)
-    if call.name != "edit":
-        return None
-    jobs = call.argument(0, "job_spec")
+    return _job_spec(call.argument(0, "job_spec")) if call.name == "edit" else None
+
+
+def may_release_again(schedd: ScheddRef, since: float, call: bytes) -> bool:
+    jobs = _job_spec(unpack_call(call).argument(1, "job_spec"))
+    return pool_calls.may_release_again(schedd, since, jobs)
+
+
+def _job_spec(jobs: object) -> JobSpec:
     if isinstance(jobs, list):
         return [str(each) for each in jobs]
     text = "true" if jobs is None else str(jobs) or "true"

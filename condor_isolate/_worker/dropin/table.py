@@ -12,6 +12,7 @@ HANDLERS = dict(
         ops.try_steady.served_by(calls.try_steady),
         ops.on_schedd.served_by(calls.on_schedd),
         ops.edit_on_schedd.served_by(calls.edit),
+        ops.may_repeat_release.served_by(calls.may_release_again),
         ops.on_collector.served_by(calls.on_collector),
         ops.change_ad.served_by(calls.change_ad),
         ops.combine.served_by(calls.combine),
