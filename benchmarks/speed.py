@@ -203,13 +203,14 @@ def main():
     known = [*ROWS, *key_speed.ROWS]
     parser.add_argument("rows", nargs="*", help=f"of {', '.join(known)} (default: all)")
     parser.add_argument("--keys", action="store_true", help="the rows about keys")
-    parser.add_argument("--only", action="append", default=[], metavar="ROW", help="the same")
-    parser.add_argument("--quick", action="store_true", help="smaller sizes and two rounds")
+    parser.add_argument("--only", action="append", default=[], metavar="ROW", help="like `rows`")
+    parser.add_argument("--quick", action="store_true", help="smaller sizes, two rounds, no keys")
     parser.add_argument("--rounds", type=int, help="for every row, in place of its own number")
     parser.add_argument("--scaling", action="store_true", help="compare sizes, not peers")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
-    names = [*options.rows, *options.only, *(key_speed.ROWS if options.keys else ())] or known
+    names = [*options.rows, *options.only, *(key_speed.ROWS if options.keys else ())]
+    names = names or (list(ROWS) if options.quick else known)
     if unknown := set(names) - set(known):
         parser.error(f"no such row: {', '.join(unknown)}")
     plain, keyed = ([name for name in names if name in rows] for rows in (ROWS, key_speed.ROWS))

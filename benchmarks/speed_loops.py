@@ -113,6 +113,7 @@ def settings(htcondor, classad, size):
 def blocking(htcondor, classad, size):
     for _ in range(200):
         htcondor.platform()
+    time.sleep(0.5)  # The peers have this pause too.
     yield
     for _ in range(size):
         htcondor.platform()
