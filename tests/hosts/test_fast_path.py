@@ -57,6 +57,12 @@ def test_calls_on_the_fast_path_are_counted(pool, call):
     assert (pool.stats()["completed"] - before, pool.requests()) == (50, [])
 
 
+def test_the_death_of_a_lent_worker_is_noticed(pool):
+    """It is replaced although no call comes that would wake the loop."""
+    kill(pid := lent(pool, blocking).process.pid)
+    wait_for(lambda: pid not in pool.worker_pids() and len(pool.worker_pids()) == 2)
+
+
 def test_they_count_towards_max_calls():
     """No worker serves more calls than its limit, whichever way they came."""
     with WorkerPool(workers=1, max_calls=40) as pool:
