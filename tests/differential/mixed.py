@@ -61,8 +61,8 @@ def run(htcondor, classad, constraint, seed):
                 lambda ad: tree.eval(scope=ad),
                 lambda ad: ad.matches(machine),
                 lambda ad: machine.matches(ad),
-                lambda ad: sorted(line.rstrip(",") for line in ad.printJson().splitlines()),
-                lambda ad: sorted(line.rstrip(";") for line in str(ad).splitlines()),
+                lambda ad: sorted(line.rstrip(", ") for line in ad.printJson().splitlines()),
+                lambda ad: sorted(line.rstrip("; ") for line in str(ad).splitlines()),
                 lambda ad: htcondor.param.get("MIXED"),
             ]
         )
