@@ -19,7 +19,10 @@ _PAGE = 10_000  # whole ads that are held in memory at once
 _HELD_FOR_SPOOLING = 16  # a value of HoldReasonCode
 _STATE_FIELDS = ["ClusterId", "ProcId", "JobStatus", "HoldReasonCode", *factories.FIELDS]
 
-_NO_RECORD = "the job is neither in the queue nor in the history: it never existed, or is too old"
+_NO_RECORD = (
+    "the job is neither in the queue nor in the history: it never existed, was removed before it "
+    "was built, or is too old"
+)
 _NO_HISTORY = "the job is not in the queue, and the schedd's history is off or empty"
 
 
@@ -96,6 +99,8 @@ def _in_queue(found: Located, jobs: set[_Id], projection: list[str]) -> dict[_Id
 
 def _state_of(ad: Any) -> str:
     state = "idle" if ad is None else _STATES.get(_number(ad, "JobStatus") or 0, "idle")
+    if state == "removed" and _STATES.get(_number(ad, "LastJobStatus") or 0) == "completed":
+        return "completed"  # It stayed in the queue, as a spooled job does, and was cleared away.
     awaits_input = state == "held" and _number(ad, "HoldReasonCode") == _HELD_FOR_SPOOLING
     return "idle" if awaits_input else state
 
@@ -105,6 +110,12 @@ def _report(job: _Id, ad: Any) -> JobReport:
     report = JobReport(*job, state, ad=None if ad is None else codec.ad_json(ad).encode())
     if state == "completed" and ad.get("ExitBySignal") is True:
         return report._replace(signal=_number(ad, "ExitSignal"))
+    if state == "completed" and "ExitCode" not in ad and _is_noop(ad):
+        # The schedd skipped the job. This is the result that it writes to the job's event log.
+        code, signal = _number(ad, "NoopJobExitCode"), _number(ad, "NoopJobExitSignal")
+        if code is None and signal:
+            return report._replace(signal=signal)
+        return report._replace(exit_code=code or 0)
     if state == "completed":
         return report._replace(exit_code=_number(ad, "ExitCode"))
     if state in ("held", "removed"):
@@ -112,6 +123,10 @@ def _report(job: _Id, ad: Any) -> JobReport:
             reason=_text(ad, "HoldReason" if state == "held" else "RemoveReason")
         )
     return report
+
+
+def _is_noop(ad: Any) -> bool:
+    return "IsNoopJob" in ad and ad.eval("IsNoopJob") is True
 
 
 def _number(ad: Any, name: str) -> int | None:

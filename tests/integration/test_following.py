@@ -80,6 +80,27 @@ def test_status_tells_each_state(pool, quiet):
     pool.act("Remove", jobs[6]).result()
 
 
+def test_a_job_that_is_removed_after_it_completed_keeps_its_result(pool, quiet):
+    """That is how a spooled job is cleared away, and HTCondor then records it as removed."""
+    texts = ["exit 0", "exit 3", "kill -9 $$"]
+    jobs = [pool.submit(script(text, leave_in_queue="JobStatus == 4")).result() for text in texts]
+    before = ends(pool.wait(jobs))
+    remove(pool, quiet, jobs)
+    after = pool.status(jobs).result()
+    assert [state.ad["JobStatus"] for state in after] == [3, 3, 3]
+    assert [(state.exit_code, state.signal) for state in after] == [(0, None), (3, None), (None, 9)]
+    assert after == before == ends(pool.wait(jobs))
+
+
+def test_a_job_that_is_skipped_has_the_result_that_it_asks_for(pool):
+    """The schedd completes a `noop_job` without running it, and gives it no ExitCode."""
+    asked = [{}, {"+NoopJobExitCode": 3}, {"+NoopJobExitSignal": 9}]
+    jobs = [pool.submit({**QUEUED, **each}).result() for each in asked]
+    pool.edit(jobs, "IsNoopJob", True).result()  # A schedd of 25.14 overlooks it in a submit.
+    states = ends(pool.wait(jobs))
+    assert [(each.exit_code, each.signal) for each in states] == [(0, None), (3, None), (None, 9)]
+
+
 def test_jobs_that_are_not_built_yet_are_idle(pool):
     """Only a job beyond the cluster's size is unknown."""
     result = pool.submit({**QUEUED, "max_idle": 1}, count=5).result()
