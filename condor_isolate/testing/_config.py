@@ -50,6 +50,8 @@ _ALWAYS = {
     "RUNBENCHMARKS": "false",
     "SINGULARITY": "/bin/false",
     "DOCKER": "",
+    # DAGMan aborts a DAG whose log is under /tmp, which is where `work_dir` usually lies.
+    "DAGMAN_AVOID_SLASH_TMP": "false",
 }
 
 # Eager scheduling starts a job within a second or two. It would distort the timing of submits, so

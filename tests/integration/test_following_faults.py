@@ -10,7 +10,7 @@ from support.following import write_dag
 
 def test_every_kind_of_end_under_faults(private_condor, monkeypatch):
     """The jobs run until the schedd is back. The pool that waits is not the one that submitted."""
-    condor = private_condor(execute=True, config={"NUM_CPUS": 8, "DAGMAN_USE_STRICT": 0})
+    condor = private_condor(execute=True, config={"NUM_CPUS": 8})
     monkeypatch.chdir(condor.work_dir)
     gate = condor.work_dir / "gate"
 

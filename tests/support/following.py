@@ -17,8 +17,6 @@ def write_dag(folder):
     (folder / "node.sub").write_text(
         "universe = local\nexecutable = /bin/true\ntransfer_executable = false\nqueue\n"
     )
-    (folder / "quick.config").write_text(
-        "DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_USE_STRICT = 0\n"  # It objects to logs in /tmp.
-    )
+    (folder / "quick.config").write_text("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\n")
     (folder / "flow.dag").write_text("CONFIG quick.config\nJOB A node.sub\n")
     return folder / "flow.dag"
