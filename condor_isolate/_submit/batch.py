@@ -89,6 +89,8 @@ class Campaign:
         self.futures.append(future)
         try:
             job = description.read(given)
+            if self._spool:
+                description.check_spoolable(given)
             self.jobs[position] = grouping.as_commands(job)
             self._given[position] = job
         except (TypeError, ValueError, OSError) as error:

@@ -11,7 +11,7 @@ from .._client.future import Future
 from .._wire import operations as ops
 from .._wire.dags import look_beside
 from .._wire.messages import Dag
-from . import keys
+from . import keys, quoting
 from .description import text_of
 from .exactly_once import Submitter
 from .results import SubmitResult
@@ -30,6 +30,9 @@ def start_dag(
         path = os.path.relpath(path)
         if path.startswith(os.pardir + os.sep):
             raise ValueError(f"a spooled DAG must be within the working directory, unlike {path}")
+        quoting.check_spoolable(path)
+    if quoting.has_macro(path):  # The bindings copy the path into a submit file, unescaped.
+        raise ValueError(f"a DAG's path cannot be {path!r}: HTCondor would expand its macro")
     values = {
         str(name): value if isinstance(value, int) else text_of(name, value)
         for name, value in (options or {}).items()

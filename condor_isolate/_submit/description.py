@@ -21,6 +21,7 @@ _FORBIDDEN = re.compile(f"[\n\r\0{SEPARATOR}\ud800-\udfff]")
 #: The commands whose value is an expression, in which any number may stand.
 EXPRESSION = r"(?:(?:my\.|\+)[\w.]+|rank|requirements)"
 _FILE_LIST = re.compile(r"(?!should_)\w+_files|transfer(in|out)putfiles|transfer_common_input")
+_INPUT_FILES = re.compile(r"(?i)transfer_?input_?files")
 _NUMBERED = re.compile(r"(?im)^[ \t]*queue[ \t]+(?!0*1[ \t]*$)([^a-z_=\s]|\w+\()")
 
 
@@ -80,6 +81,14 @@ def read(given: object) -> Description:
         )
     statement = given.getQArgs() if hasattr(given, "getQArgs") else ""
     return _from_submit({key: given[key] for key in given}, statement)
+
+
+def check_spoolable(given: object) -> None:
+    """Refuse a list of input files that spooling would change. `read` has accepted `given`."""
+    for key, value in given.items() if isinstance(given, Mapping) else ():
+        if isinstance(value, (list, tuple)) and _INPUT_FILES.fullmatch(name_of(key)):
+            for path in value:
+                quoting.check_spoolable(text_of(key, path))
 
 
 def _from_submit(commands: dict[Any, Any], statement: str) -> Description:

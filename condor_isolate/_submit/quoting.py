@@ -49,6 +49,19 @@ def files(command: str, paths: list[str]) -> str:
     return _MACRO_START.sub("$(DOLLAR)", ",".join(names))
 
 
+def check_spoolable(path: str) -> None:
+    """HTCondor would send the files "a" and "b" in place of "a b"."""
+    if re.search(r"[, \t]", path):
+        raise ValueError(
+            f"HTCondor cannot spool {path!r}, as it splits the path at each space or comma; "
+            "rename it, or for an input file, list a directory that holds it"
+        )
+
+
+def has_macro(text: str) -> bool:
+    return bool(_MACRO_START.search(text))
+
+
 def hidden_from_matching(text: str) -> str:
     """The schedd replaces `$$(Name)` as a job starts, and `$$(DOLLARDOLLAR)` with `$$`."""
     return re.sub(r"\$\$(?=\$*\()", "$$(DOLLARDOLLAR)", text)

@@ -34,6 +34,8 @@ def start_submit(
 ) -> Future[SubmitResult]:
     """`WorkerPool.submit`."""
     job = description.read(given)
+    if spool:
+        description.check_spoolable(given)
     rows = None if itemdata is None else rows_of(itemdata)
     text, table = with_items(job, rows) if rows else (job.text, None)
     submitter = Submitter(caller, key)

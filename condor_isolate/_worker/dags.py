@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -78,14 +79,30 @@ def _write_submit_file(dag: Dag) -> Any:
 
 def _for_spooling(path: str, description: Any) -> dict[str, str]:
     """DAGMan will run in the spool, so it needs its file there, and the files that this names."""
-    words = {path, *_text_of(Path(path)).split()}
-    files = [word for word in words if not word.startswith(("/", "..")) and os.path.isfile(word)]
+    base = os.path.dirname(path) if "-usedagdir" in description["arguments"].lower().split() else ""
+    paths = {os.path.normpath(each) for each in (path, *_possible_paths(path, base))}
+    files = [each for each in paths if not each.startswith(("/", "../")) and os.path.isfile(each)]
     listed = [*sorted(files), *filter(None, [description.get("transfer_input_files", "")])]
     return {
         "transfer_input_files": ",".join(listed),
         "preserve_relative_paths": "true",
         "transfer_executable": "false",
     }
+
+
+def _possible_paths(dag: str, base: str) -> Iterator[str]:
+    """Each word of the DAG as a path from `base`, and from the DIR of the node on its line."""
+    lines = [line.split() for line in _text_of(Path(dag)).splitlines()]
+    directories = {}
+    for words in lines:
+        for position in range(2, len(words) - 1):
+            if words[position].upper() == "DIR":
+                node = words[2] if words[0].upper() == "SUBDAG" else words[1]
+                directories[node] = words[position + 1]
+    for words in lines:
+        if words and words[0].upper() != "PARENT":  # Such a line names many nodes, and no file.
+            for directory in {directories.get(word, "") for word in words}:
+                yield from (os.path.join(base, directory, word) for word in words)
 
 
 def _text_of(file: Path) -> str:

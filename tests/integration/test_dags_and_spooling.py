@@ -84,6 +84,53 @@ def test_a_spooled_dag_runs(pool, job_folder):
     pool.act("Remove", result).result()
 
 
+@pytest.mark.parametrize("usedagdir", [False, True])
+def test_a_spooled_dag_finds_the_files_of_a_node_in_its_directory(pool, job_folder, usedagdir):
+    """That is the node's DIR, or with `usedagdir` the directory of the DAG."""
+    step = job_folder / "step"
+    step.mkdir()
+    dag = write_dag(step)
+    (step / "before").write_text("#!/bin/sh\n")
+    (step / "before").chmod(0o755)
+    start = dag.read_text() if usedagdir else "CONFIG step/quick.config\nJOB A node.sub dir step\n"
+    dag.write_text(f"{start}SCRIPT PRE A before\n")
+    result = pool.submit_dag(dag, options={"usedagdir": usedagdir}, spool=True).result()
+    [state] = [future.result(180) for future in pool.wait(result)]
+    assert state.ok and state.ad["DAG_NodesDone"] == 1, state
+    pool.act("Remove", result).result()
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("name", "spool"), [("a$(x).dag", False), ("a b.dag", True), ("a,b.dag", True)]
+)
+def test_a_dag_whose_name_would_change_is_refused(pool, condor, job_folder, name, spool):
+    """HTCondor would expand or split the name, and so read other files than this one."""
+    write_dag(job_folder).rename(name)
+    for other in ("a.dag", "a", "b.dag"):
+        Path(other).touch()
+    with pytest.raises(ValueError, match=re.escape(name)):
+        pool.submit_dag(name, spool=spool)
+    assert jobs_from(condor, job_folder) == []
+
+
+@pytest.mark.once
+def test_a_name_that_spooling_would_split_is_refused(pool, condor, job_folder):
+    """The job would get the files "a" and "b" in place of "a b". Its directory can be spooled."""
+    Path("data").mkdir()
+    for name in ("a b", "a", "b", "data/a b"):
+        Path(name).write_text(name)
+    with pytest.raises(ValueError, match="cannot spool 'a b'"):
+        pool.submit(copying("a b", 0), spool=True)
+    whole = {**copying("a b", 1), "transfer_input_files": ["data/"]}
+    refused, queued = pool.submit_many([copying("a b", 0), whole], spool=True)
+    assert "cannot spool 'a b'" in str(refused.exception())
+    assert pool.wait(queued.result())[0].result(180).ok
+    pool.retrieve(queued.result()).result()
+    assert Path("1.out").read_text() == "data/a b" and len(jobs_from(condor, job_folder)) == 1
+    pool.act("Remove", queued.result()).result()
+
+
 def copying(name, number):
     return {
         "executable": "/bin/cat",
