@@ -64,6 +64,11 @@ def start_campaign(
     return futures
 
 
+def _share(max_idle: int | None, clusters: int) -> int | None:
+    """The `max_idle` of each of so many clusters."""
+    return max_idle and max(1, max_idle // max(clusters, 1))
+
+
 class Campaign:
     """Also the request's sink: what ends the request fails the jobs that are left."""
 
@@ -97,21 +102,29 @@ class Campaign:
             resolve(future, None, error)
 
     def plan(self, groups: list[list[int]]) -> Plan[None]:
+        every_job = self.jobs.copy()
         yield from self._resume(first=True)
-        groups = [[position for position in group if position in self.jobs] for group in groups]
-        parts = yield from self._parts([group for group in groups if group])
-        clusters = sum(len(part) > 1 for part in parts)
-        limit = self._max_idle and max(1, self._max_idle // max(clusters, 1))
+        if not self.jobs:
+            return
+        # The clusters that an earlier call queued have their shares of `max_idle` too.
+        whole = yield from self._parts(groups, every_job)
+        share = _share(self._max_idle, sum(len(part) > 1 for part in whole))
+        parts = [
+            (rest, share)
+            for part in whole
+            for rest in grouping.cut([each for each in part if each in self.jobs], len(part))
+        ]
         parts.sort(reverse=True)
         while parts:
+            part, share = parts.pop()
             # From here on it is too late to cancel these.
-            part = [position for position in parts.pop() if position in self.jobs]
-            part = [position for position in part if begin(self.futures[position])]
+            part = [each for each in part if each in self.jobs and begin(self.futures[each])]
             try:
-                if part and not (yield from self._submit(part, limit)):
-                    parts += part[len(part) // 2 :], part[: len(part) // 2]
+                if part and not (yield from self._submit(part, share)):
+                    middle, half = len(part) // 2, _share(share, 2)
+                    parts += (part[middle:], half), (part[:middle], half)
             except Contended:  # Another caller is running the same campaign.
-                parts.append(part)
+                parts.append((part, share))
                 yield from self._resume(first=False)
 
     def _resume(self, *, first: bool) -> Plan[None]:
@@ -145,7 +158,9 @@ class Campaign:
                     yield from send_files(self.submitter, cluster)
                 self._succeed(cluster, positions)
 
-    def _parts(self, groups: list[list[int]]) -> Plan[list[list[int]]]:
+    def _parts(
+        self, groups: list[list[int]], jobs: dict[int, Description]
+    ) -> Plan[list[list[int]]]:
         size = _LATE_GROUP_SIZE if self._max_idle else _GROUP_SIZE
         if self._max_idle or any(len(group) > 100 for group in groups):
             limits = yield from self._setting(ops.submit_limits, SubmitLimits(size, True))
@@ -159,7 +174,7 @@ class Campaign:
             # The schedd applies its rules to the first job only. A later one would miss its own
             # transforms, and one that fails a requirement would stall the rest without a word.
             rules = yield from self._setting(ops.submit_rules, "")
-            groups = [part for group in groups for part in grouping.pinned(group, self.jobs, rules)]
+            groups = [part for group in groups for part in grouping.pinned(group, jobs, rules)]
         return [part for group in groups for part in grouping.cut(group, size)]
 
     def _setting(self, read: Callable[[ScheddRef], Invocation[T]], default: T) -> Plan[T]:

@@ -11,6 +11,7 @@ import pytest
 from condor_isolate import CallTimeout, JobId, WorkerPool
 from support import ROOT, TESTS, Killer, run_program, stopped, wait_for
 from support.schedds import configured
+from support.tripwire import BEFORE_COMMIT, Tripwire
 
 CAMPAIGN_JOBS = int(os.environ.get("CAMPAIGN_JOBS", 4000))
 
@@ -179,6 +180,38 @@ def test_max_idle_bounds_the_whole_campaign(pool, strict, tag):
     assert queued(strict, tag).items() <= ids.items()
     assert numbered(pool.submit_many(jobs, max_idle=6, key=tag)) == ids
     assert pool.stalled_clusters(f'Tag == "{tag}"', patience=0).result() == []
+
+
+def idle_limits(condor, ids):
+    """The `max_idle` of each cluster of these jobs that is built late."""
+    clusters = {each.cluster for each in ids}
+    rows = condor.run("condor_q", "-factory", "-af", "ClusterId", "JobMaterializeMaxIdle")
+    pairs = sorted(row.split() for row in rows.splitlines())
+    return [int(limit) for cluster, limit in pairs if int(cluster) in clusters]
+
+
+@pytest.mark.once
+def test_max_idle_bounds_a_resumed_campaign(pool, strict, tag):
+    """The cluster that was missing gets its share of the limit, and not all of it."""
+    jobs = [job(tag, n) for n in range(450)]
+    with stopped(strict.pid()):
+        futures = pool.submit_many(jobs, max_idle=6, key=tag)
+        assert all(future.cancel() for future in futures[300:])
+    assert len(numbered(futures)) == 300
+    assert idle_limits(strict, numbered(pool.submit_many(jobs, max_idle=6, key=tag))) == [2, 2, 2]
+
+
+@pytest.mark.once
+def test_max_idle_bounds_a_divided_cluster(strict, tag):
+    """A cluster that fails is tried again in halves, which share its limit."""
+    jobs = [job(tag, n) for n in range(16)]
+    with (
+        Tripwire() as tripwire,
+        WorkerPool(env={**strict.env, **tripwire.env}, max_replays=0) as pool,
+    ):
+        fault = tripwire.kill(BEFORE_COMMIT)
+        ids = numbered(pool.submit_many(jobs, max_idle=6))
+    assert (fault.fired, len(ids), idle_limits(strict, ids)) == (1, 16, [3, 3])
 
 
 def test_stalled_clusters_are_reported(pool, tag):
