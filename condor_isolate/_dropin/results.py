@@ -5,15 +5,20 @@ A `SubmitResult` has the private attributes of v2's, since a worker builds the r
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 from .._client.caller import Caller
 from .._submit.exactly_once import Submitter
 from .._wire import dropin_operations as ops
 from .._wire.dropin_messages import QueuedByCall
+from .._wire.invocation import Invocation
 from .._wire.messages import Ad
 from .._wire.method_calls import MethodCall, SubmitCall
 from ..errors import OutcomeUnknown
 from .gateway import Gateway
 from .proxy import Proxy
+
+T = TypeVar("T")
 
 RESULT_FIELDS = ("_cluster", "_first_proc", "_num_procs", "_clusterad")
 
@@ -71,11 +76,14 @@ def queued_result(
 ) -> object:
     """What the bindings return for a call that queued jobs. It fills the caller's list of ads."""
     given = call.given
-    if gateway.v1 and isinstance(given.get("ad_results"), list):
-        with_ads = (
-            queued if queued.job_ads is not None else read_back(gateway, caller, submitter).get(0)
-        )
-        given["ad_results"] += with_ads.job_ads if with_ads else []
+    # Given a Submit, `Schedd.submit` leaves the list as it is.
+    if gateway.v1 and isinstance(given.get("ad_results"), list) and not has_submit(call):
+        ads = queued.job_ads
+        if ads is None:
+            size = queued.size or 0
+            lookup = ops.job_ads(submitter.schedd, submitter.terms(), queued.cluster, size)
+            ads = read_back(gateway, caller, submitter, lookup)
+        given["ad_results"] += ads
     if not gives_submit_result(call):
         return queued.cluster
     values = queued.cluster, queued.first_proc, queued.size, queued.cluster_ad
@@ -84,9 +92,9 @@ def queued_result(
     return gateway.catalogue.blank("htcondor.SubmitResult", **fields, _proxy_fields=tuple(fields))
 
 
-def read_back(gateway: Gateway, caller: Caller, submitter: Submitter) -> dict[int, QueuedByCall]:
+def read_back(gateway: Gateway, caller: Caller, submitter: Submitter, lookup: Invocation[T]) -> T:
     """Ask the schedd for the results that were lost with a worker."""
-    plan = caller.plan(ops.queued_under(submitter.schedd, submitter.terms(every=True)))
+    plan = caller.plan(lookup)
     try:
         return gateway.wait(caller, plan)
     except Exception as error:  # The jobs are queued. On a plain error a daemon would submit again.

@@ -270,7 +270,8 @@ class _Deferred(_Block):
                 caller, caller.write(lambda to: whole(to, None).replayed_as(rule))
             )
         if not isinstance(outcomes, list):  # The worker was lost, and the jobs were found by key.
-            found = results.read_back(gateway, caller, submitter)
+            lookup = ops.queued_under(submitter.schedd, submitter.terms(every=True))
+            found = results.read_back(gateway, caller, submitter, lookup)
             outcomes = [found.get(position) for position in range(len(self._calls))]
         for (promise, call), deferred, outcome in zip(self._promises, self._calls, outcomes):
             if outcome is not None and deferred.call.queues:

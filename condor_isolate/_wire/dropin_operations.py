@@ -25,7 +25,7 @@ from .dropin_messages import (
     TransactionCall,
 )
 from .invocation import operation
-from .messages import AnyValue, KeySearch, ScheddRef, Stamp
+from .messages import Ads, AnyValue, KeySearch, ScheddRef, Stamp
 from .replay import Replay
 
 # What the bindings offer
@@ -171,10 +171,15 @@ def resolve_call(call: bytes) -> str:
 
 
 @operation(Replay.READ)
-def queued_under(schedd: ScheddRef, search: KeySearch) -> dict[int, QueuedByCall]:
-    """What the calls with a key would have answered, had their worker lived.
+def job_ads(schedd: ScheddRef, search: KeySearch, cluster: int, size: int) -> Ads:
+    """An ad for each of a cluster's jobs. That of a job which the history has lost has only ids."""
 
-    The dict's keys are the calls' positions in their deferred transaction, or 0 for any other call.
+
+@operation(Replay.READ)
+def queued_under(schedd: ScheddRef, search: KeySearch) -> dict[int, QueuedByCall]:
+    """What the calls of a transaction would have answered, had their worker lived.
+
+    The dict's keys are the calls' positions in their deferred transaction.
     """
 
 

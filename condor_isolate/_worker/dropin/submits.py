@@ -8,7 +8,7 @@ from operator import length_hint
 
 from ..._wire.dropin_messages import QueuedByCall
 from ..._wire.jobs import COUNT, KEY, RESOLVED, STEP, resolved_value
-from ..._wire.messages import Ad, AnyValue, ErrorKind, KeySearch, ScheddRef, Stamp
+from ..._wire.messages import Ad, Ads, AnyValue, ErrorKind, KeySearch, ScheddRef, Stamp
 from ..._wire.method_calls import MethodCall, SubmitCall
 from .. import bindings, codec, items, lookup, spool, statements
 from ..daemons import with_schedd
@@ -156,18 +156,35 @@ def _restamped(pair: object, stamp: dict[str, str]) -> object:
 
 def queued_under(schedd: ScheddRef, search: KeySearch) -> dict[int, QueuedByCall]:
     def look(found: Located) -> dict[int, QueuedByCall]:
-        constraint = lookup.constraint_of(found, search)
-        ads = lookup.queued(found, constraint, [], -1)
-        with suppress(Exception):  # The history may be off.
-            ads += found.schedd.history(constraint, [])
-        jobs = {(ad["ClusterId"], ad.get("ProcId", -1)): ad for ad in reversed(ads)}
         by_position: dict[int, list[Ad]] = {}
-        for _, ad in sorted(jobs.items()):
-            spool.restore_paths(ad)
+        for _, ad in sorted(_ads_by_id(found, lookup.constraint_of(found, search)).items()):
             by_position.setdefault(int(ad.get(STEP, "1:0")[2:]), []).append(ad)
         return {position: _read_back(ads) for position, ads in by_position.items()}
 
     return with_schedd(schedd, look)
+
+
+def ads_of_jobs(schedd: ScheddRef, search: KeySearch, cluster: int, size: int) -> Ads:
+    def look(found: Located) -> Ads:
+        # A key that a store has forgotten can also be on an older cluster.
+        ads = _ads_by_id(found, f"ClusterId == {cluster} && {lookup.constraint_of(found, search)}")
+        return [
+            ads.get((cluster, proc))
+            or bindings.classad.ClassAd({"ClusterId": cluster, "ProcId": proc})
+            for proc in range(size)
+        ]
+
+    return portable(with_schedd(schedd, look))
+
+
+def _ads_by_id(found: Located, constraint: str) -> dict[tuple[int, int], Ad]:
+    """The ads that match in the queue or the history, with their paths as they were submitted."""
+    ads = lookup.queued(found, constraint, [], -1)
+    with suppress(Exception):  # The history may be off.
+        ads += found.schedd.history(constraint, [])
+    for ad in ads:
+        spool.restore_paths(ad)
+    return {(ad["ClusterId"], ad.get("ProcId", -1)): ad for ad in reversed(ads)}
 
 
 def _read_back(ads: list[Ad]) -> QueuedByCall:

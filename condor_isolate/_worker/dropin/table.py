@@ -26,6 +26,7 @@ HANDLERS = dict(
         ops.enter_security.served_by(settings.enter_security),
         ops.submit_call.served_by(submits.single),
         ops.resolve_call.served_by(submits.resolved),
+        ops.job_ads.served_by(submits.ads_of_jobs),
         ops.queued_under.served_by(submits.queued_under),
         ops.begin_transaction.served_by(transactions.begin),
         ops.within_transaction.served_by(transactions.within),
