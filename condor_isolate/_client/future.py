@@ -53,6 +53,11 @@ class _Condition(threading.Condition):
                 self.acquire()
             raise
 
+    def release_if_held(self) -> None:
+        """From Python 3.14 on, an interrupt can come between taking a lock and its `with` block."""
+        if self._is_owned():  # type: ignore[attr-defined]
+            self.release()
+
 
 class Future(concurrent.futures.Future[T]):
     """A `concurrent.futures.Future` that can also be awaited.
@@ -60,6 +65,7 @@ class Future(concurrent.futures.Future[T]):
     It can be cancelled until its request begins. Callbacks run on threads of their own.
     """
 
+    _condition: _Condition
     _done_callbacks: list[Callable[[Any], object]]
     _supervisor: Supervisor
     _request: Request | None = None  # what to withdraw if the future is cancelled
@@ -95,6 +101,7 @@ class Future(concurrent.futures.Future[T]):
                 return False
             self._finish_cancelling()
         except BaseException:  # It was interrupted, and must not stay half done.
+            self._condition.release_if_held()
             if self.__dict__.get(_WINNER) is _CANCELLED:
                 self._finish_cancelling()
             raise
@@ -114,6 +121,7 @@ class Future(concurrent.futures.Future[T]):
                 self._finish_trip()
             return super().result(timeout)
         except KeyboardInterrupt as interrupt:
+            self._condition.release_if_held()
             attach_key(interrupt, self._key)
             raise
         finally:
@@ -141,6 +149,7 @@ class Future(concurrent.futures.Future[T]):
         try:
             return super().exception(timeout)
         except KeyboardInterrupt as interrupt:
+            self._condition.release_if_held()
             attach_key(interrupt, self._key)
             raise
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from typing import NamedTuple
 
 # These stay in job ads, so they are stored formats. `_submit/keys.py` gives their values.
@@ -24,12 +25,12 @@ SEPARATOR = "\x1f"
 
 def digest(jobs: object) -> str:
     """Identifies jobs, from any value that JSON can hold."""
-    return _sha256(json.dumps(jobs, separators=(",", ":")).encode()).hex()[:16]
+    return sha256(json.dumps(jobs, separators=(",", ":")).encode()).hexdigest()[:16]
 
 
 def key_digest(key: str) -> bytes:
     """A short form of a value of `KEY`, whose bytes are evenly spread."""
-    return _sha256(key.encode("utf-8", "surrogatepass"))[:8]
+    return sha256(key.encode("utf-8", "surrogatepass")).digest()[:8]
 
 
 def resolved_value(queue_argument: str | None, jobs_digest: str) -> str:
@@ -53,12 +54,6 @@ def table(columns: list[str], rows: Iterable[Iterable[str]]) -> Table:
     lines = [SEPARATOR.join(["x", *row, "x"]) for row in rows]
     names = ["condor_isolate_first", *columns, "condor_isolate_last"]
     return Table(names, "\n".join(lines), len(lines))
-
-
-def _sha256(data: bytes) -> bytes:
-    from hashlib import sha256  # It is slow to import, and many workers never submit.
-
-    return sha256(data).digest()
 
 
 class SubmittedJobs:

@@ -1,6 +1,7 @@
 """A drop-in call that loses its worker has the effect of one call, or says that it cannot tell."""
 
 import os
+import signal
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -33,6 +34,8 @@ def from_dag_with_crash(dropin, dag, files):
     with ThreadPoolExecutor() as threads:
         made = threads.submit(dropin.htcondor.Submit.from_dag, dag)
         with open(dag, "w"):  # This returns once the worker has opened the other end.
+            for pid in dropin.worker_pids():  # v1 first only sees whether it can open the file.
+                os.kill(pid, signal.SIGSTOP)
             os.replace("whole", dag)
             for ending, text in files.items():
                 Path(dag + ending).write_text(text)

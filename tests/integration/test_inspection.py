@@ -6,6 +6,7 @@ import platform
 import signal
 from importlib.metadata import version
 
+import psutil
 import pytest
 
 from condor_isolate import WorkerPool
@@ -37,6 +38,7 @@ def test_requests_are_listed_through_each_phase(private_condor, monkeypatch):
             assert (second.call, second.pid) == ("query", None)
             assert pool.stats()["oldest_request_age"] >= first.age >= second.age > 0
             assert SECRET not in repr(listed)
+            wait_for(psutil.Process(first.pid).net_connections, what="the submit to begin")
             os.kill(first.pid, signal.SIGKILL)
             wait_for(lambda: phases(pool) == ["settling", "queued"])
         assert futures[0].result().cluster() and futures[1].result() == []

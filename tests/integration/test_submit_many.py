@@ -40,6 +40,11 @@ def job(tag, number, **more):
     return {"executable": "/bin/echo", "hold": "true", "+Tag": f'"{tag}"', "+N": number, **more}
 
 
+def idle_job(tag, number, **more):
+    """For a recent schedd, jobs that are to be held are never built late."""
+    return job(tag, number, **{"hold": "false", **more})
+
+
 def queued(condor, tag):
     """Each job's number, by its id."""
     ads = condor.jobs(f'Tag == "{tag}"', ["N"])
@@ -52,7 +57,7 @@ def numbered(futures):
 
 def test_groups_split_at_the_schedds_limit(pool, strict, tag):
     """Each future has the id of its own job, and no transaction is refused for its size."""
-    futures = pool.submit_many(job(tag, n) for n in range(400))
+    futures = pool.submit_many(idle_job(tag, n) for n in range(400))
     assert numbered(futures) == queued(strict, tag)
     assert [futures[n].result().proc for n in (149, 150, 399)] == [149, 0, 99]
     assert futures[399].result().cluster - futures[0].result().cluster == 2
@@ -61,9 +66,9 @@ def test_groups_split_at_the_schedds_limit(pool, strict, tag):
 @pytest.mark.parametrize("max_idle", [None, 10_000])
 def test_bad_descriptions_fail_alone(pool, strict, tag, max_idle):
     """Whether we, the bindings or the schedd's commit refuse a job, the others are queued."""
-    jobs = [job(tag, n, **{"+Luck": 13 if n == 77 else 7}) for n in range(120)]
-    jobs[3] = job(tag, 3, request_memory="a b (")
-    jobs[4] = job(tag, 4, arguments="one\ntwo")
+    jobs = [idle_job(tag, n, **{"+Luck": 13 if n == 77 else 7}) for n in range(120)]
+    jobs[3] = idle_job(tag, 3, request_memory="a b (")
+    jobs[4] = idle_job(tag, 4, arguments="one\ntwo")
     jobs[5] = None
     jobs[6] = "executable = /bin/echo\nqueue 5"
     futures = pool.submit_many(jobs, max_idle=max_idle)
@@ -80,7 +85,7 @@ def test_bad_descriptions_fail_alone(pool, strict, tag, max_idle):
 def test_transforms_apply_to_each_job(pool, strict, tag, max_idle):
     """What a transform does to a group's first job does not spread to the others."""
     sizes = [200, 50, 200, 50, 60]
-    jobs = [job(tag, n, request_memory=size) for n, size in enumerate(sizes)]
+    jobs = [idle_job(tag, n, request_memory=size) for n, size in enumerate(sizes)]
     ids = numbered(pool.submit_many(jobs, max_idle=max_idle))
     wait_for(lambda: queued(strict, tag) == ids)
     assert [ad["N"] for ad in strict.jobs(f'Tag == "{tag}" && Big =?= true', ["N"])] == [0, 2]
@@ -174,7 +179,7 @@ def test_a_key_with_different_jobs(pool, strict, tag, change):
 
 def test_max_idle_bounds_the_whole_campaign(pool, strict, tag):
     """The limit is shared among the clusters, and unbuilt jobs keep their ids under a key."""
-    jobs = [job(tag, n) for n in range(450)]
+    jobs = [idle_job(tag, n) for n in range(450)]
     ids = numbered(pool.submit_many(jobs, max_idle=6, key=tag))
     wait_for(lambda: len(queued(strict, tag)) == 6)
     assert queued(strict, tag).items() <= ids.items()
@@ -193,7 +198,7 @@ def idle_limits(condor, ids):
 @pytest.mark.once
 def test_max_idle_bounds_a_resumed_campaign(pool, strict, tag):
     """The cluster that was missing gets its share of the limit, and not all of it."""
-    jobs = [job(tag, n) for n in range(450)]
+    jobs = [idle_job(tag, n) for n in range(450)]
     with stopped(strict.pid()):
         futures = pool.submit_many(jobs, max_idle=6, key=tag)
         assert all(future.cancel() for future in futures[300:])
@@ -204,7 +209,7 @@ def test_max_idle_bounds_a_resumed_campaign(pool, strict, tag):
 @pytest.mark.once
 def test_max_idle_bounds_a_divided_cluster(strict, tag):
     """A cluster that fails is tried again in halves, which share its limit."""
-    jobs = [job(tag, n) for n in range(16)]
+    jobs = [idle_job(tag, n) for n in range(16)]
     with (
         Tripwire() as tripwire,
         WorkerPool(env={**strict.env, **tripwire.env}, max_replays=0) as pool,
@@ -217,7 +222,7 @@ def test_max_idle_bounds_a_divided_cluster(strict, tag):
 def test_stalled_clusters_are_reported(pool, tag):
     """One with a bad item has the schedd's reason, and one that fails a requirement has none."""
     clusters = [
-        pool.submit(job(tag, 0, max_idle=5), itemdata=[{"+Luck": 1}, {"+Luck": bad}]).result()
+        pool.submit(idle_job(tag, 0, max_idle=5), itemdata=[{"+Luck": 1}, {"+Luck": bad}]).result()
         for bad in ("a b (", 13)
     ]
 
@@ -235,7 +240,7 @@ def test_max_idle_on_a_schedd_that_forbids_it(private_condor, tag):
     """The campaign is refused beforehand."""
     condor = private_condor(config={"SCHEDD_ALLOW_LATE_MATERIALIZE": "false"})
     with WorkerPool() as pool:
-        futures = pool.submit_many([job(tag, n) for n in range(3)], max_idle=1)
+        futures = pool.submit_many([idle_job(tag, n) for n in range(3)], max_idle=1)
     assert all("does not allow" in str(future.exception()) for future in futures)
     assert not queued(condor, tag)
 

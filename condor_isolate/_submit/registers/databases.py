@@ -162,7 +162,10 @@ class SQLite(Database):
         if not os.path.isdir(folder := os.path.dirname(self.name)):
             raise FileNotFoundError(f"the folder {folder} does not exist")
         session = Session(
-            sqlite3.connect(self.name, _TIMEOUT, isolation_level=None, check_same_thread=False), "?"
+            sqlite3.connect(
+                self.name, timeout=_TIMEOUT, isolation_level=None, check_same_thread=False
+            ),
+            "?",
         )
         session.change("PRAGMA foreign_keys = ON")
         give_up = time.monotonic() + _TIMEOUT
