@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -62,6 +61,8 @@ def submit(schedd: ScheddRef, stamp: Stamp, dag: Dag) -> Queued:
 def _write_submit_file(dag: Dag) -> Any:
     """DAGMan prints its reasons for a refusal, so they are added to the error."""
     options = dict(dag.options)
+    import shutil  # It is slow to import, and few workers need it.
+
     installed = shutil.which("condor_dagman", path=str(bindings.htcondor.param.get("BIN")))
     if installed and not shutil.which("condor_dagman"):  # The bindings look only in PATH.
         if not {"dagman", "dagmanpath"} & set(map(str.lower, options)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import re
 import warnings
 from collections.abc import Callable
@@ -160,6 +159,8 @@ def combine(printed: Operands, enclosed: Operands) -> Returned:
 
 
 def check_pickle(receiver: bytes) -> None:
+    import pickle  # It is slow to import, and few workers need it.
+
     pickle.dumps(unpack(receiver))
 
 
