@@ -9,7 +9,7 @@ from .._wire.ids import Ids, constraint_for
 from .._wire.messages import Ad, Ads, JobSpec, ScheddRef
 from . import bindings, codec, constraints
 from .daemons import with_collector, with_schedd
-from .history import of_jobs
+from .history import of_jobs, stop_at
 from .state import Located
 
 _PROMPT_ANSWER = 3.0  # seconds
@@ -25,7 +25,7 @@ def query(schedd: ScheddRef, jobs: str | Ids, projection: list[str], limit: int)
 def history(
     schedd: ScheddRef, jobs: str | Ids, projection: list[str], match: int, since: Any
 ) -> Ads:
-    since = _checked(since)
+    since = stop_at(_checked(since))
     if not isinstance(jobs, str):
         return with_schedd(
             schedd, lambda found: codec.ads(of_jobs(found, jobs, projection, match, since))

@@ -10,7 +10,7 @@ from typing import Any
 from .._wire.ids import Ids, constraint_for, pairs
 from .._wire.jobs import KEY, key_digest
 from .._wire.messages import SAFE_OLD_FILES, ErrorKind, HistoryExtent, HistoryKeys, ScheddRef
-from . import bindings
+from . import bindings, constraints
 from .daemons import Located, with_schedd
 from .errors import ClassifiedError
 
@@ -54,12 +54,20 @@ def _scan(
     found: Located, constraint: str, projection: list[str], limit: int, since: object
 ) -> list[Any]:
     try:
-        return list(found.schedd.history(constraint, projection, limit, since))
+        return list(found.schedd.history(constraint, projection, limit, stop_at(since)))
     except Exception as error:
         for words, kind in ((_OFF, ErrorKind.HISTORY_OFF), (_BUSY, ErrorKind.UNREACHABLE)):
             if re.search(words, str(error)):
                 raise ClassifiedError(error, kind) from None
         raise
+
+
+def stop_at(since: object) -> object:
+    """`since` in a form that all releases read alike. As text, v2 misreads or refuses much."""
+    if not isinstance(since, str):
+        return since
+    is_id = re.fullmatch(r"[0-9]+(\.[0-9]+)?", since)
+    return bindings.classad.ExprTree(constraints.of_ids([since]) if is_id else since)
 
 
 def is_record(anchor: str) -> str:

@@ -56,6 +56,21 @@ def test_a_jobs_life(pool, condor, tag):
     assert ad["ExitCode"] == 0 and output.read_text() == "hello\n"
 
 
+def test_history_stops_at_any_form_of_since(pool, condor, tag):
+    """By itself v2 refuses an expression as text in 24.0, and misreads a cluster as text."""
+    clusters = []
+    for _ in range(2):
+        clusters.append(pool.submit({**HELD, "+Tag": f'"{tag}"'}).result().cluster())
+        pool.act("Remove", clusters[-1]).result()
+        wait_for(lambda: pool.history(clusters[-1], ["ProcId"], match=1).result())
+    old, new = clusters
+    expression = f"ClusterId == {old}"
+    for since in (old, str(old), f"{old}.0", expression, ExprTree(expression)):
+        for jobs in (f'Tag == "{tag}"', clusters):
+            ads = pool.history(jobs, ["ClusterId"], since=since).result()
+            assert [ad["ClusterId"] for ad in ads] == [new], since
+
+
 def test_spool_and_retrieve(pool, condor, tag, monkeypatch):
     """Input goes with the submit, relative to the caller's folder, and output comes back."""
     folder = condor.work_dir / tag
