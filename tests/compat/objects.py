@@ -159,5 +159,7 @@ def check_dropin_objects(loaded, name, schedd_address):
     assert (result.first_proc(), result.num_procs(), result.clusterad()["Size"]) == (0, 2, 3)
     assert schedd._addr == "<127.0.0.1:1>"
     schedd._addr = schedd_address
-    cluster = schedd.submit(htcondor.Submit(JOB), 2).cluster()
+    submit = htcondor.Submit(JOB)
+    submit.setQArgs("01")  # 24.0 fails on a shorter one.
+    cluster = schedd.submit(submit, 2).cluster()
     assert [job["Size"] for job in schedd.query(f"ClusterId == {cluster}", ["Size"])] == [3, 3]

@@ -111,7 +111,9 @@ def test_replayed_edit_that_matches_no_more_is_no_error(dropin, die_after, condo
     """An edit that made its own constraint false counts 0 jobs, and a first miss still raises."""
     died, schedd = die_after("Schedd.edit"), dropin.htcondor.Schedd()
     schedd.submit(dropin.job(tag, **{"MY.Stage": "1"}))
-    constraint = dropin.classad.ExprTree(f'Tag == "{tag}" && Stage == 1')
+    constraint = f'Tag == "{tag}" && Stage == 1'
+    if dropin.v1 or " 24.0." not in dropin.htcondor.version():  # There v2 takes only text.
+        constraint = dropin.classad.ExprTree(constraint)
     edited = schedd.edit(constraint, "Stage", "2")
     assert died.exists()
     assert (int(edited), str(edited)) == (0, "edited 0 jobs" if dropin.v1 else "0")

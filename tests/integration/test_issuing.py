@@ -61,6 +61,10 @@ class Site:
             for stored in self.folder.glob("krb/*.cred"):
                 stored.with_suffix(".cc").touch()
 
+    def clusters(self):
+        """Those in the queue. One of an earlier test may be just leaving."""
+        return {ad["ClusterId"] for ad in self.condor.jobs()}
+
     def take_stored(self):
         tickets = [path.read_text() for path in self.folder.glob("krb/*.cred")]
         for path in [*self.folder.glob("krb/*.cred"), *self.folder.glob("krb/*.cc")]:
@@ -120,12 +124,12 @@ def test_a_remote_schedd_has_its_own_credd(site, bindings):
 
 def test_another_user_never_gets_the_process_ticket(site, pool):
     """The call is refused, unless that user's credentials name a producer of their own."""
-    before = len(site.condor.jobs())
+    before = site.clusters()
     other = Credentials(settings={"SEC_CLIENT_AUTHENTICATION_METHODS": "FS"})
     for future in pool.submit_many([JOB, JOB], issue_credentials=True, credentials=other):
         with pytest.raises(CredentialsError, match="this process's credentials"):
             future.result()
-    assert (site.take_stored(), len(site.condor.jobs())) == ([], before)
+    assert site.take_stored() == [] and site.clusters() <= before
     other = Credentials(settings={"SEC_CREDENTIAL_PRODUCER": site.producer("theirs")})
     pool.submit(JOB, issue_credentials=True, credentials=other).result()
     assert site.take_stored() == ["theirs"]
@@ -133,13 +137,13 @@ def test_another_user_never_gets_the_process_ticket(site, pool):
 
 def test_a_url_to_visit_and_a_producer_that_fails(site, pool):
     """Each is a CredentialsError that says so, and no job is queued."""
-    before = len(site.condor.jobs())
+    before = site.clusters()
     with pytest.raises(CredentialsError, match=f"visited {URL}/key/"):
         pool.submit({**JOB, "use_oauth_services": "box"}, issue_credentials=True).result()
     silent = Credentials(settings={"SEC_CREDENTIAL_PRODUCER": "/bin/false"})
     with pytest.raises(CredentialsError, match="/bin/false"):
         pool.submit(JOB, issue_credentials=True, credentials=silent).result()
-    assert len(site.condor.jobs()) == before
+    assert site.clusters() <= before
 
 
 @pytest.mark.once

@@ -40,6 +40,7 @@ def submit_held():
     except ImportError:
         import htcondor
     job = htcondor.Submit({"executable": "/bin/true", "hold": "true"})
+    job.setQArgs("01")  # 24.0 fails on a shorter one.
     return htcondor.Schedd().submit(job, count=2)
 
 
