@@ -27,9 +27,14 @@ from .._supervisor import spawning
 
 def become(name: str) -> None:
     """Fill in one of the four modules. Raises `ImportError` if the workers lack the real one."""
-    if f"{name.rpartition('.')[0]}._shared" not in sys.modules:  # so no pool has been configured
+    is_first = f"{name.rpartition('.')[0]}._shared" not in sys.modules  # so no pool is configured
+    if is_first:
         spawning.start_early_worker()
     try:
+        if is_first:  # The worker loads the bindings while the rest of this package is imported.
+            from .._shared import shared_client
+
+            shared_client().supervisor.warm_up()
         from . import modules
 
         modules.fill(name)
