@@ -1,8 +1,8 @@
 """Evaluate and print ads in batches, ahead of a loop that asks for them one at a time.
 
 A *question* is a call with a gap for one ad, such as `_.eval("Rank")` or `machine.matches(_)`. Once
-a question is repeated, a worker answers it for the ad's *siblings* too: its neighbours in the reply
-that it came in. These rules keep each answer the one that the bindings would give at that moment:
+a question is repeated, a worker answers it for the ad's *siblings* too: those that arrived
+just after it. These rules keep each answer the one that the bindings would give at that moment:
 
 1. An answer is used once at most, so an expression that draws a random number stays random.
 2. An answer is for one version of its ads, and lasts no longer than the client's `Memory`.
@@ -16,8 +16,11 @@ a few ads of a large reply pays for only a few.
 from __future__ import annotations
 
 import json
+import marshal
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import compress, repeat
+from operator import ne
 
 from .._client.caller import Caller
 from .._client.client import Client
@@ -36,6 +39,7 @@ METHODS = frozenset(
 
 _MAX_SIBLINGS = 256  # An ad that outlives its siblings still holds a dead reference to each.
 _CREDIT_PER_CALL = 4
+_MARSHAL_WITHOUT_REFERENCES = 2  # In later versions of the format, sharing changes the bytes.
 _PATIENCE = 5.0  # seconds for a batch, so that an ad which hangs does not hold up the others long
 
 
@@ -49,12 +53,21 @@ class _Question:
         self.is_recent = False  #: whether it was asked since the last batch
 
 
-def make_siblings(ads: Sequence[Attributes]) -> None:
-    for start in range(0, len(ads), _MAX_SIBLINGS):
-        group = ads[start : start + _MAX_SIBLINGS]
-        siblings = list(map(weakref.ref, group))
-        for ad in group:
-            ad._siblings = siblings
+class Arrivals:
+    """Makes siblings of the ads that arrive one after another."""
+
+    def __init__(self) -> None:
+        self._group: list[weakref.ref[Attributes]] = []
+
+    def add(self, ads: Sequence[Attributes]) -> None:
+        """Whole ads come in small pieces, so a group goes on from one piece to the next."""
+        for start in range(0, len(ads), _MAX_SIBLINGS):
+            more, group = ads[start : start + _MAX_SIBLINGS], self._group
+            if len(group) + len(more) > _MAX_SIBLINGS:
+                group = self._group = []
+            group += map(weakref.ref, more)
+            for ad in more:
+                ad._siblings = group
 
 
 def answer(
@@ -112,21 +125,17 @@ def _with_gap(
 
 def _differences(ads: list[Attributes]) -> Iterator[tuple[bool, dict[str, object]]]:
     """Siblings share most of their values, and changing an ad is much quicker than building one."""
-    before: dict[str, object] = {}
+    keys: list[str] | None = None
+    before: list[bytes] = []
     for data in (ad._data.copy() for ad in ads):
-        if not before or list(data) != list(before):
-            yield True, data
+        # Equal values can still differ, as 1 and True or 0.0 and -0.0 do. Their bytes cannot.
+        values = list(map(marshal.dumps, data.values(), repeat(_MARSHAL_WITHOUT_REFERENCES)))
+        if list(data) == keys:
+            yield False, dict(compress(data.items(), map(ne, values, before)))
         else:
-            # Of other types, equal values can still differ, as 1 and True or 0.0 and -0.0 do.
-            yield (
-                False,
-                {
-                    key: new
-                    for (key, new), old in zip(data.items(), before.values())
-                    if not (new is old or (new == old and type(new) is type(old) in (int, str)))
-                },
-            )
-        before = data
+            yield True, data
+            keys = list(data)
+        before = values
 
 
 def _answer_batch(

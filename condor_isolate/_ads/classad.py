@@ -202,6 +202,7 @@ def extend(value: object) -> Tagged | None:
 
 def readers(home: Client | None, kind: type[Attributes] = ClassAd) -> Readers:
     """The functions that decode ads as instances of `kind`, which belong to `home`."""
+    arrivals = ahead.Arrivals()
 
     def wrapped(objects: list[object]) -> list[Attributes]:
         ads = list(map(object.__new__, [kind] * len(objects)))
@@ -216,7 +217,7 @@ def readers(home: Client | None, kind: type[Attributes] = ClassAd) -> Readers:
         ads = []
         chunks.reverse()
         while chunks:
-            ahead.make_siblings(chunk := wrapped(_loads(chunks.pop().decode())))
+            arrivals.add(chunk := wrapped(_loads(chunks.pop().decode())))
             ads += chunk
             if chunks:
                 breathe()
