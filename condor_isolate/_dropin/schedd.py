@@ -9,8 +9,8 @@ from .._wire import dropin_operations as ops
 from .._wire.dropin_messages import Constructed, Recipe, SubmitText
 from .._wire.messages import AnyValue
 from .._wire.method_calls import MethodCall
-from .._wire.values import Tagged
-from . import results, submits, table
+from .._wire.values import Tagged, encode
+from . import results, submits, table, values
 from .calls import Receiver
 from .proxy import Proxy
 from .table import Treatment
@@ -19,6 +19,7 @@ from .table import Treatment
 _JOIN_TRANSACTION = ("edit", "edit_multiple", "submit", "submitMany")
 #: These calls take a callback, as their third argument.
 _TAKE_CALLBACK = ("query", "queryUserAds", "queryProjectAds")
+_NO_ARGUMENTS = encode([*MethodCall("__call__", (), {})], values.extend)
 _SPARE_CHANGES = 16
 _MAX_LITERALS = 100  # Adding one takes time in proportion to their number.
 
@@ -89,7 +90,7 @@ class Submit(Proxy):
         if args or kwargs:
             self._construct(*args, **kwargs)
         else:
-            self._stand_for(Constructed(self._gateway.pack(MethodCall("__call__", (), {})), {}))
+            self._stand_for(Constructed(_NO_ARGUMENTS, {}))
             self._proxy_literals = {}
 
     def __setitem__(self, key: AnyValue, value: AnyValue) -> None:

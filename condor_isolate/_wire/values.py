@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import json
 import os
+import struct
 import sys
 import time
 from collections import Counter
@@ -28,6 +29,8 @@ from .memory import check_room
 from .messages import RECORDS
 
 MAX_DEPTH = 100
+_AS_THEY_ARE = frozenset([type(None), bool, float])
+_LENGTH = struct.Struct("!I")
 _CHUNK_VALUES = 4000
 _LONG_TEXT = 4096
 _MAX_COLLISIONS = 1000
@@ -72,7 +75,7 @@ class _Writer:
     def blob(self, data: bytes) -> int:
         self.size += len(data) + 4
         check_size(self.size)
-        self.parts += (len(data).to_bytes(4, "big"), data)
+        self.parts += (_LENGTH.pack(len(data)), data)
         return len(self.parts) // 2 - 1
 
     def plain(self, value: Any, depth: int) -> Any:
@@ -82,7 +85,7 @@ class _Writer:
             if len(value) < _LONG_TEXT and (value.isascii() or value.isprintable()):
                 return value
             return {"text": self.blob(value.encode("utf-8", "surrogatepass"))}
-        if value is None or kind is bool or kind is float:
+        if kind in _AS_THEY_ARE:
             return value
         if kind is int:
             return value if -(2**64) < value < 2**64 else {"int": hex(value)}
@@ -107,8 +110,13 @@ class _Writer:
         run: list[Any] = []
         chunks = []
         for value in values:
-            is_short_text = type(value) is str and len(value) < _LONG_TEXT and value.isascii()
-            run.append(value if is_short_text else self.plain(value, depth + 1))
+            kind = type(value)  # The commonest cases of `plain` are repeated here, to save a call.
+            if (
+                kind is str and len(value) < _LONG_TEXT and value.isascii()
+            ) or kind in _AS_THEY_ARE:
+                run.append(value)
+            else:
+                run.append(self.plain(value, depth + 1))
             self.weight += 1
             if self.weight - start > _CHUNK_VALUES:
                 chunks.append(self.blob(_dumps(run).encode()))
@@ -210,7 +218,7 @@ class Decoder:
 
 class _Reader:
     def __init__(self, readers: Readers) -> None:
-        self.loads = json.JSONDecoder(object_hook=self._tagged).decode
+        self._parse = json.JSONDecoder(object_hook=self._tagged).raw_decode
         self._blobs: dict[int, memoryview] = {}
         self._unchecked_bytes = 0
         self._ahead: list[list[Any]] = []
@@ -225,16 +233,16 @@ class _Reader:
         }
 
     def read(self, payload: memoryview, ahead: list[Any] | None) -> Any:
-        at, blobs, self._unchecked_bytes = 0, self._blobs, 0
+        at, size, blobs, self._unchecked_bytes = 0, len(payload), self._blobs, 0
         self._ahead = [ahead] if ahead else []
         try:
-            while at < len(payload):
-                end = at + 4 + int.from_bytes(payload[at : at + 4], "big")
-                if end > len(payload):
-                    raise ValueError("a part is cut short")
-                blobs[len(blobs)] = payload[at + 4 : end]
-                at = end
-            return self.loads(self.text(len(blobs) - 1))
+            while at < size:
+                start = at + 4
+                at = start + _LENGTH.unpack_from(payload, at)[0]
+                blobs[len(blobs)] = payload[start:at]
+            if at > size:
+                raise ValueError("a part is cut short")
+            return self._json(len(blobs) - 1)
         finally:
             blobs.clear()
             self._ahead.clear()
@@ -247,6 +255,13 @@ class _Reader:
             check_room(len(blob))
         return str(blob, "utf-8", "surrogatepass")
 
+    def _json(self, number: int) -> Any:
+        text = self.text(number)
+        value, end = self._parse(text)
+        if end != len(text):
+            raise ValueError("a part has more than one value")
+        return value
+
     def _tagged(self, pair: dict[str, Any]) -> Any:
         ((tag, content),) = pair.items()
         return self._readers[tag](content)
@@ -255,7 +270,7 @@ class _Reader:
         numbers, last = content
         values: list[Any] = []
         for number in numbers:
-            values += self.loads(self.text(number))
+            values += self._json(number)
             breathe()
         values += last
         return values
