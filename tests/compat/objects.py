@@ -107,8 +107,8 @@ def make_dropin_objects(name):
     location = classad.ClassAd({"MyAddress": "<127.0.0.1:1>", "CondorVersion": _VERSION})
     log = htcondor.JobEventLog(LOG)
     event = next(log.events(0))
-    with open("damaged.log", "w") as file:
-        file.write("This is no event.\n")
+    with open("damaged.log", "w") as file, open(LOG) as sound:
+        file.write("This is no event.\n" + sound.read())
     damaged = htcondor.JobEventLog("/proc/self/cwd/damaged.log")
     if name == "htcondor":
         own = {"location": htcondor.Schedd(location).location}

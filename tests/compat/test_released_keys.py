@@ -9,6 +9,7 @@ import pytest
 from compat import submits
 from compat.test_key_formats import plant
 from condor_isolate import WorkerPool
+from condor_isolate._shared import refresh_configuration
 from condor_isolate.testing import LocalCondor
 from support import TESTS
 from support.dropin import dropin, dropin_v1, shared_pool  # noqa: F401
@@ -37,6 +38,7 @@ def condor(own_condor, monkeypatch):
     monkeypatch.setenv("CONDOR_CONFIG", str(own_condor.config_file))
     monkeypatch.chdir(own_condor.work_dir)
     submits.write_files()
+    refresh_configuration()  # The drop-in may still have the schedd of another release's samples.
     return own_condor
 
 
