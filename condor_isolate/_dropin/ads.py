@@ -13,7 +13,7 @@ from .._wire.dropin_messages import Operands
 from .._wire.messages import NO_ANSWER, AnyValue
 from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
-from . import steady
+from . import repeats
 from .calls import Receiver
 from .gateway import Gateway, result_of
 from .proxy import Proxy, call_function, versioned
@@ -182,7 +182,7 @@ class ExprTree(Proxy):
     _scope: object = None
 
     def __init__(self, /, *args: object, **kwargs: object) -> None:
-        made = steady.call(self._gateway, self._proxy_path, "__call__", args, kwargs)
+        made = repeats.call(self._gateway, self._proxy_path, "__call__", args, kwargs)
         given = args[0] if args else None
         exact = given._text if isinstance(given, plain.ExprTree) else made._text
         # Printing rounds reals, so where there may be one the caller's own text is better.

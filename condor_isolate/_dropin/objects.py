@@ -12,7 +12,7 @@ from .._wire.dropin_messages import Recipe
 from .._wire.messages import AnyValue
 from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
-from . import steady
+from . import repeats
 from .calls import Receiver
 from .gateway import Gateway
 from .proxy import Proxy, call_function, call_real
@@ -67,7 +67,7 @@ def _always_ready() -> int:
 class _Param(Proxy):
     def _call_real(self, name: str, /, *args: object, **kwargs: object) -> AnyValue:
         if name in ("__getitem__", "get", "__contains__"):
-            return steady.call(self._gateway, "htcondor.param", name, args, kwargs, self)
+            return repeats.call(self._gateway, "htcondor.param", name, args, kwargs, self)
         return Proxy._call_real(self, name, *args, **kwargs)
 
     def update(self, source: AnyValue) -> None:

@@ -130,11 +130,12 @@ class AnswerNeeded(NamedTuple):
     arguments: bytes  #: args and kwargs, packed
 
 
-class Steady(NamedTuple):
-    """The outcome of a call that gives the same one each time."""
+class Repeated(NamedTuple):
+    """An outcome that a repeated call had several times in a row."""
 
     result: AnyValue
     key_error: list[AnyValue] | None  #: If it raises `KeyError`, the arguments of that.
+    times: int
 
 
 class Operands(NamedTuple):
@@ -195,7 +196,7 @@ RECORDS = {
     record.__name__: record
     for record in (
         *(Member, ClassInfo, Offered, ModuleInfo, Surface, Parameter),
-        *(Recipe, Constructed, Change, CaughtWarning, Returned, AnswerNeeded, Steady, Operands),
+        *(Recipe, Constructed, Change, CaughtWarning, Returned, AnswerNeeded, Repeated, Operands),
         *(SubmitText, Printed, SettingTried),
         *(QueuedByCall, TransactionCall, DeferredCall),
     )

@@ -17,9 +17,9 @@ from .dropin_messages import (
     Printed,
     QueuedByCall,
     Recipe,
+    Repeated,
     Returned,
     SettingTried,
-    Steady,
     SubmitText,
     Surface,
     TransactionCall,
@@ -62,8 +62,8 @@ def invoke(
 
 
 @operation(Replay.READ)
-def try_steady(receiver: bytes, call: bytes) -> Steady | None:
-    """Make a call many times. None if it fails, or varies as `$RANDOM_CHOICE` does."""
+def repeat_call(receiver: bytes, call: bytes, times: int) -> list[Repeated]:
+    """The outcomes of making a call so many times. There are none if it fails or warns."""
 
 
 @operation(Replay.ONCE)

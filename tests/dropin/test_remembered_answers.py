@@ -118,6 +118,13 @@ def test_settings_are_remembered_until_they_can_differ(dropin, monkeypatch):
             param["MINE"]
 
 
+def test_a_rare_choice_keeps_its_odds(dropin):
+    """A value that comes once in 500 reads is not missed, however alike the first reads are."""
+    dropin.htcondor.param["MINE"] = f"$RANDOM_CHOICE({'a,' * 499}b)"
+    values = [dropin.htcondor.param["MINE"] for _ in range(50_000)]
+    assert 40 < values.count("b") < 170  # Chance alone fails this once in a billion runs.
+
+
 def test_plain_writes_to_a_submit_make_no_request(dropin):
     """They take effect in order, and one that the bindings refuse raises at once."""
 

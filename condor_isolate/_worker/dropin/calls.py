@@ -6,8 +6,9 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import groupby
 
-from ..._wire.dropin_messages import AnswerNeeded, Change, Constructed, Operands, Returned, Steady
+from ..._wire.dropin_messages import AnswerNeeded, Change, Constructed, Operands, Repeated, Returned
 from ..._wire.messages import JobSpec, ScheddRef
 from ..._wire.method_calls import MethodCall
 from ..._wire.values import Tagged, encode
@@ -23,8 +24,6 @@ from .results import plain_fields, portable, reporting, whole_fields
 
 #: The position of the constraint among the arguments of a Schedd's methods.
 _CONSTRAINED = {"query": 0, "xquery": 0, "history": 0, "jobEpochHistory": 0, "edit": 0, "act": 1}
-
-_TRIES = 64  # enough to notice a setting that is chosen at random
 
 
 def invoke(
@@ -67,27 +66,27 @@ def _with_shallow_constraint(call: MethodCall) -> MethodCall:
     return MethodCall(call.name, args, kwargs)
 
 
-def try_steady(receiver: bytes, call: bytes) -> Steady | None:
+def repeat_call(receiver: bytes, call: bytes, times: int) -> list[Repeated]:
     name, args, kwargs = unpack_call(call)
     method = getattr(unpack(receiver), name)
 
-    def outcome() -> Steady:
+    def outcome(_: int) -> object:
         try:
-            return Steady(method(*args, **kwargs), None)
+            return method(*args, **kwargs)
         except KeyError as error:
-            return Steady(None, list(error.args))
+            return error
+
+    def counted(run: list[object]) -> Repeated:
+        if isinstance(run[0], KeyError):
+            return Repeated(None, list(run[0].args), len(run))
+        return Repeated(portable(run[0]), None, len(run))
 
     with suppress(Exception), warnings.catch_warnings():
         warnings.simplefilter("error")
         state.dropin.answers, state.dropin.answer_needed = [], None
-        first = outcome()
-        if all(repr(outcome()) == repr(first) for _ in range(_TRIES)):
-            return (
-                None
-                if state.dropin.answer_needed
-                else first._replace(result=portable(first.result))
-            )
-    return None
+        runs = [counted(list(run)) for _, run in groupby(map(outcome, range(times)), repr)]
+        return [] if state.dropin.answer_needed else runs
+    return []
 
 
 def on_schedd(schedd: ScheddRef, call: bytes, pinned: bool) -> Returned:

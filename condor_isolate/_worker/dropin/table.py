@@ -9,7 +9,7 @@ HANDLERS = dict(
         ops.signature.served_by(surface.signature),
         ops.construct.served_by(calls.construct),
         ops.invoke.served_by(calls.invoke),
-        ops.try_steady.served_by(calls.try_steady),
+        ops.repeat_call.served_by(calls.repeat_call),
         ops.on_schedd.served_by(calls.on_schedd),
         ops.edit_on_schedd.served_by(calls.edit),
         ops.may_repeat_release.served_by(calls.may_release_again),
