@@ -7,6 +7,7 @@ builds a real event from `_data` and `_event_text`.
 from __future__ import annotations
 
 import os
+import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -22,7 +23,15 @@ from ..errors import EventLogError, IsolateError
 from .proxy import NEW_OBJECT, Proxy, versioned
 
 _MIN_PAUSE, _MAX_PAUSE = 0.01, 0.25
-_LIVE = ("_stream", "_stream_client", "_descriptor", "_close_descriptor")  # left out of a pickle
+#: The attributes that are left out of a pickle.
+_LIVE = (
+    "_stream",
+    "_stream_client",
+    "_descriptor",
+    "_close_descriptor",
+    "_stream_locks",
+    "_stream_zone",
+)
 
 
 class JobEventLog(Proxy):
@@ -31,6 +40,8 @@ class JobEventLog(Proxy):
     #: Open on the file, so that we go on reading it if it loses its name, as the bindings do.
     _descriptor: int | None = None
     _close_descriptor: Callable[[], object] | None = None
+    #: One for each process, as a fork can inherit a lock that is held.
+    _stream_locks: dict[int, threading.RLock]
 
     def __init__(self, /, *args: AnyValue, **kwargs: AnyValue) -> None:
         self._construct(*args, **kwargs)  # It raises what the bindings raise for this file.
@@ -62,13 +73,7 @@ class JobEventLog(Proxy):
     def __next__(self) -> object:
         started = time.monotonic()
         while not self._closed:
-            if (found := self._read()) is not None:
-                event = object.__new__(self._gateway.catalogue.find("htcondor.JobEvent"))
-                event._data, event._event_text, event._time = (
-                    found._ad,
-                    found._text,
-                    found.timestamp,
-                )
+            if (event := self._take()) is not None:
                 return event
             left = self._deadline - time.time() if self._deadline else _MAX_PAUSE
             if left <= 0:
@@ -108,6 +113,8 @@ class JobEventLog(Proxy):
 
     def _open(self, file: str, cursor: str | None) -> None:
         self._followed_file, self._stream_client = file, self._gateway.client
+        self._stream_zone = time.tzname
+        vars(self).setdefault("_stream_locks", {})
         if self._descriptor is None:
             with suppress(OSError):
                 self._descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
@@ -138,11 +145,23 @@ class JobEventLog(Proxy):
                 return False
         return True
 
-    def _read(self) -> ParsedEvent | None:
-        if self._stream_client is not self._gateway.client:  # `configure` was called.
+    def _take(self) -> object:
+        """The next event or None. Threads that share a log get each event once between them."""
+        pid = os.getpid()
+        with self._stream_locks.get(pid) or self._stream_locks.setdefault(pid, threading.RLock()):
+            if (found := self._peek()) is None:
+                return None
+            event = object.__new__(self._gateway.catalogue.find("htcondor.JobEvent"))
+            event._data, event._event_text, event._time = found._ad, found._text, found.timestamp
+            self._stream._advance()  # This is last, so that an interrupt before it loses nothing.
+            return event
+
+    def _peek(self) -> ParsedEvent | None:
+        # After `configure` or `time.tzset`, what was parsed ahead is out of date.
+        if self._stream_client is not self._gateway.client or self._stream_zone is not time.tzname:
             self._open(self._followed_file, self._stream.cursor)
         try:
-            return next(self._stream, None)
+            return self._stream._peek()
         except IsolateError as error:
             if type(error) is EventLogError and self._is_no_log(error):
                 return None  # The bindings give no events for such a file.

@@ -97,6 +97,13 @@ class EventStream:
         return self
 
     def __next__(self) -> JobEvent:
+        if (event := self._peek()) is None:
+            raise StopIteration
+        self._advance()
+        return event
+
+    def _peek(self) -> JobEvent | None:
+        """The next event, or None at the end. It stays the next until `_advance` is called."""
         for task in () if self._ready else self._tasks_until_ready():
             if isinstance(task, _Parse):
                 with self._handling_crash(task.entries):
@@ -108,7 +115,12 @@ class EventStream:
                     self._queue_parsed(task.entries, parsed)
             else:
                 time.sleep(task.seconds)
-        return self._pop_ready(StopIteration)
+        return self._ready[0] if self._ready and not self._closed else None
+
+    def _advance(self) -> None:
+        # This calls nothing, because an interrupt can come after any call and would lose the event.
+        self._cursor = self._ready[0]._cursor
+        del self._ready[0]
 
     async def __anext__(self) -> JobEvent:
         import asyncio
@@ -120,7 +132,11 @@ class EventStream:
                     self._queue_parsed(task.entries, await future)
             else:
                 await asyncio.sleep(task.seconds)
-        return self._pop_ready(StopAsyncIteration)
+        if self._closed or not self._ready:
+            raise StopAsyncIteration
+        event = self._ready[0]
+        self._advance()
+        return event
 
     def _tasks_until_ready(self) -> Iterator[_Parse | _Pause]:
         """Yield what must be done until an event is ready or the stream ends.
@@ -183,12 +199,6 @@ class EventStream:
             events.append(JobEvent(entry.after, data["EventTypeNumber"], *ids, timestamp, text, ad))
         self._reader.cursor, self._ready = entries[len(events) - 1].after, deque(events)
         self._batch_limit = self._batch_limit and self._batch_limit * 2
-
-    def _pop_ready(self, end: type[Exception]) -> JobEvent:
-        if self._closed or not self._ready:
-            raise end
-        self._cursor = self._ready[0]._cursor
-        return self._ready.popleft()
 
     def _parse_error(self, entry: Entry, reason: str) -> EventLogError:
         return EventLogError(

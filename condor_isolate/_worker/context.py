@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -38,11 +39,14 @@ def enter(run: Run) -> None:
 
 
 def set_environment(variables: Mapping[str, str]) -> None:
+    zone = os.environ.get("TZ")
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
     for name, value in variables.items():
         if os.environ.get(name) != value:
             os.environ[name] = value
+    if variables.get("TZ") != zone:
+        time.tzset()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import select
 import shutil
 import socket
 import threading
+import time
 import warnings
 
 import pytest
@@ -111,6 +112,36 @@ def test_event_log_waits_and_can_be_closed(dropin, tmp_path):
     log.close()
     reader.join()
     assert seen == [7]
+
+
+def test_threads_share_the_events_of_a_log(dropin, tmp_path):
+    """As with the bindings, each event goes to exactly one of them."""
+    file = tmp_path / "log"
+    file.write_text("".join(map(EVENT.format, range(1, 2001))))
+    log, seen = dropin.htcondor.JobEventLog(str(file)).events(0), []
+    threads = [threading.Thread(target=seen.extend, args=[log]) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sorted(event.cluster for event in seen) == list(range(1, 2001))
+
+
+def test_a_new_time_zone_takes_effect_at_once(dropin, tmp_path, monkeypatch):
+    """It does so for expressions, and for the events of a log that were parsed ahead."""
+    file = tmp_path / "log"
+    file.write_text(EVENT.format(1) + EVENT.format(2))
+    log, hours, times = dropin.htcondor.JobEventLog(str(file)).events(0), [], []
+    try:
+        with monkeypatch.context() as patch:
+            for zone in ("UTC0", "XXX-5"):
+                patch.setenv("TZ", zone)
+                time.tzset()
+                hours.append(dropin.classad.ExprTree('formatTime(0, "%H")').eval())
+                times.append(next(log).timestamp)
+    finally:
+        time.tzset()
+    assert hours == ["00", "05"] and times[0] - times[1] == 5 * 3600
 
 
 def test_damaged_event_is_an_htcondor_error(dropin, tmp_path):

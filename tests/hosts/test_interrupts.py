@@ -91,6 +91,26 @@ def test_so_does_a_submit_of_the_drop_in(condor, dropin, tag, monkeypatch):  # n
 
 
 @pytest.mark.once
+def test_an_interrupt_loses_no_event(pool, tmp_path):
+    """Whatever the instant, the next event is the one after the last that was given."""
+    event = "000 ({:03}.000.000) 2024-01-01 00:00:00 Job submitted from host: <x>\n...\n"
+    (tmp_path / "log").write_text("".join(map(event.format, range(1, 41))))
+    stream = pool.events(tmp_path / "log", follow=False)
+    seen = [next(stream)]
+
+    def take():
+        nonlocal seen
+        for event in stream:  # A call of `next` would add an instant of its own, after the event.
+            seen += [event]
+            return
+
+    for instant in itertools.count():
+        if not interrupted(instant, take):
+            break
+    assert instant > 2 and [event.cluster for event in [*seen, *stream]] == list(range(1, 41))
+
+
+@pytest.mark.once
 def test_an_interrupted_cancel_is_done_in_full_or_not_at_all():
     """Each future ends, its callback runs once, and a thread that waits for them all is woken."""
     with WorkerPool(workers=1) as pool:
