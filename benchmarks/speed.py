@@ -81,7 +81,14 @@ ROWS = {
     "matches": loop("Query, matches of each", "matches", ADS, 2.5, queue=True),
     "json": loop("Query, printJson of each", "print_json", ADS, 2.5, queue=True),
     "str": loop("Query, str of each", "print_str", ADS, 2.5, queue=True),
-    "one": loop("Query, eval of one ad only", "evaluate_one", ADS, 1.3, queue=True),
+    "one": Row(
+        "Query, eval of one ad only",
+        "dropin:evaluate_one",
+        ("dropin:evaluate_none",),
+        ADS,
+        1.3,
+        queue=True,
+    ),
     "memory": loop(
         "Parent's peak for the query", "read", ADS, 1, queue=True, field="MiB", quick_size=0
     ),
