@@ -36,6 +36,8 @@ class Crash(NamedTuple):
         return words if self.bindings_version else ""
 
     def __str__(self) -> str:
+        if self.cause == "memory":  # The signal is then our own, and would suggest the OOM killer.
+            return "ended because its reply did not fit in the caller's memory"
         status = "" if self.exit_code is None else f", exit code {self.exit_code}"
         return self.cause + (f", signal {self.signal}" if self.signal else status)
 
