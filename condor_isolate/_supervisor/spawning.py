@@ -19,7 +19,8 @@ _SIGINT, _SIGKILL = 2, 9  # Importing `signal` would import `enum`, which is slo
 # It loads this package under another name. That way the package's `__init__` does not run, and the
 # user's modules, which a worker may import, can still import the package by its real name.
 _BOOTSTRAP = f"""\
-import marshal, os, sys
+import gc, marshal, os, sys
+gc.disable()  # until the bindings are loaded; see _worker/boot.py
 sys.path[:] = filter(None, sys.path)
 package = sys.modules['_condor_isolate'] = type(sys)('_condor_isolate')
 package.__path__, data, size = [sys.argv[1]], b'', {len(sources.FOR_WORKERS)}

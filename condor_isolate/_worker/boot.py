@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from importlib.util import find_spec
 
@@ -24,5 +25,7 @@ def boot(generation: str, path: list[str], foreign: bool) -> Versions:
             "package htcondor for it, or name another interpreter with python=."
         ) from None
     bindings.default = generation
+    gc.freeze()  # Imports make little garbage, so looking for it would only slow the start.
+    gc.enable()
     records.debug_if_asked(bindings.htcondor)
     return Versions(bindings.release().version, sys.version.split()[0])
