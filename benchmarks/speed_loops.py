@@ -41,7 +41,7 @@ def polls(htcondor, size, projection, use, *, every=True, count=5):
         times.append(time.perf_counter() - start)
         assert len(ads) == size and last
         del ads
-        time.sleep(times[-1] / 4)  # Freeing is timed on neither side, and a worker does it now.
+        time.sleep(0.05 + times[-1] / 4)  # Freeing is timed on neither side. A worker does it now.
     yield sorted(times)[count // 2]
 
 

@@ -11,25 +11,29 @@ just after it. These rules keep each answer the one that the bindings would give
 
 Each call earns its question a little credit, and each answer costs some. So a program that looks at
 a few ads of a large reply pays for only a few.
+
+An ad's first version is a number that its worker gave it. That worker keeps a daemon's ads for a
+moment, and meanwhile a batch needs only their numbers. Otherwise it must rebuild each ad.
 """
 
 from __future__ import annotations
 
 import json
-import marshal
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import compress, repeat
-from operator import ne
+from typing import TypeVar
 
 from .._client.caller import Caller
 from .._client.client import Client
 from .._supervisor.retry import replaying
 from .._wire import ads as marks
 from .._wire import operations as ops
+from .._wire.invocation import Invocation
 from .._wire.messages import NO_ANSWER, AdCall, AnyValue
 from .._wire.values import Tagged
 from .storage import Attributes, Expression
+
+T = TypeVar("T")
 
 #: The methods of ads and expressions that change nothing.
 METHODS = frozenset(
@@ -39,7 +43,6 @@ METHODS = frozenset(
 
 _MAX_SIBLINGS = 256  # An ad that outlives its siblings still holds a dead reference to each.
 _CREDIT_PER_CALL = 4
-_MARSHAL_WITHOUT_REFERENCES = 2  # In later versions of the format, sharing changes the bytes.
 _PATIENCE = 5.0  # seconds for a batch, so that an ad which hangs does not hold up the others long
 
 
@@ -125,17 +128,21 @@ def _with_gap(
 
 def _differences(ads: list[Attributes]) -> Iterator[tuple[bool, dict[str, object]]]:
     """Siblings share most of their values, and changing an ad is much quicker than building one."""
-    keys: list[str] | None = None
-    before: list[bytes] = []
+    before: dict[str, object] = {}
     for data in (ad._data.copy() for ad in ads):
-        # Equal values can still differ, as 1 and True or 0.0 and -0.0 do. Their bytes cannot.
-        values = list(map(marshal.dumps, data.values(), repeat(_MARSHAL_WITHOUT_REFERENCES)))
-        if list(data) == keys:
-            yield False, dict(compress(data.items(), map(ne, values, before)))
-        else:
+        if not before or list(data) != list(before):
             yield True, data
-            keys = list(data)
-        before = values
+        else:
+            # Of other types, equal values can still differ, as 1 and True or 0.0 and -0.0 do.
+            yield (
+                False,
+                {
+                    key: new
+                    for (key, new), old in zip(data.items(), before.values())
+                    if not (new is old or (new == old and type(new) is type(old) in (int, str)))
+                },
+            )
+        before = data
 
 
 def _answer_batch(
@@ -151,21 +158,26 @@ def _answer_batch(
     ads = [ad for ad in living[start:] if ad._version not in asked.answers][: max(asked.credit, 1)]
     versions = [ad._version or ad._new_version() for ad in ads]
     questions = [asked, *(each for each in recent if each is not asked and each.credit > 0)]
+    calls = [each.call for each in questions if each.call]
     try:
-        caller = Caller(
-            client,
-            "ClassAd",
-            hang_timeout=min(client.options.hang_timeout or _PATIENCE, _PATIENCE),
-            makes_files=False,
-        )
-        data = json.dumps(list(_differences(ads)), check_circular=False).encode()
-        call = caller.call(
-            ops.call_for_each_ad(data, [each.call for each in questions if each.call])
-        )
-        once = replaying(call, caller.policy._replace(max_replays=0), caller.what)
-        columns = caller.wait(caller.simple(once, call), even_if_closed=True)
+        numbers = [version for version in versions if type(version) is int]
+        columns = None
+        if len(numbers) == len(ads):
+            columns = _ask_once(client, ops.call_for_kept_ads(numbers, calls))
+        if columns is None:
+            data = json.dumps(list(_differences(ads)), check_circular=False).encode()
+            columns = _ask_once(client, ops.call_for_each_ad(data, calls))
     except Exception:  # Any of the ads may be the cause, so each is left to a call of its own.
         columns = [[NO_ANSWER] * len(ads)] * len(questions)
     for question, column in zip(questions, columns):
         question.credit -= len(ads)
         question.answers.update(zip(versions, column))
+
+
+def _ask_once(client: Client, invocation: Invocation[T]) -> T:
+    patience = min(client.options.hang_timeout or _PATIENCE, _PATIENCE)
+    caller = Caller(client, "ClassAd", hang_timeout=patience, makes_files=False)
+    call = caller.call(invocation)
+    once = replaying(call, caller.policy._replace(max_replays=0), caller.what)
+    reply: T = caller.wait(caller.simple(once, call), even_if_closed=True)
+    return reply

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import enum
 import json
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from itertools import count
 from typing import Any
 
 from .._client.caller import ask
@@ -204,20 +205,21 @@ def readers(home: Client | None, kind: type[Attributes] = ClassAd) -> Readers:
     """The functions that decode ads as instances of `kind`, which belong to `home`."""
     arrivals = ahead.Arrivals()
 
-    def wrapped(objects: list[object]) -> list[Attributes]:
+    def wrapped(objects: list[object], versions: Iterable[object] = (None,)) -> list[Attributes]:
         ads = list(map(object.__new__, [kind] * len(objects)))
-        for ad, data in zip(ads, objects):
+        for ad, data, version in zip(ads, objects, versions):
             if type(data) is not dict:
                 raise TypeError("an ad is not a JSON object")
-            ad._data, ad._home = data, home
-            ad._folded = ad._siblings = ad._version = None
+            ad._data, ad._home, ad._version = data, home, version
+            ad._folded = ad._siblings = None
         return ads
 
-    def many(chunks: list[bytes]) -> list[Attributes]:
-        ads = []
+    def many(first_number: int, chunks: list[bytes]) -> list[Attributes]:
+        ads: list[Attributes] = []
         chunks.reverse()
         while chunks:
-            arrivals.add(chunk := wrapped(_loads(chunks.pop().decode())))
+            chunk = wrapped(_loads(chunks.pop().decode()), count(first_number + len(ads)))
+            arrivals.add(chunk)
             ads += chunk
             if chunks:
                 breathe()
@@ -225,7 +227,7 @@ def readers(home: Client | None, kind: type[Attributes] = ClassAd) -> Readers:
 
     return {
         "ad": lambda text: wrapped([_loads(text.decode())])[0],
-        "ads": many,
+        "ads": lambda fields: many(*fields),
         "attribute": wrapped([{}])[0]._loaded,
     }
 

@@ -23,7 +23,7 @@ class Attributes:
     _folded: dict[str, str] | None  #: each key by its lower case; made when it is first needed
     _home: Client | None
     _siblings: list[weakref.ref[Attributes]] | None  #: See `ahead.py`.
-    _version: object  #: Stands for the ad as it is now. It is None until it is needed.
+    _version: object  #: Stands for the ad as it is now. It may be None until it is needed.
 
     def _hold(self, data: dict[str, AnyValue], home: Client | None = None) -> None:
         self._data, self._home = data, home

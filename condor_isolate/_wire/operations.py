@@ -79,6 +79,11 @@ def call_ad_method(value: Ad, name: str, *arguments: AnyValue) -> AnyValue:
 
 
 @operation(rule_for("ClassAd", "*"))
+def call_for_kept_ads(numbers: list[int], calls: list[AdCall]) -> list[list[AnyValue]] | None:
+    """Like `call_for_each_ad`, for ads that this worker has just sent. None if it lacks any."""
+
+
+@operation(Replay.READ)
 def call_for_each_ad(ads: bytes, calls: list[AdCall]) -> list[list[AnyValue]]:
     """For each call, its result or `NO_ANSWER` for each ad.
 

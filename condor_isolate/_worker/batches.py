@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
+from collections.abc import Iterator
 
 from .._wire.messages import NO_ANSWER, Ad, AdCall
 from . import bindings, codec
@@ -12,15 +13,33 @@ from .state import state
 _SCALARS = (int, str, bool, float)
 
 
+def call_for_kept_ads(numbers: list[int], calls: list[AdCall]) -> list[list[object]] | None:
+    first, ads = state.kept_ads or (0, [])
+    if not first <= min(numbers) <= max(numbers) < first + len(ads):
+        return None
+    if type(ads[0]) is not bindings.classad.ClassAd:  # They are of the other generation.
+        return None
+    return _columns((ads[number - first] for number in numbers), calls)
+
+
 def call_for_each_ad(ads: bytes, calls: list[AdCall]) -> list[list[object]]:
+    return _columns(_rebuilt(ads), calls)
+
+
+def _rebuilt(ads: bytes) -> Iterator[Ad]:
+    for is_whole, attributes in json.loads(ads):
+        if is_whole:
+            ad = bindings.classad.ClassAd()
+        codec.set_attributes(ad, attributes)
+        yield ad
+
+
+def _columns(ads: Iterator[Ad], calls: list[AdCall]) -> list[list[object]]:
     columns: list[list[object]] = [[] for _ in calls]
     state.dropin.answers = []
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        for is_whole, attributes in json.loads(ads):
-            if is_whole:
-                ad = bindings.classad.ClassAd()
-            codec.set_attributes(ad, attributes)
+        for ad in ads:
             for call, column in zip(calls, columns):
                 column.append(_answer(call, ad))
     return columns

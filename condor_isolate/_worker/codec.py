@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -17,7 +18,7 @@ from .._wire.messages import Ad, AnyValue
 from .._wire.values import AHEAD, Decoder, Readers, Tagged
 from . import bindings
 from .paths import is_theirs, path_of
-from .state import state
+from .state import KeptAds, state
 
 _CHUNK_CHARACTERS = 65536
 _WORTH_SENDING_AHEAD = 100  # ads
@@ -82,22 +83,28 @@ def _walked(ad: Any, key: str) -> Any:
 
 def ads(many: Iterable[Any]) -> Tagged:
     """Many ads, in chunks that the parent can decode without holding the GIL for long."""
-    state.free_after_reply.append(many)
+    number = int.from_bytes(os.urandom(7), "big") + 1  # No other reply's ads have these numbers.
+    # Other ads than a daemon's may lie within an ad, and point into it after it is freed.
+    if state.has_asked_daemon and isinstance(many, list):
+        state.kept_ads = KeptAds(number, many)
     send = state.send_piece
     if not (send and isinstance(many, list) and len(many) > _WORTH_SENDING_AHEAD):
-        return Tagged("ads", list(_chunks(many)))
+        return Tagged("ads", [number, [chunk for _, chunk in _chunks(many)]])
     state.send_piece = None  # The parent collects the pieces of one list only.
     size = 0
-    for chunk in _chunks(many):
-        check_size(size := size + len(chunk) + 64)  # with its wrapping
-        send(Tagged("ads", [chunk]))
+    for count, chunk in _chunks(many):
+        check_size(size := size + len(chunk) + 96)  # with its wrapping
+        send(Tagged("ads", [number, [chunk]]))
+        number += count
     return AHEAD
 
 
-def _chunks(many: Iterable[Any]) -> Iterator[bytes]:
+def _chunks(many: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
+    """JSON lists of the ads, each with its length."""
     rest, count = iter(many), 8
     while batch := list(islice(rest, count)):
-        yield (chunk := f"[{_joined(batch)}]".encode())
+        chunk = f"[{_joined(batch)}]".encode()
+        yield len(batch), chunk
         count = max(1, min(4 * count, count * _CHUNK_CHARACTERS // len(chunk)))
 
 

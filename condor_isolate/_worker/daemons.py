@@ -29,6 +29,7 @@ def with_schedd(
 ) -> T:
     """Run `action` on a schedd, and classify its error. For an edit, `edited` has its jobs."""
     key, started, acting = _key(ref), time.monotonic(), False
+    state.kept_ads, state.has_asked_daemon = None, True
     try:
         if key not in state.schedds.located:
             if len(state.schedds.located) > _MAX_LOCATED:
@@ -105,6 +106,7 @@ def schedd_name(schedd: ScheddRef) -> ScheddRef:
 
 
 def with_collector(pool: object, action: Callable[[Any], T]) -> T:
+    state.kept_ads, state.has_asked_daemon = None, True
     try:
         return action(bindings.htcondor.Collector(pool))
     except Exception as error:

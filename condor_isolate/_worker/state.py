@@ -76,6 +76,13 @@ class Located(NamedTuple):
         return state.bindings.htcondor.RemoteParam(self.ad)
 
 
+class KeptAds(NamedTuple):
+    """The ads that a daemon gave last, which the caller may be about to evaluate."""
+
+    first_number: int
+    ads: list[Ad]
+
+
 class ScheddCache:
     """What has been learnt about schedds. It holds only while the settings stay the same."""
 
@@ -109,6 +116,8 @@ class WorkerState:
         self.answered_at: dict[str, float] = {}
         #: The `SubmitResult` of the last submit, if its input files are still to be sent.
         self.spooled_result: object = None
+        #: These can take much memory. So they go before any call to a daemon, and in any pause.
+        self.kept_ads: KeptAds | None = None
 
         # The caller's context: see context.py.
         self.boot_environment = dict(os.environ)
@@ -119,7 +128,7 @@ class WorkerState:
 
         # The current call.
         self.must_retire = False  #: Set this to have the worker replaced after its reply.
-        self.free_after_reply: list[object] = []  #: objects that take long to free
+        self.has_asked_daemon = False
         #: Sends part of a list ahead of the reply. None once a list has been sent that way.
         self.send_piece: Callable[[object], None] | None = None
 

@@ -31,6 +31,7 @@ HANDLERS = dict(
         ops.call_function.served_by(functions.call),
         ops.call_ad_method.served_by(calls.method),
         ops.call_for_each_ad.served_by(batches.call_for_each_ad),
+        ops.call_for_kept_ads.served_by(batches.call_for_kept_ads),
         ops.parse_ad.served_by(calls.parse_ad),
         ops.parse_events.served_by(events.parse),
         ops.query.served_by(calls.query),

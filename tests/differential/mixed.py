@@ -45,8 +45,6 @@ def run(htcondor, classad, constraint, seed):
 
     def query():
         ads = htcondor.Schedd().query(constraint, _NAMES)
-        for ad in ads:
-            _delete(ad, "ServerTime")
         return sorted(ads, key=lambda ad: ad["Fixed"])
 
     def question():
@@ -61,8 +59,8 @@ def run(htcondor, classad, constraint, seed):
                 lambda ad: tree.eval(scope=ad),
                 lambda ad: ad.matches(machine),
                 lambda ad: machine.matches(ad),
-                lambda ad: sorted(line.rstrip(", ") for line in ad.printJson().splitlines()),
-                lambda ad: sorted(line.rstrip("; ") for line in str(ad).splitlines()),
+                lambda ad: _lines(ad.printJson()),
+                lambda ad: _lines(str(ad)),
                 lambda ad: htcondor.param.get("MIXED"),
             ]
         )
@@ -98,6 +96,11 @@ def run(htcondor, classad, constraint, seed):
         if rng.random() < 0.3:
             ads = query()
     return seen
+
+
+def _lines(printed):
+    """The order of an ad's attributes and the time of its query may differ."""
+    return sorted(line.rstrip(",; ") for line in printed.splitlines() if "ServerTime" not in line)
 
 
 def _delete(ad, name):

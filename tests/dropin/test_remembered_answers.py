@@ -6,6 +6,7 @@ import pytest
 
 import condor_isolate
 from condor_isolate import WorkerCrashed
+from condor_isolate._ads import ahead
 from condor_isolate._shared import shared_client
 from condor_isolate._wire.operations import call_function
 from support import wait_for
@@ -49,6 +50,29 @@ def test_so_does_a_loop_over_the_ads_of_a_pool(pool, tag):
         if ad["ProcId"] % 20 == 10:
             following["ProcId"] += 1000
     assert pool.stats()["completed"] - before < 30
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "another query", "a change", "a kill"])
+def test_a_query_is_evaluated_with_or_without_the_real_ads(dropin, tag, meanwhile, monkeypatch):
+    """Its worker uses those that it kept. If it has others by now, or none, it rebuilds them."""
+    schedd, rebuilt = dropin.htcondor.Schedd(), []
+    schedd.submit(dropin.job(tag, **{"MY.A": "ProcId * 2"}), COUNT)
+    differences = ahead._differences
+    monkeypatch.setattr(ahead, "_differences", lambda ads: rebuilt.append(1) or differences(ads))
+
+    def poll():
+        rebuilt.clear()
+        ads = schedd.query(f'Tag == "{tag}"')
+        if meanwhile == "another query":
+            schedd.query(f'Tag == "{tag}" && ProcId > 7')
+        elif meanwhile == "a change":
+            ads[200]["ProcId"] = -1
+        elif meanwhile == "a kill":
+            dropin.kill_workers()
+        assert [ad.eval("A") for ad in ads] == [ad["ProcId"] * 2 for ad in ads]
+        return len(ads) == COUNT and bool(rebuilt) is (meanwhile != "nothing")
+
+    wait_for(poll)  # A pause, as on a busy machine, makes the worker free its ads.
 
 
 def test_the_clock_and_chance_give_fresh_results(dropin):

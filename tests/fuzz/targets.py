@@ -116,7 +116,7 @@ def _described(error, cause=None):
 _AD = rb'{"A":1,"b":[0.5,null,{"C":"\u0000a + 1)/"}],"T":"\u0000\u00002020-01-02T03:04:05+00:00"}'
 _VALUES = [
     [None, True, 1.5, 2**70, "\ud800", b"b", (1, {2: {3}}), frozenset("a"), Path("p")],
-    [datetime(2020, 1, 2), timedelta(1), Tagged("ad", _AD), Tagged("ads", [b"[%s]" % _AD])],
+    [datetime(2020, 1, 2), timedelta(1), Tagged("ad", _AD), Tagged("ads", [1, [b"[%s]" % _AD]])],
     [Tagged("attribute", "\0x)/"), b"[1]", Tagged("chunks", [[], [2]])],
 ]
 _FOREIGN = type("Error", (OSError, ValueError), {"__module__": "htcondor"})
