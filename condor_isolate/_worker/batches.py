@@ -19,6 +19,8 @@ def call_for_kept_ads(numbers: list[int], calls: list[AdCall]) -> list[list[obje
         return None
     if type(ads[0]) is not bindings.classad.ClassAd:  # They are of the other generation.
         return None
+    if bindings.release().version.startswith("23."):
+        return None  # There a rebuilt ad prints in another order, which must not depend on timing.
     return _columns((ads[number - first] for number in numbers), calls)
 
 

@@ -57,7 +57,7 @@ def test_a_query_is_evaluated_with_or_without_the_real_ads(dropin, tag, meanwhil
     """Its worker uses those that it kept. If it has others by now, or none, it rebuilds them."""
     schedd, rebuilt = dropin.htcondor.Schedd(), []
     schedd.submit(dropin.job(tag, **{"MY.A": "ProcId * 2"}), COUNT)
-    differences = ahead._differences
+    differences, is_23 = ahead._differences, ": 23." in dropin.htcondor.version()
     monkeypatch.setattr(ahead, "_differences", lambda ads: rebuilt.append(1) or differences(ads))
 
     def poll():
@@ -70,9 +70,19 @@ def test_a_query_is_evaluated_with_or_without_the_real_ads(dropin, tag, meanwhil
         elif meanwhile == "a kill":
             dropin.kill_workers()
         assert [ad.eval("A") for ad in ads] == [ad["ProcId"] * 2 for ad in ads]
-        return len(ads) == COUNT and bool(rebuilt) is (meanwhile != "nothing")
+        return len(ads) == COUNT and bool(rebuilt) is (meanwhile != "nothing" or is_23)
 
     wait_for(poll)  # A pause, as on a busy machine, makes the worker free its ads.
+
+
+def test_an_ad_prints_the_same_whenever_it_is_asked(dropin, tag):
+    """Bindings 23 print an ad in the order in which it was built."""
+    schedd = dropin.htcondor.Schedd()
+    schedd.submit(dropin.job(tag), 20)
+    ads = schedd.query(f'Tag == "{tag}"', ["Tag", "Owner", "ProcId", "JobStatus"])
+    at_once = list(map(str, ads))
+    dropin.kill_workers()
+    assert list(map(str, ads)) == at_once
 
 
 def test_the_clock_and_chance_give_fresh_results(dropin):
