@@ -113,7 +113,7 @@ class JobEventLog(Proxy):
 
     def _open(self, file: str, cursor: str | None) -> None:
         self._followed_file, self._stream_client = file, self._gateway.client
-        self._stream_zone = time.tzname
+        self._stream_zone = os.environ.get("TZ")
         vars(self).setdefault("_stream_locks", {})
         if self._descriptor is None:
             with suppress(OSError):
@@ -157,8 +157,9 @@ class JobEventLog(Proxy):
             return event
 
     def _peek(self) -> ParsedEvent | None:
-        # After `configure` or `time.tzset`, what was parsed ahead is out of date.
-        if self._stream_client is not self._gateway.client or self._stream_zone is not time.tzname:
+        # After `configure` or a change of time zone, what was parsed ahead is out of date.
+        is_same_zone = self._stream_zone == os.environ.get("TZ")
+        if self._stream_client is not self._gateway.client or not is_same_zone:
             self._open(self._followed_file, self._stream.cursor)
         try:
             return self._stream._peek()

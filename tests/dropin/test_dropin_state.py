@@ -5,7 +5,6 @@ import select
 import shutil
 import socket
 import threading
-import time
 import warnings
 
 import pytest
@@ -132,15 +131,10 @@ def test_a_new_time_zone_takes_effect_at_once(dropin, tmp_path, monkeypatch):
     file = tmp_path / "log"
     file.write_text(EVENT.format(1) + EVENT.format(2))
     log, hours, times = dropin.htcondor.JobEventLog(str(file)).events(0), [], []
-    try:
-        with monkeypatch.context() as patch:
-            for zone in ("UTC0", "XXX-5"):
-                patch.setenv("TZ", zone)
-                time.tzset()
-                hours.append(dropin.classad.ExprTree('formatTime(0, "%H")').eval())
-                times.append(next(log).timestamp)
-    finally:
-        time.tzset()
+    for zone in ("UTC0", "XXX-5"):
+        monkeypatch.setenv("TZ", zone)
+        hours.append(dropin.classad.ExprTree('formatTime(0, "%H")').eval())
+        times.append(next(log).timestamp)
     assert hours == ["00", "05"] and times[0] - times[1] == 5 * 3600
 
 
