@@ -53,6 +53,16 @@ def plant_all(condor, sample):
     return clusters
 
 
+def fit_for(dropin, bindings, samples):
+    """A plain ad is hashed in the order of its attributes. The samples have that of 24, not 23."""
+    samples = copy.deepcopy(samples)
+    for name, call in submits.DROP_IN[bindings].items():
+        if call is submits._raw_ad and " 23." in dropin.htcondor.version():
+            for kind in ("keyed", "in doubt"):
+                samples[kind].get(bindings, {}).pop(name, None)
+    return samples
+
+
 def assert_recognised(condor, samples, api, calls):
     """Plant the jobs of each sample, and repeat its call: it gives them, and queues nothing."""
     stored = [*samples["keyed"][api].items(), *samples["in doubt"].get(api, {}).items()]
@@ -72,12 +82,7 @@ def test_keys_of_the_pool(samples, condor):
 def test_keys_of_the_drop_in(samples, condor, dropin, bindings):
     """Each form of `Schedd.submit` finds its jobs, as does the pool when given a `Submit`."""
     table = submits.DROP_IN[bindings]
-    if " 23." in dropin.htcondor.version():
-        # A plain ad is hashed in the order of its attributes, and the samples have that of 24.
-        samples = copy.deepcopy(samples)
-        for kind in ("keyed", "in doubt"):
-            for name in [name for name, call in table.items() if call is submits._raw_ad]:
-                samples[kind].get(bindings, {}).pop(name, None)
+    samples = fit_for(dropin, bindings, samples)
     calls = {name: partial(call, dropin.htcondor) for name, call in table.items()}
     assert_recognised(condor, samples, bindings, calls)
     with WorkerPool(workers=1) as pool:

@@ -504,6 +504,22 @@ def test_spool(rig, tag, fault):
 
 
 @pytest.mark.once
+def test_spool_of_a_campaign(rig, tag):
+    """A group that the schedd removes for a broken transfer is replaced, and only once."""
+    data = rig.condor.work_dir / tag
+    data.write_bytes(bytes(1_000_000))
+    rig.at(lambda _: spooled(rig.relay, 500_000, False), rig.kill, cut)
+    jobs = [job(tag, transfer_input_files=data, arguments=n) for n in range(3)]
+    futures = rig.pool.submit_many(jobs, spool=True, schedd=rig.relay.location)
+    results = [future.result() for future in futures]
+    idle = f'Tag == "{tag}" && JobStatus == 1'
+    wait_for(lambda: len(rig.condor.jobs(idle, ["Tag"])) == 3, interval=0.25)
+    ads = rig.condor.jobs(f'Tag == "{tag}"', ["JobStatus", "ClusterId", "ProcId"], history=True)
+    assert [ad["JobStatus"] for ad in ads] == [3, 3, 3, 1, 1, 1]
+    assert [(ad["ClusterId"], ad["ProcId"]) for ad in ads[3:]] == results
+
+
+@pytest.mark.once
 def test_spool_with_the_schedd_killed(rig_for, private_condor, tag):
     """A transfer that died with its schedd gets no verdict, so it is made again."""
     rig = rig_for(private_condor())

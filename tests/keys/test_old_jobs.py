@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 from compat import submits
-from compat.test_released_keys import plant_all
+from compat.test_released_keys import fit_for, plant_all
 
 from condor_isolate import WorkerPool, configure
 from support import TESTS, wait_for
@@ -80,6 +80,7 @@ def test_released_keys_of_the_drop_in(private_condor, dropin, bindings, store, m
     monkeypatch.chdir(condor.work_dir)
     submits.write_files()
     samples = json.loads((TESTS / "samples/releases/0.1.0/keys.json").read_text())
+    samples = fit_for(dropin, bindings, samples)
     stored = [*samples["keyed"][bindings].items(), *samples["in doubt"].get(bindings, {}).items()]
     planted = [plant_all(condor, sample) for _, sample in stored]
     before = condor.jobs(attrs=["Cmd"], history=True)
