@@ -1,55 +1,29 @@
 """A real PostgreSQL on loopback, from Debian's package. Nothing is installed system-wide."""
 
 import contextlib
-import fcntl
 import os
 import pwd
 import secrets
-import shlex
 import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
 import psycopg
 
-from condor_isolate.testing import _keeper, _release
-from support import wait_for
+from support import debian, wait_for
 
-_SUITE, _VERSION = "trixie", "17"
+_VERSION = "17"
 
 
 def _programs():
     """The folder with `postgres` and `initdb`, which are fetched at the first call."""
-    cache = Path(tempfile.gettempdir(), f"condor-isolate-postgresql-{os.geteuid()}")
-    _release._claim(cache)
-    root = cache / "root"
-    folder = root / f"usr/lib/postgresql/{_VERSION}/bin"
-    with open(cache / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if (cache / "ready").exists():
-            return folder
-        with tempfile.TemporaryDirectory(dir=cache) as apt:
-            name = f"postgresql-{_VERSION}"
-            for package in _release._download(_release._mirror(), _SUITE, name, Path(apt)):
-                _release._run("dpkg", "-x", str(package), str(root))
-        # They may need a newer glibc than the host's, and they find each other by their own path.
-        loader = next(root.glob("usr/lib/*-linux-gnu*/ld*.so.*"))
-        for program in (folder / "postgres", folder / "initdb"):
-            binary = program.rename(program.with_suffix(".real"))
-            command = [loader, "--argv0", program, "--library-path", loader.parent, binary]
-            _write_script(program, command, '"$@"')
-        (cache / "ready").touch()
-    return folder
-
-
-def _write_script(path, command, more=""):
-    path.write_text(f"#!/bin/sh\nexec {shlex.join(map(str, command))} {more}\n")
-    path.chmod(0o755)
+    folder = f"usr/lib/postgresql/{_VERSION}/bin"
+    programs = [f"{folder}/postgres", f"{folder}/initdb"]
+    return debian.unpack("postgresql", f"postgresql-{_VERSION}", programs) / folder
 
 
 class Postgres:
@@ -73,7 +47,7 @@ class Postgres:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         serve = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        _write_script(folder / "serve", [*serve, "--jit=off", "--dynamic_shared_memory_type=mmap"])
+        self._command = [*serve, "--jit=off", "--dynamic_shared_memory_type=mmap"]
         self.start()
         return self
 
@@ -82,12 +56,7 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
-        folder = self._folder
-        command = [sys.executable, _keeper.__file__, os.getpid(), *self._ids, folder / "serve"]
-        with open(folder / "log", "ab") as log:
-            self._keeper = subprocess.Popen(
-                [*map(str, command), folder], cwd=folder, stderr=log, start_new_session=True
-            )
+        self._keeper = debian.start_server(self._command, self._folder, self._ids)
         wait_for(self._answers, what="PostgreSQL to start")
 
     def stop(self, how=signal.SIGINT):
