@@ -53,11 +53,24 @@ def test_shared_port_is_in_the_address(site, tag):
     assert ids_of(submit(site, tag)) == site.ids(tag)
 
 
-@on("tokens", "portal-owner", "portal-user")
+@on("tokens", "kerberos", "portal-owner", "portal-user")
 def test_jobs_belong_to_the_customer(site, tag):
-    """A token or a portal gives the job to another account than the process's own."""
+    """A token, a ticket or a portal gives the job to another account than the process's own."""
     submit(site, tag)
     assert site.jobs(tag, "User")[0]["User"] == f"{CUSTOMER}@localhost"
+
+
+@on("kerberos")
+def test_kerberos_site_takes_nothing_but_a_ticket(site, bindings, tag, tmp_path):
+    """The same pool is refused while its ticket cache is missing, and served after a kinit."""
+    cache = tmp_path / "tickets"
+    env = {"KRB5CCNAME": f"FILE:{cache}"}
+    with site.pool(workers=1, bindings=bindings, env=env, retry_for=0) as pool:
+        error = pool.submit(site.job(tag)).exception()
+        assert "KERBEROS" in f"{error} {error.__cause__}"
+        site.kdc.kinit(CUSTOMER, cache=cache)
+        result = pool.submit(site.job(tag)).result()
+    assert site.ids(tag) == ids_of(result)
 
 
 @on("job-router")

@@ -10,13 +10,16 @@ A submit that suits every site reads:
 from __future__ import annotations
 
 import contextlib
+import sys
 from typing import NamedTuple
 
 from condor_isolate import Credentials, WorkerPool
+from support.kerberos import Kdc
 from support.schedds import configured
 from support.settling import job
 
-#: The account whose jobs a portal submits, or whose token the client holds. Every Linux has it.
+#: The account whose jobs a portal submits, or whose token or ticket the client holds.
+#: Every Linux has it.
 CUSTOMER = "daemon"
 
 #: Tools trust only a signing key that their own user owns, so `issue_token` makes them a copy.
@@ -49,6 +52,7 @@ class Setup(NamedTuple):
     settings: dict[str, object]  #: of the daemons and their clients
     commands: dict[str, str] = {}  #: what users add to each description there  # noqa: RUF012
     token: bool = False  #: whether the client presents a token of `CUSTOMER`
+    kerberos: bool = False  #: whether the site has a KDC, and the client a ticket of `CUSTOMER`
 
 
 SITES = {
@@ -68,6 +72,7 @@ SITES = {
         }
     ),
     "tokens": Setup({**TOKEN_SETTINGS, **_SUPERUSER}, token=True),
+    "kerberos": Setup(_SUPERUSER, kerberos=True),
     "portal-owner": Setup(_SUPERUSER, {"+Owner": f'"{CUSTOMER}"'}),
     "portal-user": Setup(_SUPERUSER, {"+User": f'"{CUSTOMER}@localhost"'}),
     # The router copies each idle job within a second or two. It leaves held jobs alone.
@@ -101,9 +106,11 @@ SITES = {
 class Site:
     """A running site, and what a client needs there."""
 
-    def __init__(self, name, condor):
+    def __init__(self, name, condor, kdc=None):
         self.name = name
         self.condor = condor
+        #: The site's `Kdc`, if it has one.
+        self.kdc = kdc
         #: What each description must have.
         self.commands = dict(SITES[name].commands)
         #: The keywords that each call of a pool must have.
@@ -113,7 +120,13 @@ class Site:
 
     def pool(self, tripwire=None, **options):
         """Return a new pool for this site. A `tripwire` can kill its workers."""
-        env = {**self.condor.env, **(tripwire.env if tripwire else {}), **options.pop("env", {})}
+        env = dict(self.condor.env)
+        if self.kdc:
+            env.update(self.kdc.env)
+            options["python"] = self.kdc.python(options.get("python") or sys.executable)
+        if tripwire:
+            env.update(tripwire.env)
+        env.update(options.pop("env", {}))
         return WorkerPool(env=env, **options)
 
     def job(self, tag, **more):
@@ -141,10 +154,18 @@ class Site:
 @contextlib.contextmanager
 def start_site(name, *, config=None, **options):
     """Run the site of this name. `config` adds settings, and `options` go to `LocalCondor`."""
-    with configured({**SITES[name].settings, **(config or {})}, **options) as condor:
+    with contextlib.ExitStack() as stack:
+        settings = dict(SITES[name].settings)
+        kdc = None
+        if SITES[name].kerberos:
+            kdc = stack.enter_context(Kdc([CUSTOMER]))
+            kdc.kinit(CUSTOMER)
+            settings.update(kdc.settings)
+        settings.update(config or {})
+        condor = stack.enter_context(configured(settings, **options))
         if "+User" in SITES[name].commands:  # 25.14 refuses a user that it has no record of.
             condor.run("condor_qusers", "-add", f"{CUSTOMER}@localhost")
-        yield Site(name, condor)
+        yield Site(name, condor, kdc)
 
 
 def issue_token(condor, name, *options):
