@@ -109,7 +109,7 @@ class Reader:
         size = _BATCH_BYTES
         while mark.offset < file.status.st_size:
             data = os.pread(file.descriptor, size, mark.offset)
-            for start, end, whole in cut(data):
+            for start, end, whole in cut(data, ends_file=len(data) < size):
                 after = cursor_at(mark.after(data[start:end], mark.offset + end))
                 if not whole and entries:
                     break

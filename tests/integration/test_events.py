@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import random
+import re
 import shutil
 import signal
 import threading
@@ -106,6 +107,65 @@ def test_a_half_written_event_waits_for_the_rest(shared, log, name):
     assert types and types + [each.type for each in stream] == TYPES
 
 
+def sample(name):
+    """A sample log. HTCondor can also write each event in XML or JSON on one line."""
+    kind, _, layout = name.partition(" ")
+    text = (SAMPLES / f"{kind}.txt").read_bytes()
+    if layout:
+        return re.sub(rb"\n +|\n(?=</c>\n|}\n)", b"", text)
+    return text
+
+
+LAYOUTS = [*FORMATS, "xml on one line", "json on one line"]
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize(
+    "line_end, missing", [(b"\n", b"\n"), (b"\r\n", b"\r\n"), (b"\r\n", b"\n")]
+)
+def test_the_last_event_needs_no_line_end(shared, log, name, line_end, missing):
+    """It is given once, and its cursor holds when the line end comes and the log rotates."""
+    write(log, sample(name).replace(b"\n", line_end).removesuffix(missing))
+    stream = shared.events(log, follow=False)
+    assert [each.type for each in stream] == TYPES
+    cursor = stream.cursor
+    assert cursor.startswith("condor-isolate-events:1:")
+    write(log, missing)
+    assert clusters(stream) == []
+    write(log, 8)
+    rotate(log)
+    write(log, 9)
+    assert clusters(stream) == [8, 9]
+    assert clusters(shared.events(log, cursor=cursor, follow=False)) == [8, 9]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_line_end_that_never_comes_costs_no_event(shared, log, name):
+    """A writer appends right after the closing mark, and the log is rotated without a line end."""
+    text = sample(name).removesuffix(b"\n")
+    write(log, text)
+    follower = shared.events(log, follow=False)
+    latecomer = shared.events(log, follow=False)
+    assert [each.type for each in follower] == TYPES
+    write(log, text)
+    rotate(log)
+    write(log, 9)
+    assert [each.type for each in follower] == [*TYPES, 0]
+    assert [each.type for each in latecomer] == [*TYPES, *TYPES, 0]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_only_its_own_closing_mark_ends_an_event(name):
+    """Wherever the file ends, a nested ad or a string is not taken for the end of an event."""
+    text = sample(name)
+    ends = [span.end for span in cut(text)]
+    assert len(ends) == len(TYPES)
+    for size in range(len(text)):
+        expected = [(min(end, size), True) for end in ends if end - 1 <= size]
+        assert [(span.end, span.whole) for span in cut(text[:size], ends_file=True)] == expected
+
+
 @pytest.mark.once
 def test_cutting_any_bytes_is_orderly_and_stable():
     """Pieces never overlap, and an event is the same event however much follows it."""
@@ -120,7 +180,8 @@ def test_cutting_any_bytes_is_orderly_and_stable():
         bounds = [0, *(at for piece in pieces for at in piece[:2]), len(data)]
         assert bounds == sorted(bounds) and all(piece.start < piece.end for piece in pieces)
         size = chance.randrange(len(data))
-        events = [piece for piece in pieces if piece.whole and piece.end <= size]
+        end_of_lines = data.rfind(b"\n", 0, size) + 1
+        events = [piece for piece in pieces if piece.whole and piece.end <= end_of_lines]
         assert [piece for piece in cut(data[:size]) if piece.whole] == events
         found += len(events)
     assert found > 300

@@ -46,7 +46,7 @@ def run_history(log, seed):
     try:
         for step in chance.choices(steps, [8, 6, 3, 1, 1, 1], k=25):
             if step == "write":
-                write(log, written)
+                write(log, event(written).removesuffix(chance.choice([b"", b"", b"\n"])))
                 written += 1
             elif step == "rotate":
                 destroyed |= log.with_suffix(f".{keep}").exists()
@@ -56,7 +56,7 @@ def run_history(log, seed):
             elif step != "truncate":
                 follower.read(1 if step == "read one" else written + 1)
             # Truncating a file leaves no trace for a reader that has had no event from it.
-            elif follower.seen and event(follower.seen[-1]) in log.read_bytes():
+            elif follower.seen and event(follower.seen[-1]).strip() in log.read_bytes():
                 log.write_bytes(b"")
                 destroyed = True
         follower.read()
