@@ -12,6 +12,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from .._events import cursors
 from .._events.event import JobEvent as ParsedEvent
@@ -26,7 +27,7 @@ _MIN_PAUSE, _MAX_PAUSE = 0.01, 0.25
 #: The attributes that are left out of a pickle.
 _LIVE = (
     "_stream",
-    "_stream_client",
+    "_offer",
     "_descriptor",
     "_close_descriptor",
     "_stream_locks",
@@ -34,9 +35,20 @@ _LIVE = (
 )
 
 
+class _Offer(NamedTuple):
+    """The next event, which belongs to whoever deletes it from its batch.
+
+    It is the last of a list that only shrinks, so a second deletion raises `IndexError`.
+    """
+
+    unread: list[ParsedEvent]
+    place: int
+
+
 class JobEventLog(Proxy):
     _deadline = 0
     _closed = False
+    _offer = _Offer([], 0)
     #: Open on the file, so that we go on reading it if it loses its name, as the bindings do.
     _descriptor: int | None = None
     _close_descriptor: Callable[[], object] | None = None
@@ -73,7 +85,14 @@ class JobEventLog(Proxy):
     def __next__(self) -> object:
         started = time.monotonic()
         while not self._closed:
-            if (event := self._take()) is not None:
+            if offer := self._next_offer():
+                # The lock is released by now, so no call comes between the `del` and the `return`.
+                # An interrupt therefore leaves the event either unread or with the caller.
+                try:
+                    event = self._look_alike(offer.unread[offer.place])
+                    del offer.unread[offer.place]
+                except IndexError:  # Another thread or a signal handler has taken it.
+                    continue
                 return event
             left = self._deadline - time.time() if self._deadline else _MAX_PAUSE
             if left <= 0:
@@ -112,8 +131,8 @@ class JobEventLog(Proxy):
         return other
 
     def _open(self, file: str, cursor: str | None) -> None:
-        self._followed_file, self._stream_client = file, self._gateway.client
-        self._stream_zone = os.environ.get("TZ")
+        self._followed_file = file
+        zone = os.environ.get("TZ")
         vars(self).setdefault("_stream_locks", {})
         if self._descriptor is None:
             with suppress(OSError):
@@ -127,10 +146,11 @@ class JobEventLog(Proxy):
             self._stream = self._stream_from(cursor)
         except IsolateError as error:
             raise self._gateway.catalogue.catchable(error) from None
+        self._stream_zone = zone
 
     def _stream_from(self, cursor: str | None) -> EventStream:
-        client, file = self._stream_client, self._followed_file
-        return EventStream(None, client, file, cursor, False, None, self._descriptor)
+        client = self._gateway.client
+        return EventStream(None, client, self._followed_file, cursor, False, None, self._descriptor)
 
     def _is_no_log(self, damage: EventLogError) -> bool:
         """Whether no event comes before this damage, nor after it."""
@@ -145,33 +165,45 @@ class JobEventLog(Proxy):
                 return False
         return True
 
-    def _take(self) -> object:
-        """The next event or None. Threads that share a log get each event once between them."""
+    def _next_offer(self) -> _Offer | None:
+        """The next event, if the log has one. Threads that share a log get the same offer."""
         pid = os.getpid()
         with self._stream_locks.get(pid) or self._stream_locks.setdefault(pid, threading.RLock()):
-            if (found := self._peek()) is None:
+            # While somebody may yet take the last offer, the stream must not be opened anew.
+            offer = self._offer
+            if offer.place < len(offer.unread):
+                return offer
+            unread = self._unread()
+            place = len(unread) - 1
+            if place < 0:
                 return None
-            event = object.__new__(self._gateway.catalogue.find("htcondor.JobEvent"))
-            event._data, event._event_text, event._time = found._ad, found._text, found.timestamp
-            self._stream._advance()  # This is last, so that an interrupt before it loses nothing.
-            return event
+            offer = _Offer(unread, place)
+            self._offer = offer
+            return offer
 
-    def _peek(self) -> ParsedEvent | None:
+    def _look_alike(self, parsed: ParsedEvent) -> object:
+        event = object.__new__(self._gateway.catalogue.find("htcondor.JobEvent"))
+        event._data = parsed._ad
+        event._event_text = parsed._text
+        event._time = parsed.timestamp
+        return event
+
+    def _unread(self) -> list[ParsedEvent]:
         # After `configure` or a change of time zone, what was parsed ahead is out of date.
         is_same_zone = self._stream_zone == os.environ.get("TZ")
-        if self._stream_client is not self._gateway.client or not is_same_zone:
+        if self._stream._client is not self._gateway.client or not is_same_zone:
             self._open(self._followed_file, self._stream.cursor)
         try:
-            return self._stream._peek()
+            return self._stream._unread()
         except IsolateError as error:
             if type(error) is EventLogError and self._is_no_log(error):
-                return None  # The bindings give no events for such a file.
+                return []  # The bindings give no events for such a file.
             if isinstance(error, EventLogError) and error.cursor:  # The bindings skip bad text.
                 self._open(self._followed_file, error.cursor)
             raise self._gateway.catalogue.catchable(error) from error.__cause__
         except OSError as error:
             if self._closed or isinstance(error, FileNotFoundError):  # It has nothing new.
-                return None
+                return []
             raise
 
 

@@ -1,4 +1,9 @@
-"""What `WorkerPool.events` returns."""
+"""What `WorkerPool.events` returns.
+
+An event is given by deleting it from its batch, which also moves the stream's position. Between
+that `del` and the `return` of the event nothing may be called, not even the exit of a `with`
+block. Python runs signal handlers after calls, and one that raised there would lose the event.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,6 @@ import copy
 import math
 import os
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -27,11 +31,19 @@ _MIN_PAUSE, _MAX_PAUSE = 0.01, 0.5  # seconds between two looks at a log that ha
 _LARGE_BATCH = 50  # events; a log with so many unread ones probably has more
 
 
+class _Batch(NamedTuple):
+    """Events that were parsed together."""
+
+    unread: list[JobEvent]  #: The last is given first. The list only ever shrinks.
+    positions: list[cursors.Cursor | str]  #: the stream's position, by the length of `unread`
+
+
 class _Parse(NamedTuple):
     """Have a worker parse these events."""
 
     entries: list[Entry]
     begun: Future[ParsedEvents] | None = None  #: the request, if it was made ahead
+    follows: _Batch | None = None  #: the batch that was used up when their turn came
 
 
 class _Pause(NamedTuple):
@@ -66,19 +78,19 @@ class EventStream:
         self._follow = follow
         self._timeout = math.inf if timeout is None else timeout
         self._closed = False
-        self._ready: deque[JobEvent] = deque()
         # After a crash, events are parsed in smaller batches, to find the one that causes it.
         self._batch_limit: int | None = None
         #: The next batch, by the process that asked for it and the cursor at which it starts.
         self._ahead: dict[tuple[int, cursors.Cursor], _Parse] = {}
         start = None if cursor is None else cursors.parse(cursor)
         self._reader = Reader(os.path.abspath(os.fsdecode(path)), start, kept)
-        self._cursor: cursors.Cursor | str = self._reader.cursor
+        self._batch = _Batch([], [self._reader.cursor])
 
     @property
     def cursor(self) -> str:
         """The position after the last event given, or else where this stream began."""
-        return str(self._cursor)
+        batch = self._batch
+        return str(batch.positions[len(batch.unread)])
 
     def close(self) -> None:
         """End the iteration. Any thread may call this, also while another waits."""
@@ -97,30 +109,29 @@ class EventStream:
         return self
 
     def __next__(self) -> JobEvent:
-        if (event := self._peek()) is None:
+        unread = self._unread()
+        if not unread:
             raise StopIteration
-        self._advance()
+        event = unread[-1]
+        del unread[-1]
         return event
 
-    def _peek(self) -> JobEvent | None:
-        """The next event, or None at the end. It stays the next until `_advance` is called."""
-        for task in () if self._ready else self._tasks_until_ready():
-            if isinstance(task, _Parse):
+    def _unread(self) -> list[JobEvent]:
+        """Wait for events, and return the `unread` of their batch. It is empty at the end."""
+        if not self._batch.unread:
+            for task in self._tasks_until_ready():
+                if isinstance(task, _Pause):
+                    time.sleep(task.seconds)
+                    continue
                 with self._handling_crash(task.entries):
-                    parsed = (
-                        task.begun.result()
-                        if task.begun
-                        else Caller.wait(*self._request(task.entries))
-                    )
-                    self._queue_parsed(task.entries, parsed)
-            else:
-                time.sleep(task.seconds)
-        return self._ready[0] if self._ready and not self._closed else None
-
-    def _advance(self) -> None:
-        # This calls nothing, because an interrupt can come after any call and would lose the event.
-        self._cursor = self._ready[0]._cursor
-        del self._ready[0]
+                    if task.begun:
+                        parsed = task.begun.result()
+                    else:
+                        parsed = Caller.wait(*self._request(task.entries))
+                    self._queue_parsed(task, parsed)
+        if self._closed:
+            return []
+        return self._batch.unread
 
     async def __anext__(self) -> JobEvent:
         import asyncio
@@ -129,13 +140,14 @@ class EventStream:
             if isinstance(task, _Parse):
                 with self._handling_crash(task.entries):
                     future = task.begun or Caller.future(*self._request(task.entries))
-                    self._queue_parsed(task.entries, await future)
+                    self._queue_parsed(task, await future)
             else:
                 await asyncio.sleep(task.seconds)
-        if self._closed or not self._ready:
+        unread = self._batch.unread
+        if self._closed or not unread:
             raise StopAsyncIteration
-        event = self._ready[0]
-        self._advance()
+        event = unread[-1]
+        del unread[-1]
         return event
 
     def _tasks_until_ready(self) -> Iterator[_Parse | _Pause]:
@@ -144,15 +156,22 @@ class EventStream:
         Each task involves waiting, which `__next__` and `__anext__` do in their own ways.
         """
         started = time.monotonic()
-        while not self._ready and not self._closed:
+        while not (batch := self._batch).unread and not self._closed:
             if self._client.supervisor.closed:
                 raise PoolClosed(f"the pool that was reading {self._reader.path} is shut down")
-            ahead, self._ahead = self._ahead.get((os.getpid(), self._reader.cursor)), {}
-            task = ahead or _Parse(self._reader.read()[: self._batch_limit])
+            del batch.positions[1:]  # A stream that waits should take little memory.
+            # A signal handler may read on at any moment, so the stream's reader is left alone.
+            reader = copy.copy(self._reader)
+            ahead = self._ahead.get((os.getpid(), reader.cursor))
+            self._ahead = {}
+            task = ahead or _Parse(reader.read()[: self._batch_limit])
+            if self._batch is not batch:
+                continue
+            self._reader = reader
             if task.entries:
                 if len(task.entries) >= _LARGE_BATCH and not self._batch_limit:
                     self._parse_ahead(task.entries[-1].after)
-                yield task
+                yield task._replace(follows=batch)
                 continue
             if not self._follow:
                 return
@@ -188,8 +207,9 @@ class EventStream:
             else:
                 raise self._parse_error(entries[0], f"they crash: {crash.cause}") from crash
 
-    def _queue_parsed(self, entries: list[Entry], reply: ParsedEvents) -> None:
+    def _queue_parsed(self, task: _Parse, reply: ParsedEvents) -> None:
         """Queue the events that the worker could parse, and move the reader past them."""
+        entries = task.entries
         if not reply.ads:
             raise self._parse_error(entries[0], str(reply.problem))
         events = []
@@ -197,7 +217,14 @@ class EventStream:
             data = ad._data  # The bindings always spell these names so, and give plain numbers.
             ids = data.get("Cluster", -1), data.get("Proc", -1)
             events.append(JobEvent(entry.after, data["EventTypeNumber"], *ids, timestamp, text, ad))
-        self._reader.cursor, self._ready = entries[len(events) - 1].after, deque(events)
+        end = entries[len(events) - 1].after
+        events.reverse()
+        positions = [event._cursor for event in events]
+        batch = _Batch(events, [*positions, self._batch.positions[0]])
+        if self._batch is not task.follows:  # A signal handler has read these events meanwhile.
+            return
+        self._reader.cursor = end
+        self._batch = batch
         self._batch_limit = self._batch_limit and self._batch_limit * 2
 
     def _parse_error(self, entry: Entry, reason: str) -> EventLogError:

@@ -4,6 +4,7 @@ import os
 import select
 import shutil
 import socket
+import sys
 import threading
 import warnings
 
@@ -124,6 +125,63 @@ def test_threads_share_the_events_of_a_log(dropin, tmp_path):
     for thread in threads:
         thread.join()
     assert sorted(event.cluster for event in seen) == list(range(1, 2001))
+
+
+INTERRUPTED_READING = """
+    import itertools, random, signal, sys
+    from condor_isolate import {bindings} as htcondor
+
+    def handler(*details):
+        global fired
+        if armed:
+            fired += 1
+            {action}
+
+    armed, fired, seen = False, 0, []
+    signal.signal(signal.SIGALRM, handler)
+    log = htcondor.JobEventLog(sys.argv[1]).events(0)
+    for first in log:  # One event is read in peace, so that the program gets on.
+        seen.append(first)
+        try:
+            try:
+                armed = True
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(2e-5, 1e-4))
+                before = fired
+                for event in log:
+                    seen += [event]  # This calls nothing, so no handler can run before it.
+                    if fired > before:
+                        break
+            finally:
+                armed = False
+        except KeyboardInterrupt:
+            pass
+    print(fired, *sorted(event.cluster for event in seen))
+"""
+
+
+@pytest.mark.skipif(sys.version_info < (3, 10), reason="a handler can run within `for` itself")
+@pytest.mark.parametrize(
+    "action", ["raise KeyboardInterrupt", "seen.extend(itertools.islice(log, 3))"]
+)
+def test_a_signal_costs_no_event(bindings, condor, tmp_path, action):
+    """Each event comes once, whether the handler raises or reads the same log itself."""
+    file = tmp_path / "log"
+    file.write_text("".join(map(EVENT.format, range(1, 10_001))))
+    program = INTERRUPTED_READING.format(bindings=bindings, action=action)
+    fired, *clusters = map(int, run_program(program, file).stdout.split())
+    assert fired > 20
+    assert clusters == list(range(1, 10_001))
+
+
+def test_the_last_event_needs_no_line_end(dropin, tmp_path):
+    """It comes at once, as with the bindings, and not again when the line end is written."""
+    file = tmp_path / "log"
+    file.write_text(EVENT.format(1) + EVENT.format(2).strip())
+    log = dropin.htcondor.JobEventLog(str(file)).events(0)
+    assert [event.cluster for event in log] == [1, 2]
+    with file.open("a") as stream:
+        stream.write("\n" + EVENT.format(3))
+    assert [event.cluster for event in log] == [3]
 
 
 def test_a_new_time_zone_takes_effect_at_once(dropin, tmp_path, monkeypatch):
