@@ -195,7 +195,8 @@ def restore(version: int, value: object) -> object:
 def extend(value: object) -> Tagged | None:
     """Encode one of this module's values, or return None for any other."""
     if isinstance(value, Attributes):
-        return Tagged("ad", value._data)
+        # Another thread may change the ad while it is packed.
+        return Tagged("ad", value._data.copy())
     if isinstance(value, (ExprTree, Value)):
         return Tagged("attribute", stored(value))
     return None

@@ -37,19 +37,42 @@ class Attributes:
         """`key` as this ad spells it, if the ad has it."""
         if key in self._data or not isinstance(key, str):
             return key
-        if self._folded is None:
-            self._folded = {name.lower(): name for name in self._data}
-        return self._folded.get(key.lower(), key)
+        return self._spellings().get(key.lower(), key)
+
+    def _spellings(self) -> dict[str, str]:
+        """Each key by its lower case.
+
+        The dict is only ever edited in place, and filled up whenever it has too few keys. Building
+        a new one would drop a key that another thread or a signal handler adds meanwhile.
+        """
+        folded = self._folded
+        if folded is None:
+            folded = self._folded = {}
+        if len(folded) < len(self._data):
+            names = list(self._data)
+            folded.update(zip(map(str.lower, names), names))
+        return folded
 
     def _store(self, key: str, value: object) -> None:
-        key = self._spelling(key)
-        self._data[key], self._version = value, None
-        if self._folded is not None:
-            self._folded[key.lower()] = key
+        if key not in self._data:
+            key = self._spellings().setdefault(key.lower(), key)
+        self._data[key] = value
+        self._version = None
+
+    def _store_if_missing(self, key: str, value: object) -> bool:
+        """Returns whether the attribute now has this value."""
+        key = self._spellings().setdefault(key.lower(), key)
+        try:
+            return self._data.setdefault(key, value) is value
+        finally:
+            self._version = None
 
     def _remove(self, key: str) -> None:
-        del self._data[self._spelling(key)]
-        self._folded = self._version = None
+        key = self._spelling(key)
+        del self._data[key]
+        self._version = None
+        if self._folded is not None:
+            self._folded.pop(key.lower(), None)
 
     def _holds_expression(self, key: str) -> bool:
         stored = self._data.get(key) or self._data.get(self._spelling(key))

@@ -13,7 +13,7 @@ from .._wire.dropin_messages import Operands
 from .._wire.messages import NO_ANSWER, AnyValue
 from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
-from . import repeats
+from . import repeats, settings
 from .calls import Receiver
 from .gateway import Gateway, result_of
 from .proxy import Proxy, call_function, versioned
@@ -149,11 +149,14 @@ class ClassAd(Proxy, Attributes):
         call = self._gateway.pack(MethodCall(name, args, kwargs))
         result, changed = result_of(self._gateway.ask(ops.change_ad(call), f"ClassAd.{name}"))
         for key, value in changed._data.items():
-            self._store(key, value)
+            if name != "setdefault":
+                self._store(key, value)
+            elif not self._store_if_missing(key, value):  # It was set while the worker was asked.
+                return self[key]
         return result
 
     def _wire(self) -> Tagged:
-        return Tagged("ad", self._data)
+        return Tagged("ad", self._data.copy())  # Another thread may change it while it is packed.
 
     def _scoped(self, value: T) -> T:
         """v1 evaluates an expression in the ad that it was taken from."""
@@ -269,7 +272,7 @@ def register(gateway: Gateway, function: Callable[..., object], name: str | None
     setting = ops.register(name, wants_state)
     gateway.ask(setting)
     gateway.functions[name] = function
-    gateway.client.context.record(f"function {name}", gateway.catalogue.name, setting)
+    settings.record(gateway, f"function {name}", setting)
 
 
 def restore(version: int, kind: AnyValue, content: list[str] | dict[str, object]) -> AnyValue:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import ads, dags, objects, results, schedd, transactions
+from . import ads, dags, objects, results, schedd, submit_proxy, transactions
 from .proxy import Copyable, Proxy
 
 #: By path. Each takes the `Gateway`, and then the real function's arguments.
@@ -22,8 +22,8 @@ _CLASSES: dict[str, type[Proxy]] = {
     for kind in (
         *(ads.ClassAd, ads.ExprTree, ads.Value),
         *(objects.Collector, objects._Param, objects.QueryIterator, objects.RemoteParam),
-        *(objects.SecMan, results.SubmitResult, schedd.Schedd, schedd.Submit),
-        transactions.Transaction,
+        *(objects.SecMan, results.SubmitResult, schedd.Schedd),
+        *(submit_proxy.Submit, transactions.Transaction),
     )
 }
 # What Python itself puts in the body of a class.

@@ -14,6 +14,7 @@ from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
 from . import repeats
 from .calls import Receiver
+from .changing import Changing
 from .gateway import Gateway
 from .proxy import Proxy, call_function, call_real
 
@@ -75,10 +76,14 @@ class _Param(Proxy):
             self._call_real("__setitem__", key, value)
 
     def setdefault(self, key: object, default: object = None) -> object:
+        """It is logged as a default, so that it cannot overwrite a write that overlaps it."""
+        before = self._gateway.client.context.settings
         if key in self:  # type: ignore[operator]
             return self._call_real("__getitem__", key)
-        self._call_real("__setitem__", key, default)
-        return default
+        self._call_real("setdefault", key, default)
+        if self._gateway.client.context.settings[:-1] == before:
+            return default
+        return self._call_real("get", key, default)  # Another write may have come first.
 
 
 class RemoteParam(Proxy):
@@ -87,7 +92,7 @@ class RemoteParam(Proxy):
     v2 remembers that in its fields. v1 remembers it out of a worker's sight, so we do it here.
     """
 
-    _proxy_written: dict[str, object] = {}  # noqa: RUF012 (it is replaced, and never changed)
+    _proxy_written: Changing[dict[str, object]] = Changing({})
 
     def update(self, /, *args: AnyValue, **kwargs: object) -> None:
         for key, value in dict(*args, **kwargs).items():
@@ -103,10 +108,13 @@ class RemoteParam(Proxy):
             return {"keys": keys, "__iter__": iter(keys), "__len__": len(keys)}[name]
         missing = name == "setdefault" and args and not self._call_real("__contains__", args[0])
         result = Proxy._call_real(self, name, *args, **kwargs)
-        if self._gateway.v1 and (name == "__setitem__" or missing):
-            self._proxy_written = {**written, args[0]: result if missing else args[1]}
+        cell = RemoteParam._proxy_written.cell(self)
+        if self._gateway.v1 and name == "__setitem__":
+            cell.update(lambda latest: {**latest, args[0]: args[1]})
+        elif self._gateway.v1 and missing:
+            cell.update(lambda latest: {**latest, args[0]: result})
         elif name == "refresh":
-            self._proxy_written = {}
+            cell.update(lambda _: {})
         return list({**dict(result), **written}.items()) if written and name == "items" else result
 
 
@@ -138,7 +146,7 @@ class SecMan(Proxy):
     def __exit__(self, kind: object, *details: object) -> bool:
         blocks = self._gateway.blocks
         blocks.security_managers = tuple(m for m in blocks.security_managers if m is not self)
-        self._proxy_changes = ()
+        Proxy._proxy_changes.cell(self).update(lambda _: ())
         return kind is None
 
     def _grant(self) -> Grant:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from .._wire import dropin_operations as ops
@@ -14,6 +15,7 @@ from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
 from . import calls
 from .calls import Receiver
+from .changing import Changing, attributes_of
 from .gateway import Gateway, PinnedWorker, result_of
 from .table import Treatment
 
@@ -42,14 +44,18 @@ class Proxy:
 
     _proxy_id = b""
     _proxy_origin: bytes | int = b""
-    _proxy_fields: tuple[str, ...] = ()  #: the names of the attributes that the real one has too
-    _proxy_changes: tuple[bytes, ...] = ()
+    #: The names of the attributes that the real one has too.
+    _proxy_fields: Changing[tuple[str, ...]] = Changing(())
+    _proxy_changes: Changing[tuple[bytes, ...]] = Changing(())
     _pinned_worker: PinnedWorker | None = None
     #: For a result that cannot be built again, what its methods and properties gave, by name.
     _answers: Mapping[str, object] = {}
 
     def _recipe(self) -> Recipe:
         fields = {name: getattr(self, name) for name in self._proxy_fields if hasattr(self, name)}
+        for name, value in fields.items():
+            if type(value) in (dict, list):  # Another call may edit it while it is being packed.
+                fields[name] = value.copy()
         changes = list(self._proxy_changes)
         return Recipe(self._proxy_path, self._proxy_id, self._proxy_origin, fields, changes)
 
@@ -88,7 +94,7 @@ class Proxy:
     def _after_call(self, name: str, packed_call: bytes, treatment: Treatment) -> None:
         """Take note of a call that succeeded."""
         if treatment is Treatment.CHANGE:
-            self._proxy_changes += (packed_call,)
+            Proxy._proxy_changes.cell(self).update(lambda changes: (*changes, packed_call))
         elif treatment is not Treatment.READ and self._proxy_id:
             self._proxy_id = os.urandom(8)  # What workers keep under the old id is out of date.
 
@@ -96,9 +102,35 @@ class Proxy:
         """Repeat a change that a call made to the real object."""
         if change.fields:
             vars(self).update(change.fields)
-            self._proxy_fields = tuple(dict.fromkeys([*self._proxy_fields, *change.fields]))
+            names = Proxy._proxy_fields.cell(self)
+            names.update(lambda known: tuple(dict.fromkeys([*known, *change.fields])))
         for name, args in change.calls:  # The bindings would not use a subclass's methods.
-            getattr(self._gateway.catalogue.find(self._proxy_path), name)(self, *args)
+            with suppress(KeyError):  # Another call has deleted the same key meanwhile.
+                getattr(self._gateway.catalogue.find(self._proxy_path), name)(self, *args)
+
+    # A worker names the next two methods in a `Change`. They touch only the entries that the call
+    # did, so that what other calls have done to the same field meanwhile is kept.
+
+    def _edit_dict_field(
+        self, name: str, removed: list[str], entries: dict[str, str], is_read: bool
+    ) -> None:
+        field = getattr(self, name)
+        for key in removed:
+            field.pop(key, None)
+        if is_read:  # What a read has cached is older than any write that overlapped it.
+            for key, value in entries.items():
+                field.setdefault(key, value)
+        else:
+            field.update(entries)
+
+    def _edit_list_field(self, name: str, removed: list[str], added: list[str]) -> None:
+        field = getattr(self, name)
+        for item in removed:
+            with suppress(ValueError):
+                field.remove(item)
+        for item in added:
+            if item not in field:
+                field.append(item)
 
 
 def call_real(gateway: Gateway, receiver: Receiver, call: MethodCall) -> AnyValue:
@@ -125,7 +157,7 @@ class Copyable(Proxy):
 
     def __reduce__(self) -> tuple[object, ...]:
         self._gateway.ask(ops.check_pickle(self._gateway.pack(self)))
-        return NEW_OBJECT, (type(self),), (1, vars(self))
+        return NEW_OBJECT, (type(self),), (1, attributes_of(self))
 
     def __setstate__(self, state: dict[str, object] | tuple[int, dict[str, object]]) -> None:
         if isinstance(state, dict):  # The real bindings wrote it.
@@ -136,7 +168,7 @@ class Copyable(Proxy):
         if self._gateway.v1:
             self.__reduce__()  # v1 copies only what it can pickle.
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        vars(other).update(attributes_of(self))
         return other
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from .._client.caller import Caller
 from .._supervisor.request import Expired, Lost, Plan
@@ -13,6 +14,8 @@ from .._wire.dropin_messages import SettingTried
 from .._wire.invocation import Invocation
 from .._wire.method_calls import MethodCall
 from .gateway import Gateway
+
+T = TypeVar("T")
 
 _TAKE_FILES = ("reload_config", "registerLibrary", "load_a_config_usermap_file")
 
@@ -49,8 +52,21 @@ def change(gateway: Gateway, receiver: object, call: MethodCall) -> object:
     trial = _trial(caller, ops.try_setting(*packed, environment, entry.cumulative))
     tried = gateway.wait(caller, trial)
     setting = ops.apply_setting(*packed, environment, tried.log_settings)
-    client.context.record(entry.key, generation, setting, erases=entry.erases)
+    record(gateway, entry.key, setting, entry.erases)
     return tried.result
+
+
+def record(
+    gateway: Gateway,
+    key: str,
+    setting: Invocation[T],
+    erases: Callable[[str], bool] = lambda key: False,
+) -> None:
+    """Add a setting to the log of the current workers, which `configure` may be replacing."""
+    client = None
+    while client is not gateway.client:
+        client = gateway.client
+        client.context.record(key, gateway.catalogue.name, setting, erases=erases)
 
 
 def _log_entry(call: MethodCall) -> _LogEntry:
@@ -60,6 +76,8 @@ def _log_entry(call: MethodCall) -> _LogEntry:
         if f"$({setting}" in str(call.args[-1]).upper():  # The value before must stay in the log.
             return _LogEntry(key + os.urandom(8).hex(), cumulative=True)
         return _LogEntry(key, erased_prefix=key)
+    if call.name == "setdefault":  # It replaces no other write, as that must take precedence.
+        return _LogEntry(f"param {str(call.args[0]).upper()};default {call.args[1]!r}")
     if call.name == "reload_config":
         return _LogEntry(call.name, erased_prefix="param ")
     if call.name in _TAKE_FILES:

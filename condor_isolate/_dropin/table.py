@@ -49,7 +49,7 @@ _TABLE = {
         "htcondor": "reload_config reload_config_usermaps load_a_config_usermap_file set_subsystem "
         "enable_debug disable_debug enable_log enable_classad_extensions",
         "SecMan": "invalidateAllSessions",
-        "_Param": "__setitem__ __delitem__",
+        "_Param": "__setitem__ __delitem__ setdefault",
     },
     Treatment.SUBMIT: {"Schedd": "submit submitMany", "Submit": "queue queue_with_itemdata"},
 }

@@ -6,7 +6,9 @@ import os
 import time
 from collections.abc import Mapping
 from functools import partial
+from itertools import takewhile
 from types import SimpleNamespace
+from typing import NamedTuple
 
 from .._client.caller import Caller
 from .._shared import defers_transactions
@@ -72,12 +74,17 @@ class Transaction(Proxy):
 
     def _add_call(self, submit: Recipe | None, call: MethodCall) -> object:
         """Make a call of a Submit, or else of the schedd, part of this transaction."""
-        if not self._block or self._block.pid != os.getpid():
-            error = self._gateway.catalogue.exception("HTCondorValueError")
-            raise error("Job queue attempt without active transaction")
+        block = self._block
+        if not block or block.pid != os.getpid():
+            raise _not_open(self._gateway)
         queues = submit is not None or table.treatment("Schedd", call.name) is Treatment.SUBMIT
         sent = TransactionCall(submit, self._gateway.pack(call), queues)
-        return self._block.add(sent, results.bound(self._gateway, call))
+        return block.add(sent, results.bound(self._gateway, call))
+
+
+def _not_open(gateway: Gateway) -> Exception:
+    error = gateway.catalogue.exception("HTCondorValueError")
+    return error("Job queue attempt without active transaction")
 
 
 class _Block:
@@ -86,7 +93,6 @@ class _Block:
     def __init__(self, gateway: Gateway, location: Mapping[str, str], opening: bytes) -> None:
         self.gateway, self.location, self.opening = gateway, location, opening
         self.pid = os.getpid()
-        self.queues = False
         # A worker serves one identity, so the block keeps the one that it began with.
         grants = [manager._grant() for manager in gateway.blocks.security_managers[-1:]]
         self._managers = [SimpleNamespace(_grant=lambda: grants[0])] if grants else []
@@ -110,6 +116,7 @@ class _Block:
 class _Live(_Block):
     def __init__(self, gateway: Gateway, location: Mapping[str, str], opening: bytes) -> None:
         super().__init__(gateway, location, opening)
+        self.queues = False
         self._failure: Exception | None = None
         caller = self.caller()
         self._submitter = Submitter(caller, None)
@@ -129,7 +136,6 @@ class _Live(_Block):
             call = caller.call(ops.begin_transaction(submitter.schedd, stamp, self.opening))
             while True:
                 call.lease = self._pinned.lease
-                call.lease.takes_turns = True  # The schedd serves one transaction at a time.
                 call.lease.takes_turns = True  # The schedd serves one transaction at a time.
                 try:
                     returned: Returned = yield call
@@ -227,21 +233,27 @@ class _Live(_Block):
         self._pinned.end()
 
 
+class _Recorded(NamedTuple):
+    """A call in a deferred block. As one record, it cannot get mixed up with another thread's."""
+
+    call: DeferredCall  #: with the whole of its environment
+    bound: SubmitCall
+    promise: object
+
+
 class _Deferred(_Block):
     def __init__(self, gateway: Gateway, location: Mapping[str, str], opening: bytes) -> None:
         super().__init__(gateway, location, opening)
-        self._calls: list[DeferredCall] = []
-        self._promises: list[tuple[object, SubmitCall]] = []  # one for each of `_calls`
-        self._environment: dict[str, str] | None = None
+        self._recorded: list[_Recorded | None] = []  # None marks the end of the block.
+        self._is_ending = False
+        self._environment: dict[str, str] = {}
 
     def add(self, sent: TransactionCall, call: SubmitCall) -> object:
-        before, self._environment = (
-            self._environment,
-            self.gateway.client.context.config_environment(),
-        )
-        changed = None if self._environment == before else self._environment
-        self._calls.append(DeferredCall(sent, os.getcwd(), changed))
-        self.queues = self.queues or sent.queues
+        environment = self.gateway.client.context.config_environment()
+        last = self._environment
+        if environment == last:  # A long block should not hold a copy for each call.
+            environment = last
+        self._environment = environment
         catalogue = self.gateway.catalogue
         promise: object = Pending()
         if not sent.queues:
@@ -249,21 +261,31 @@ class _Deferred(_Block):
         elif results.gives_submit_result(call):
             fields = {field: Pending() for field in results.RESULT_FIELDS}
             promise = catalogue.blank("htcondor.SubmitResult", **fields)
-        self._promises.append((promise, call))
+        record = _Recorded(DeferredCall(sent, os.getcwd(), environment), call, promise)
+        self._recorded.append(record)
+        if self._is_ending and not any(each is record for each in self._within_block()):
+            raise _not_open(self.gateway)  # Another thread has left the block meanwhile.
         return promise
 
+    def _within_block(self) -> list[_Recorded]:
+        return [each for each in takewhile(bool, self._recorded) if each]
+
     def commit(self) -> None:
-        if not self._calls:
+        self._is_ending = True
+        self._recorded.append(None)
+        recorded = self._within_block()
+        if not recorded:
             return
         gateway, caller = self.gateway, self.caller()
         submitter = Submitter(caller, None)
-        whole = partial(ops.whole_transaction, opening=self.opening, calls=self._calls)
-        if self.queues:
+        calls = _without_repeated_environments([each.call for each in recorded])
+        whole = partial(ops.whole_transaction, opening=self.opening, calls=calls)
+        if any(each.call.queues for each in calls):
             plan = submit_once(submitter, whole, _LABEL)
             outcomes = gateway.wait(caller, plan, submitter.key.id, submitter.token)
         else:
             # One edit can make a job match another's constraint, which a replay would then apply.
-            jobs = [next(iter(bound.call.args), None) for _, bound in self._promises]
+            jobs = [next(iter(each.bound.call.args), None) for each in recorded]
             harmless = len(jobs) == 1 or all(isinstance(each, list) for each in jobs)
             rule = Replay.HARMLESS if harmless else Replay.ONCE
             outcomes = gateway.wait(
@@ -272,8 +294,18 @@ class _Deferred(_Block):
         if not isinstance(outcomes, list):  # The worker was lost, and the jobs were found by key.
             lookup = ops.queued_under(submitter.schedd, submitter.terms(every=True))
             found = results.read_back(gateway, caller, submitter, lookup)
-            outcomes = [found.get(position) for position in range(len(self._calls))]
-        for (promise, call), deferred, outcome in zip(self._promises, self._calls, outcomes):
+            outcomes = [found.get(position) for position in range(len(calls))]
+        for (deferred, call, promise), outcome in zip(recorded, outcomes):
             if outcome is not None and deferred.call.queues:
                 outcome = results.queued_result(gateway, caller, submitter, call, outcome)
             fulfil(promise, outcome)
+
+
+def _without_repeated_environments(calls: list[DeferredCall]) -> list[DeferredCall]:
+    """A worker needs a call's environment only if it differs from that of the call before."""
+    shortened = calls[:1]
+    for before, call in zip(calls, calls[1:]):
+        if call.environment == before.environment:
+            call = call._replace(environment=None)
+        shortened.append(call)
+    return shortened

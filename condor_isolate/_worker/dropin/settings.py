@@ -16,7 +16,12 @@ def attempt(
     if retire:
         state.must_retire = True
     result = apply(receiver, call, environment, {})
-    if unpack_call(call).name not in ("enable_debug", "enable_log"):
+    name = unpack_call(call).name
+    if name == "setdefault":
+        # Another default may get into the log first, and it would find this one in its way. A key
+        # that the log lacks makes this worker start again from the configuration.
+        state.applied_settings["default on trial"] = 0
+    if name not in ("enable_debug", "enable_log"):
         return SettingTried(result, {})
     param, subsystem = bindings.htcondor.param, state.dropin.subsystem
     names = ("ALL_DEBUG", "TOOL_DEBUG", "TOOL_LOG", f"{subsystem}_DEBUG", f"{subsystem}_LOG")

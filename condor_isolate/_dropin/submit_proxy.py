@@ -1,0 +1,167 @@
+"""`Submit`, which remembers the writes to it, so that any worker can build the real one.
+
+All that it remembers is one value in a `Cell`. A worker is only ever asked about a snapshot of
+that value, and its answer is applied to the value as it is by then. So writes may overlap.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._wire import dropin_operations as ops
+from .._wire.dropin_messages import Constructed, Recipe, SubmitText
+from .._wire.messages import AnyValue
+from .._wire.method_calls import MethodCall
+from .._wire.values import Tagged, encode
+from . import results, table, values
+from .changing import Changing
+from .proxy import Proxy
+from .table import Treatment
+
+_NO_ARGUMENTS = encode([*MethodCall("__call__", (), {})], values.extend)
+_SPARE_CHANGES = 16
+_MAX_LITERALS = 100  # Adding one takes time in proportion to their number.
+
+
+class _Changes(NamedTuple):
+    """The calls that have changed a Submit since it was constructed."""
+
+    names: tuple[str, ...] = ()  #: the method of each call
+    calls: tuple[bytes, ...] = ()
+    limit: int = _SPARE_CHANGES  #: Once there are more calls than this, they are merged.
+
+    def adding(self, name: str, call: bytes) -> _Changes:
+        return _Changes((*self.names, name), (*self.calls, call), self.limit)
+
+    def replacing(self, start: _Changes, merged: _Changes) -> _Changes:
+        """These changes with `merged` in place of `start`, if they still begin with that."""
+        count = len(start.calls)
+        if self.calls[:count] != start.calls:
+            return self
+        names = merged.names + self.names[count:]
+        return _Changes(names, merged.calls + self.calls[count:], merged.limit)
+
+
+def _is_plain(text: object) -> bool:
+    """A macro function is not plain: a write can evaluate it, and a bad one ends the process."""
+    if type(text) is not str or not text.isprintable():
+        return False
+    return "$" not in text or text.count("$") == text.count("$(")
+
+
+def _is_literal(key: str, value: str, others: dict[str, str]) -> bool:
+    """Whether the bindings would add this plain command to the others, and keep it as it is."""
+    lower = key.lower()
+    mentions_itself = "$" in value and lower.rpartition(".")[2] in value.lower()
+    is_new = len(others) < _MAX_LITERALS and lower not in map(str.lower, others)
+    is_name = key.isascii() and key.replace(".", "").isidentifier()
+    return is_name and is_new and not mentions_itself and value.strip() == value != ""
+
+
+class Submit(Proxy):
+    #: For as long as it began empty and has only had new literal commands set, this is a dict of
+    #: those commands. From then on it is the changes, and never a dict again.
+    _proxy_writes: Changing[dict[str, str] | _Changes] = Changing(_Changes())
+
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
+        if args or kwargs:
+            self._construct(*args, **kwargs)
+            self._proxy_writes = _Changes()
+        else:
+            self._stand_for(Constructed(_NO_ARGUMENTS, {}))
+            self._proxy_writes = {}
+
+    def __setitem__(self, key: AnyValue, value: AnyValue) -> None:
+        """The bindings accept any plain text, so such a write can wait for the next real use."""
+        if not (_is_plain(key) and key and _is_plain(value)):
+            self._call_real("__setitem__", key, value)
+            return
+        cell = Submit._proxy_writes.cell(self)
+        writes = cell.get()
+        if isinstance(writes, dict) and _is_literal(key, value, writes):
+            if cell.replace(writes, {**writes, key: value}):
+                return
+        self._after_call("__setitem__", self._packed_write(key, value), Treatment.CHANGE)
+
+    @property
+    def _proxy_literals(self) -> dict[str, str] | None:
+        writes = self._proxy_writes
+        if isinstance(writes, dict):
+            return writes
+        return None
+
+    def _recipe(self) -> Recipe:
+        return self._recipe_with(self._as_changes().calls)
+
+    def _recipe_with(self, calls: tuple[bytes, ...]) -> Recipe:
+        return Proxy._recipe(self)._replace(changes=list(calls))
+
+    def _wire(self) -> Tagged:
+        if (literals := self._proxy_literals) is None:
+            return Proxy._wire(self)
+        return Tagged("object", list(self._recipe_with((self._packed_update(literals),))))
+
+    def _as_description(self, with_statement: bool = True, exact_items: bool = True) -> SubmitText:
+        if (literals := self._proxy_literals) is not None:
+            return SubmitText(literals, "")
+        return self._gateway.ask(ops.submit_text(self._recipe(), with_statement, exact_items))
+
+    def _call_real(self, name: str, /, *args: object, **kwargs: object) -> AnyValue:
+        if table.treatment("Submit", name) is Treatment.SUBMIT:
+            bound = results.bound(self._gateway, MethodCall(name, args, kwargs))
+            transaction: AnyValue = bound.given.get("txn")
+            if hasattr(transaction, "_add_call"):
+                return transaction._add_call(self._recipe(), bound.replacing("txn", None).call)
+        if name == "setdefault" and args:
+            return self._set_default(*args, **kwargs)
+        return Proxy._call_real(self, name, *args, **kwargs)
+
+    def _set_default(self, key: object, /, *args: object, **kwargs: object) -> object:
+        before = self._as_changes()
+        result = Proxy._call_real(self, "setdefault", key, *args, **kwargs)
+        if self._as_changes().calls[:-1] == before.calls:
+            return result
+        return Proxy._call_real(self, "get", key, result)  # Another write may have come first.
+
+    def _after_call(self, name: str, packed_call: bytes, treatment: Treatment) -> None:
+        if treatment is not Treatment.CHANGE:
+            return
+        cell = Submit._proxy_writes.cell(self)
+        while True:
+            before = self._as_changes()
+            changes = before.adding(name, packed_call)
+            if cell.replace(before, changes):
+                break
+        if len(changes.calls) > changes.limit:
+            merged = self._merged(changes)
+            cell.update(lambda _: self._as_changes().replacing(changes, merged))
+
+    def _as_changes(self) -> _Changes:
+        """The changes, after turning any literals into changes for good."""
+        writes = self._proxy_writes
+        while isinstance(writes, dict):
+            changes = _Changes()
+            for key, value in writes.items():
+                changes = changes.adding("__setitem__", self._packed_write(key, value))
+                if len(changes.calls) > changes.limit:
+                    changes = self._merged(changes)
+            Submit._proxy_writes.cell(self).replace(writes, changes)
+            writes = self._proxy_writes
+        return writes
+
+    def _merged(self, changes: _Changes) -> _Changes:
+        """A few changes with the outcome of these, so that those made in a loop do not pile up."""
+        listing = ops.submit_text(self._recipe_with(changes.calls), False, True)
+        commands = self._gateway.ask(listing).commands
+        merged = _Changes(limit=_SPARE_CHANGES + 2 * (len(commands) // 4))
+        last = dict(zip(changes.names, changes.calls))
+        for name in ("setQArgs", "setSubmitMethod"):
+            if name in last:
+                merged = merged.adding(name, last[name])
+        return merged.adding("update", self._packed_update(commands))
+
+    def _packed_write(self, key: str, value: str) -> bytes:
+        return self._gateway.pack(MethodCall("__setitem__", (key, value), {}))
+
+    def _packed_update(self, commands: dict[str, str]) -> bytes:
+        return self._gateway.pack(MethodCall("update", [commands], {}))
