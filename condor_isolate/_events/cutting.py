@@ -16,12 +16,12 @@ from typing import NamedTuple
 _OPENING = re.compile(
     rb'(?:(?P<classic>\d{3} \(-?\d+\.-?\d+\.-?\d+\) )|(?P<xml><c>)|(?P<json>\{\r?\n|\{ ?"))'
 )
-_NEXT_OPENING = re.compile(rb"^(?:(?:\.\.\.|</c>|\})\r?)?" + _OPENING.pattern, re.MULTILINE)
+_NEXT_OPENING = re.compile(rb"^(?:(?:\.\.\.|</c>|\})[ \t\r]*)?" + _OPENING.pattern, re.MULTILINE)
 # The end of a nested ad does not match these: it is indented, or has more after it on its line.
 _CLOSING = {
-    "classic": re.compile(rb"^\.\.\.\r?(?:\n|\Z)", re.MULTILINE),
-    "xml": re.compile(rb"^(?:<c>.*)?</c>\r?(?:\n|\Z)", re.MULTILINE),
-    "json": re.compile(rb"^(?:\{.*)?\}\r?(?:\n|\Z)", re.MULTILINE),
+    "classic": re.compile(rb"^\.\.\.[ \t\r]*(?:\n|\Z)", re.MULTILINE),
+    "xml": re.compile(rb"^(?:<c>.*)?</c>[ \t\r]*(?:\n|\Z)", re.MULTILINE),
+    "json": re.compile(rb"^(?:\{.*)?\}[ \t\r]*(?:\n|\Z)", re.MULTILINE),
 }
 _CLOSING_MARKS = (b"...", b"</c>", b"}")
 _LINE_END = ord("\n")
@@ -46,7 +46,7 @@ def cut(data: bytes, *, ends_file: bool = False) -> Iterator[Span]:
     `ends_file` says that the file has nothing after `data` for now.
     """
     end_of_lines = data.rfind(b"\n") + 1
-    if ends_file and data.removesuffix(b"\r").endswith(_CLOSING_MARKS):
+    if ends_file and data.rstrip(b" \t\r").endswith(_CLOSING_MARKS):
         end_of_lines = len(data)
     at = 0
     while at < end_of_lines:

@@ -44,8 +44,8 @@ def _parse_run(htcondor: AnyValue, texts: list[bytes], events: list[AnyValue]) -
 
 
 def _read(htcondor: AnyValue, texts: list[bytes]) -> list[AnyValue]:
-    # Any of the events may lack its last line end, which the bindings need to tell them apart.
-    joined = b"".join(text.removesuffix(b"\n") + b"\n" for text in texts)
+    # The bindings tell events apart only if a line end comes right after each closing mark.
+    joined = b"".join(text.rstrip() + b"\n" for text in texts)
     with open(nameless_file("events"), "wb") as file:
         # One byte that is not UTF-8, as in a hold reason, would cost the whole event.
         file.write(joined.decode(errors="replace").encode())

@@ -140,6 +140,14 @@ def test_the_last_event_needs_no_line_end(shared, log, name, line_end, missing):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("ending", [b" ", b" \t\r\n"])
+def test_blanks_after_the_closing_mark_cost_no_event(shared, log, name, ending):
+    """A paste from a terminal can leave them."""
+    write(log, sample(name).rstrip() + ending)
+    assert [each.type for each in shared.events(log, follow=False)] == TYPES
+
+
+@pytest.mark.parametrize("name", FORMATS)
 def test_a_line_end_that_never_comes_costs_no_event(shared, log, name):
     """A writer appends right after the closing mark, and the log is rotated without a line end."""
     text = sample(name).removesuffix(b"\n")
