@@ -12,9 +12,42 @@ SUBMIT_FILE = "SUBMIT_FILE"
 # The first and last alternatives pass over values of several lines, in which "queue" is only text.
 _QUEUE = (
     r"(?im)^[ \t]*(?:[\w.]+[ \t]*@=[ \t]*(?P<tag>\S+)[ \t]*\n(?:.*\n)*?[ \t]*@(?P=tag)[ \t]*$"
-    r"|(?P<queue>queue)(?![^ \t\n])(?![ \t]*=)(?:.*\\\n)*(?:.*\([^)\n]*\n(?:.*\n)*?[ \t]*\))?"
-    r"|[^#\s](?:.*\\\n)+.*)"
+    r"|(?P<queue>queue)(?![^ \t\n])(?![ \t]*=)(?:.*\\[ \t]*\n)*"
+    r"(?:.*\([^)\n]*\n(?:.*\n)*?[ \t]*\))?"
+    r"|[^#\s](?:.*\\[ \t]*\n)+.*)"
 )
+#: What HTCondor trims. `str.strip` would also take the unit separator, and spaces beyond ASCII.
+SPACE = " \t\r\f\v"
+
+
+def logical_lines(text: str) -> list[str]:
+    """The lines of a description or an item file, trimmed and joined as HTCondor does it.
+
+    A backslash at the end of a line joins it to the next, with these exceptions:
+
+    - A line that begins with "#" loses its backslash, and is not continued.
+    - Within a continued line, only the last character of such a comment is kept. That is meant for
+      a backslash, but HTCondor keeps any other character too.
+    - A last line without a line end is taken as it is, so its backslash is text.
+    """
+    *ended, unended = text.split("\n")
+    lines = []
+    joined = ""
+    for line in ended:
+        line = line.strip(SPACE)
+        is_comment = line.startswith("#")
+        if is_comment and joined:
+            line = line[-1]
+            is_comment = False
+        joined += line
+        is_continued = joined.endswith("\\") and not is_comment
+        joined = joined.removesuffix("\\")
+        if not is_continued:
+            lines.append(joined)
+            joined = ""
+    if joined or unended:
+        lines.append(joined + unended)
+    return lines
 
 
 def queue_statements(text: str) -> list[int]:

@@ -83,13 +83,14 @@ def attach(submit: Any, table: Table, files: ExitStack) -> Iterator[dict[str, by
             for row in table.rows()
         )
     # Handed to v2 directly, items take time that grows with the square of their number.
-    submit.setQArgs(f"{','.join(columns)} from {file_of(table.text, files)}")
+    path = file_of(table.text + "\n", files)
+    submit.setQArgs(f"{','.join(columns)} from {path}")
     return None
 
 
 def file_of(text: str, files: ExitStack) -> str:
     """The path of a file that holds `text` until `files` is closed."""
     file = files.enter_context(open(nameless_file("items"), "wb"))
-    file.write(text.encode("utf-8", "surrogateescape") + b"\n")
+    file.write(text.encode("utf-8", "surrogateescape"))
     file.flush()
     return f"/proc/self/fd/{file.fileno()}"

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from .._wire.jobs import SEPARATOR, Table, digest, table
-from .._wire.language import queue_statements
+from .._wire.language import SPACE, logical_lines, queue_statements
 from . import bindings, internals
 from .items import commands_of, file_of, is_early_v2, undefined
 
@@ -29,7 +29,6 @@ _VARIABLES = r"(?:^|\s)[A-Za-z_][\w.,\s]*$"
 _BETWEEN_WORDS = re.compile(r"[, \t]+")
 _BETWEEN_CELLS = re.compile(r"[, \t][ \t]*")
 _QUOTED = r"'((?:[^']|'')*)'"
-_SPACE = " \t\r\f\v"  # str.strip() would also take the separator, and spaces beyond ASCII.
 
 
 class Statement(NamedTuple):
@@ -120,19 +119,18 @@ def _lines(keyword: str, source: str, text: str | None, submit: Any) -> list[str
             raise ValueError(f"the items from {source!r} have a NUL character; save them as UTF-8")
         # Bytes that are not UTF-8, as in a file's name, reach the job as they are.
         lines = _joined(data.decode("utf-8-sig", "surrogateescape"))
-    return [line.strip(_SPACE) for line in lines if line.strip()]
+    return [line.strip(SPACE) for line in lines if line.strip()]
 
 
 def _joined(text: str) -> list[str]:
-    """The lines of `text`, with each that ends in a backslash joined to the next."""
-    text = re.sub(r"\r\n?", "\n", text) + "\n"
-    return re.sub(r"\\[ \t]*\n[ \t]*", "", text).split("\n")
+    """The lines of `text` as HTCondor joins them, whichever line ends it has."""
+    return logical_lines(re.sub(r"\r\n?", "\n", text))
 
 
 def _below_statement(text: str) -> list[str]:
     starts = queue_statements(text)
-    below = re.sub(r"(?m)^[ \t]*#.*\n", "", text[starts[0] :]) if starts else ""
-    lines = _joined(below)[1:]
+    below = text[starts[0] :] if starts else ""
+    lines = [line for line in _joined(below)[1:] if not line.startswith("#")]
     for number, line in enumerate(lines):
         if line.lstrip().startswith(")"):
             return lines[:number]
@@ -180,6 +178,7 @@ def _listed(submit: Any) -> list[str]:
 
 def _table(statement: str, lines: list[str]) -> tuple[list[str], list[list[str]]]:
     with ExitStack() as files:
+        # With a line end, the last line would lose a backslash that it has kept so far.
         file = file_of("\n".join(lines), files)
         items = bindings.htcondor.Submit(f"queue {statement} {file}\n").itemdata() or ()
         rows = [{"Item": item} if isinstance(item, str) else item for item in items]
@@ -190,7 +189,7 @@ def _table(statement: str, lines: list[str]) -> tuple[list[str], list[list[str]]
 def _cells(line: str, width: int) -> list[str]:
     """The last variable takes the rest of the line, and those beyond its end are empty."""
     if SEPARATOR in line:
-        cells = [cell.strip(_SPACE) for cell in line.split(SEPARATOR)[:width]]
+        cells = [cell.strip(SPACE) for cell in line.split(SEPARATOR)[:width]]
     else:
         cells = _BETWEEN_CELLS.split(line, width - 1) if width > 1 else [line]
     return cells + [""] * (width - len(cells))

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,8 @@ ENDINGS = [
     "MY.Extra @=end\n  {1,\n  # no\n\n  2}\n@end\nqueue 2",
     "arguments @=x\n one $(x)\n queue 5\n three\n@x\nqueue x in (a b)",
     "# a comment \\\nqueue x in (\n a\n)",
+    "queue x from (\n a \\\n # no \\\n b\n # no \\\n c\n d \\\n # no\n e\n)",
+    "description = a \\ \n queue b\nqueue 2",
     "description = a \\\n queue b\nqueue 2",
     "if defined nothing\n description = a\nelse\n description = b\nendif\nqueue",
 ]
@@ -181,6 +184,46 @@ def test_item_files_as_people_save_them(condor, pool, data):
     expected = from_condor_submit(condor, path)
     Path("saved.txt").write_bytes(data)
     assert from_pool(condor, pool, path) == expected
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        "#a \\\nb\n",
+        "a \\\n# no \\\nb\n",
+        "a \\\n# no\nb\n",
+        "\\\n  #a \\\nb\n",
+        "a\\\\\n\nb\n",
+        "a \\\f\n\vb\n",
+        "a\nC:\\b\\",
+        "a\\\n  b",
+        "a\nb\\\n",
+    ],
+)
+def test_backslashes_and_comments_in_an_item_file(condor, pool, items):
+    """Lines are joined where condor_submit joins them, and nowhere else."""
+    Path("saved.txt").write_text(items)
+    path = submit_file("queue x from saved.txt")
+    assert from_pool(condor, pool, path) == from_condor_submit(condor, path)
+
+
+@pytest.mark.parametrize("statement", ["queue x from saved.txt", "queue x from (\n{}\n)"])
+def test_generated_items_are_joined_as_by_condor_submit(condor, pool, statement):
+    """None of them is blank, as condor_submit would then queue a neighbour again."""
+    chance = random.Random(statement)
+    starts = ["", "", " ", "\t", "#", " # "]
+    ends = ["", "", " ", "\\", " \\", "\\ ", "\\\\", " #"]
+    lines = [f"{chance.choice(starts)}w{n}{chance.choice(ends)}" for n in range(200)]
+    items = "\n".join([*lines, "last"])
+    Path("saved.txt").write_text(items)
+    path = submit_file(statement.format(items))
+    assert from_pool(condor, pool, path) == from_condor_submit(condor, path)
+
+
+def test_a_comments_backslash_hides_no_command_from_items(condor, pool):
+    """An item that lacks a key gets the description's own value, also from below such a comment."""
+    result = pool.submit(f"{HEAD}# no \\\n+Extra = 7", itemdata=[{"+Extra": 1}, {}]).result()
+    assert [job["Extra"] for job in jobs_of(condor, result.cluster(), 2)] == [1, 7]
 
 
 def test_blank_lines_from_a_command_are_skipped(condor, pool):
