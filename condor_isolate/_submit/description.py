@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd, ExprTree, Value
+from .._client.scalars import plain_number
 from .._wire.jobs import NOTHING, SEPARATOR
 from .._wire.language import INCLUDE, SUBMIT_FILE, queue_statements
 from . import quoting
@@ -180,6 +181,7 @@ def name_of(key: object) -> str:
 
 def text_of(key: object, value: object) -> str:
     if type(value) is not str:
+        value = plain_number(value)
         if isinstance(value, os.PathLike):
             value = os.fsdecode(value)
         elif isinstance(value, ClassAd):
@@ -198,7 +200,7 @@ def text_of(key: object, value: object) -> str:
 
 
 def expression_of(attribute: str, value: object) -> str:
-    text = _printed(value)
+    text = _printed(plain_number(value))
     return text.as_expression(attribute) if isinstance(text, UnwritableNumber) else text
 
 

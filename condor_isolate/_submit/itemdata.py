@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 
 from .._wire.jobs import NOTHING, Table, table
-from .._wire.language import queue_statements
+from .._wire.language import logical_lines, queue_statements
+from . import tables
 from .description import EXPRESSION, Description, UnwritableNumber, name_of, text_of
 
 # Lines whose effect on a command's value only the bindings can work out.
@@ -14,15 +16,30 @@ _COMPUTED = re.compile(r"(?im)^[ \t]*((if|include|use)\b(?![ \t]*=)|\S+[ \t]*@=)
 
 
 def rows_of(itemdata: object) -> list[dict[str, str]]:
-    if isinstance(itemdata, (str, bytes, Mapping)) or not isinstance(itemdata, Iterable):
-        raise TypeError(f"itemdata must be texts or mappings, not one {type(itemdata).__name__}")
     rows = []
-    for item in itemdata:
-        pairs = item.items() if isinstance(item, Mapping) else [("Item", item)]
-        rows.append({name_of(key): text_of(key, value) for key, value in pairs})
+    for item in tables.entries(itemdata, "itemdata"):
+        if isinstance(item, Mapping):
+            rows.append({name_of(key): text_of(key, value) for key, value in item.items()})
+        elif isinstance(item, (str, os.PathLike)) or not isinstance(item, Sized):
+            rows.append({"Item": text_of("Item", item)})
+        else:
+            raise TypeError(
+                f"item {len(rows)} must be text, a number, a path or a mapping, not "
+                f"{type(item).__name__}; give a row of several values as a dict, which names them"
+            )
     if not rows:
         raise ValueError("itemdata is empty, so there is no job to submit")
     return rows
+
+
+def rows_as_iterated(itemdata: object) -> list[dict[str, str]]:
+    """The rows for the key of a submit through the drop-in. A stored format: never change it.
+
+    The bindings do not read a table by its rows, so its key must not stand for those rows.
+    """
+    if isinstance(itemdata, Iterable) and not isinstance(itemdata, (str, bytes, Mapping)):
+        return rows_of(list(itemdata))
+    raise TypeError(f"itemdata cannot be one {type(itemdata).__name__}")
 
 
 def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[str, Table]:
@@ -35,7 +52,7 @@ def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[st
     text = description.text
     if starts := queue_statements(text):
         text = text[: starts[0]]
-    commands = text.replace("\\\n", "")
+    commands = "\n".join(logical_lines(text))
     cells = {name: _cells(name, rows, commands) for name in names}
     macros = [cell for each in cells.values() for cell in each if "$" in cell]
     for name in names:
