@@ -3,7 +3,8 @@
 A cluster is one description with a row of items for each job. But a job inherits what it lacks from
 the cluster's first, some commands are read only once, and others add attributes or not depending on
 their value. So only the commands listed here may vary, and only among values of one *form*, which
-lead to the same attributes. Jobs have the same *shape* if they differ in nothing else.
+lead to the same attributes. Jobs have the same *shape* if they differ in nothing else. A cluster
+that the schedd builds late has further limits, which `late.py` explains.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from functools import lru_cache
 from .._wire.jobs import table
 from .._wire.language import queue_statements
 from .._wire.messages import Jobs
+from . import late
 from .description import NAME, Description, written
 from .quoting import Quoted
 
@@ -54,7 +56,11 @@ _PER_CLUSTER = (
 # Those, and others that HTCondor reads itself. They never vary within a cluster.
 _RESERVED = re.compile(
     rf"{_PER_CLUSTER}|my\.(cmd|iwd|(initial)?jobstatus|a(cct|ccounting)group.*|request.*|require.*"
-    r"|want.*|transfer.*|nice.*|m..hosts|.*image|.*size|container.*|(is)?ocu.*)"
+    r"|want.*|transfer.*|nice.*|m..hosts|.*image|.*size|container.*|(is)?ocu.*"
+    # Requirements is derived from these, and a job that is built late gets the first job's.
+    r"|cudaversion|docker.*|(dont)?encrypt.*(files|directory)|filesystemdomain|gpus(min|max).*"
+    r"|output(destination|directory)|preserverelativepaths|shouldtransferfiles|whentotransferoutput"
+    r"|deferral.*|jarfiles|runasowner|scheddinterval|tooldaemon.*)"
 )
 # The attributes that a command sets, where they are not its name without the underscores.
 _ATTRIBUTES = {
@@ -72,7 +78,7 @@ _LONERS = re.compile(
     # These make one job of a whole cluster, or would apply to the cluster as a whole.
     r"machine_count|node_count|.*max_idle|max_materialize|(my\.)?jobmaterialize.*"
     # HTCondor derives attributes from these, but sees them only from a cluster's second job on.
-    r"|my\.(cron.*|deferraltime|executablesize|jobstarterlog|niceuser|ocuwanted"
+    r"|my\.(cron.*|deferraltime|env|executablesize|jobstarterlog|niceuser|ocuwanted"
     r"|containeriscommon|successcheckpointexitcode|transfer(in|out|err))"
 )
 # Commands that let a job share a cluster only with these values. HTCondor corrects a short lease,
@@ -185,11 +191,18 @@ def groups(jobs: dict[int, Description]) -> list[list[int]]:
 
 
 def pinned(positions: list[int], jobs: dict[int, Description], text: str) -> list[list[int]]:
-    """Split a group so that no attribute which `text` mentions varies within a part."""
+    """Split a group into parts that the schedd can build late, and jobs that must go alone.
+
+    `text` has the schedd's own rules. No attribute that it mentions varies within a part.
+    """
+    first = jobs[positions[0]]
+    if not _can_be_built_late(first):
+        return [[position] for position in positions]
+    names = [name.lower() for name in first.names]
+    text = " ".join([text, *_needed_alike(names)])
     indices = []
-    for index, name in enumerate(map(str.lower, jobs[positions[0]].names)):
-        plain = name[3:] if name.startswith("my.") else name.replace("_", "")
-        if re.search(rf"(?i)\b({_ATTRIBUTES.get(name) or re.escape(plain)})\b", text):
+    for index, name in enumerate(names):
+        if re.search(rf"(?i)\b({_attribute_pattern(name)})\b", text):
             indices.append(index)
     if not indices:
         return [positions]
@@ -197,6 +210,32 @@ def pinned(positions: list[int], jobs: dict[int, Description], text: str) -> lis
     for position in positions:
         parts.setdefault(tuple(jobs[position].values[i] for i in indices), []).append(position)
     return list(parts.values())
+
+
+def _can_be_built_late(job: Description) -> bool:
+    """A name that the job uses as a macro is taken for a variable of its own, and no command."""
+    text = "\n".join(job.values)
+    variables = {macro[2].lower() for macro in _MACRO.finditer(text)}
+    commands = zip(map(str.lower, job.names), job.values)
+    return all(late.is_safe(name, value) or name in variables for name, value in commands)
+
+
+def _needed_alike(names: list[str]) -> Iterator[str]:
+    """The attributes that must not vary among jobs with these commands, if they are built late."""
+    set_by_commands = "|".join(_attribute_pattern(name) for name in names if name in _FORMS)
+    for name in names:
+        if name in late.DEPENDENT:
+            yield late.DEPENDENT[name]
+        elif name.startswith("my.") and re.fullmatch(set_by_commands, name[3:]):
+            # A custom attribute overrides a command, but the schedd is not sent one that is fixed.
+            yield name[3:]
+
+
+def _attribute_pattern(command: str) -> str:
+    """A pattern for the attributes that a command sets, in lower case."""
+    if command.startswith("my."):
+        return re.escape(command[3:])
+    return _ATTRIBUTES.get(command) or re.escape(command.replace("_", ""))
 
 
 def cut(positions: Sequence[int], size: int) -> Iterator[list[int]]:

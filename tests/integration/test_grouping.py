@@ -6,6 +6,7 @@ import random
 import pytest
 
 from condor_isolate import WorkerPool
+from condor_isolate._submit import late
 from condor_isolate.testing import LocalCondor
 from support import GENERATIONS, wait_for
 
@@ -146,7 +147,9 @@ def test_grouped_jobs_equal_lone_ones(condor, folder, bindings, max_idle, seed):
             first, second = ads[grouped.result()], ads[lone.result().cluster(), 0]
             for name in first.keys() | second.keys():
                 assert first.get(name) == second.get(name), f"{name} of {job}"
-    assert len({cluster for cluster, _ in ids}) < 0.7 * len(ids), "little was grouped"
+    # With `max_idle`, a job also goes alone if it defines `name` and does not use it.
+    share = 0.85 if max_idle else 0.7
+    assert len({cluster for cluster, _ in ids}) < share * len(ids), "little was grouped"
 
 
 def test_what_only_a_first_job_gets_right_goes_alone(condor, folder, bindings):
@@ -179,3 +182,144 @@ def test_what_holds_for_a_whole_cluster_does_not_vary_in_one(condor, folder, poo
     alike = [{**held, "+CommonInputFiles": '"a"', "arguments": name} for name in "ab"]
     first, second = pool.submit_many(alike)
     assert first.result().cluster == second.result().cluster
+
+
+# Each word is the further commands of one pair of jobs.
+SAFE_LATE = """
+    accounting_group=g;accounting_group_user=u allowed_execute_duration=50;allowed_job_duration=50
+    args=q batch_id=x checkpoint_destination=file:///x;checkpoint_exit_code=85 concurrency_limits=a
+    concurrency_limits_expr="a" container_image=docker://x;container_target_dir=/x
+    container_image=a;transfer_container=true;transfer_input_files=b copy_to_spool=false core_size=0
+    cuda_version=11.0 docker_image=x;docker_network_type=host;docker_override_entrypoint=true
+    docker_image=x;docker_pull_policy=always email_attributes=A;notification=Error;notify_user=a
+    encrypt_execute_directory=true getenv=HOME hold=false image_size=100 initialdir=sub;input=a
+    request_gpus=1;gpus_maximum_capability=9;gpus_minimum_capability=7;require_gpus=Capability>7
+    request_gpus=1;gpus_minimum_memory=1GB;gpus_minimum_runtime=12.1 request_licences=2
+    job_ad_information_attrs=A job_lease_duration=100 job_max_vacate_time=5 jobset=x
+    job_machine_attrs=A;job_machine_attrs_history_length=2 keep_claim_idle=5 log_xml=true
+    kill_sig=SIGINT;kill_sig_timeout=5;remove_kill_sig=SIGINT leave_in_queue=JobStatus==3
+    max_job_retirement_time=5 max_retries=2;retry_until=5;success_exit_code=2 nice_user=true
+    max_transfer_input_mb=5;max_transfer_output_mb=5 next_job_start_delay=2 project_name=p
+    on_exit_hold=ExitCode>0;on_exit_hold_reason="x";on_exit_hold_subcode=1 on_exit_remove=false
+    output_destination=https://h/x output_directory=sub periodic_release=false;periodic_remove=false
+    periodic_hold=MemoryUsage>RequestMemory;periodic_hold_reason="x";periodic_hold_subcode=1
+    periodic_vacate=false preserve_relative_paths=true rank=Memory remote_initialdir=/tmp
+    requirements=Memory>RequestMemory retry_request_disk=100GB retry_request_memory=64GB,128GB
+    retry_request_memory_max=64GB run_as_owner=true use_scitokens=true;scitokens_file=b
+    should_transfer_files=YES;when_to_transfer_output=ON_EXIT_OR_EVICT skip_filechecks=true
+    stdin=a;stdout=o;stderr=e input=a;stream_input=true;stream_output=true;stream_error=true
+    submit_event_notes=x transfer_checkpoint_files=a transfer_executable=false universe=local
+    transfer_error=false;transfer_input=false;transfer_output=false transfer_plugins=x=a
+    transfer_output_files=a;transfer_output_remaps="a=b" use_oauth_services=x
+    use_x509userproxy=false want_graceful_removal=true want_io_proxy=true
+    RequestMemory=7 +AccountingGroup="g" folder=sub;input=$(folder)/a
+""".split()
+UNSAFE_LATE = """
+    retry_request_memory_increase=RequestMemory*2 retry_request_memory_increase=1GB env=Z=1 shell=ls
+    deferral_time=4000000000;deferral_window=5 universe=java +Args="x" +Environment="Z=1" +Env="Z=1"
+    +Out="x" +Err="x" +UserLog="/dev/null" +JobPrio=5 +RequestCpus=5 +RequestMemory=5 +RequestDisk=5
+    +JobBatchName="x" +JobDescription="x" +JobLeaseDuration=5 +Iwd="/tmp" +WantContainer=true
+""".split()
+
+
+def pair_with(word, **same):
+    """Two jobs with the commands in `word`, which differ in all that may vary, but for `same`."""
+    commands = dict(command.split("=", 1) for command in word.split(";"))
+    return [
+        {
+            "executable": "/bin/echo",
+            "arguments": f"a{n}",
+            "environment": f'"A={n}"',
+            "output": f"o{n}",
+            "error": f"e{n}",
+            "log": f"l{n}",
+            "priority": n,
+            "request_cpus": n,
+            "request_memory": f"{n}GB",
+            "request_disk": f"{n}GB",
+            "batch_name": f"b{n}",
+            "description": f"d{n}",
+            "+Number": n,
+            **commands,
+            **same,
+        }
+        for n in (2, 3)
+    ]
+
+
+def differences_when_late(condor, pool, pairs):
+    """How jobs with `max_idle` differ from lone ones, and which pairs did not share a cluster."""
+    twins = []
+    apart = []
+    for name, jobs in pairs.items():
+        ids = [tuple(future.result()) for future in pool.submit_many(jobs, max_idle=10)]
+        for job, job_id in zip(jobs, ids):
+            twins.append((name, job_id, (pool.submit(job).result().cluster(), 0)))
+        if ids[0][0] != ids[1][0]:
+            apart.append(name)
+    mine = f"ClusterId >= {twins[0][1][0]}"
+    wait_for(lambda: len(condor.jobs(mine, ["ProcId"])) == 2 * len(twins), interval=0.5)
+    ads = {(ad["ClusterId"], ad["ProcId"]): comparable(ad) for ad in condor.jobs(mine)}
+    condor.run("condor_rm", "-constraint", mine)
+    differences = set()
+    for name, grouped, lone in twins:
+        for attribute in ads[grouped].keys() | ads[lone].keys():
+            if ads[grouped].get(attribute) != ads[lone].get(attribute):
+                differences.add((name, attribute))
+    return differences, apart
+
+
+@pytest.fixture
+def own_pool(folder, bindings):
+    with WorkerPool(bindings=bindings, workers=1) as pool:
+        yield pool
+
+
+def test_commands_that_are_listed_as_safe_are_built_late_unchanged(condor, own_pool):
+    """Each listed command has a sample, but for one that needs a real proxy."""
+    pairs = {word: pair_with(word) for word in SAFE_LATE}
+    sampled = {name.replace("_", "") for jobs in pairs.values() for name in jobs[0]}
+    assert {name.replace("_", "") for name in late.INDEPENDENT} - sampled == {"x509userproxy"}
+    assert differences_when_late(condor, own_pool, pairs) == (set(), [])
+
+
+def test_what_a_schedd_would_build_wrongly_is_not_left_to_it(condor, own_pool):
+    """It works these out only once, overwrites them, or derives Requirements from them."""
+    pairs = {word: pair_with(word) for word in UNSAFE_LATE}
+    for name, values in {
+        "+EncryptExecuteDirectory": (True, False),
+        "+PreserveRelativePaths": (True, False),
+        "+ShouldTransferFiles": ('"YES"', '"NO"'),
+    }.items():
+        pairs[name] = [{"executable": "/bin/echo", name: value} for value in values]
+    differences, _ = differences_when_late(condor, own_pool, pairs)
+    assert differences == set()
+
+
+def test_a_dependent_command_splits_only_by_what_it_depends_on(condor, own_pool):
+    """Jobs that ask for the same memory are still built late."""
+    pairs = {
+        "retry": pair_with("retry_request_memory_increase=RequestMemory*2", request_memory="1GB"),
+        "env": pair_with("env=Z=1", environment='"A=1"'),
+        "shell": pair_with("shell=ls", arguments="a"),
+        "override": pair_with("+JobPrio=5", priority=1),
+    }
+    assert differences_when_late(condor, own_pool, pairs) == (set(), [])
+
+
+def test_an_unknown_command_is_not_left_to_the_schedd(condor, own_pool):
+    """It may be one of a later release. Without `max_idle` its jobs are grouped."""
+    jobs = pair_with("command_of_a_later_release=1")
+    assert differences_when_late(condor, own_pool, {"later": jobs}) == (set(), ["later"])
+    first, second = own_pool.submit_many(jobs)
+    assert first.result().cluster == second.result().cluster
+
+
+@pytest.mark.v2
+@pytest.mark.parametrize("bindings", ["htcondor2"], indirect=True)
+@pytest.mark.parametrize("word", ["transfer_common_input=a", '+CommonInputFiles="a"'])
+def test_jobs_with_common_files_are_built_despite_max_idle(condor, own_pool, word):
+    """A schedd of 25.14 would never build them."""
+    futures = own_pool.submit_many(pair_with(word), max_idle=10)
+    mine = f"ClusterId >= {futures[0].result().cluster}"
+    wait_for(lambda: len(condor.jobs(mine, ["ProcId"])) == 2, 10)
