@@ -71,10 +71,7 @@ class Functions:
 
     def __init__(self, client: Client) -> None:
         self._extend = objects.extending(client.extend)
-        submit_result = partial(SubmitResult, client=None)
-        self._decoder = objects.ObjectDecoder(
-            client.readers, exceptions.loaded_class, submit_result
-        )
+        self._decoder = objects.ObjectDecoder(client.readers, exceptions.loaded_class, SubmitResult)
         self._reply_decoder = Decoder({**client.readers, objects.RESULT: self._result})
 
     def plan(self, caller: Caller, call: FunctionCall, replay: bool) -> Plan[Any]:

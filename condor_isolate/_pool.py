@@ -5,20 +5,22 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, Union
 
 from . import _arguments
 from ._ads.classad import ClassAd, ExprTree, with_ads
-from ._arguments import Constraint, Jobs, JobSpec
+from ._arguments import Constraint
 from ._client.caller import Caller
 from ._client.client import Client
 from ._client.future import Future
 from ._client.options import DEFAULTS, Options, number
+from ._client.scalars import plain_number
 from ._credentials import Credentials
 from ._events.stream import EventStream
 from ._functions import Functions, function_call
-from ._jobs.state import JobState, status
+from ._jobs import calls, selecting
+from ._jobs.selecting import Job, Jobs, JobSpec
+from ._jobs.state import JobState, start_status
 from ._jobs.waiting import Waits
 from ._submit import description as descriptions
 from ._submit.batch import start_campaign
@@ -31,7 +33,6 @@ from ._submit.single import start_submit
 from ._supervisor.inspection import PendingRequest
 from ._supervisor.observer import PoolEvent
 from ._wire import operations as ops
-from ._wire.replay import rule_for
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -113,6 +114,7 @@ class WorkerPool:
         """
         caller = self._caller("submit", schedd, timeout, hang_timeout, credentials)
         if count is not None:
+            count = plain_number(count)
             number("count", count, whole=True)
         return start_submit(
             caller, description, count, itemdata, bool(spool), key, bool(issue_credentials)
@@ -138,6 +140,7 @@ class WorkerPool:
         """
         caller = self._caller("submit_many", schedd, timeout, hang_timeout, credentials)
         if max_idle is not None:
+            max_idle = plain_number(max_idle)
             number("max_idle", max_idle, whole=True)
         return start_campaign(
             caller, descriptions, key, max_idle, bool(spool), bool(issue_credentials)
@@ -171,7 +174,7 @@ class WorkerPool:
     ) -> Future[list[JobState]]:
         """The state of each job, in order, whether it is in the queue or has left it."""
         caller = self._caller("status", schedd, timeout, hang_timeout, credentials)
-        return caller.future(status(caller, _arguments.single_jobs(jobs)))
+        return start_status(caller, selecting.single_jobs(jobs))
 
     def wait(
         self,
@@ -188,7 +191,7 @@ class WorkerPool:
         Cancelling one leaves its job alone. A shutdown fails those that are unfinished.
         """
         caller = self._caller("wait", schedd, timeout, hang_timeout, credentials)
-        return self._waits.start(self, caller, _arguments.single_jobs(jobs), bool(through_holds))
+        return self._waits.start(self, caller, selecting.single_jobs(jobs), bool(through_holds))
 
     def find(
         self,
@@ -239,8 +242,8 @@ class WorkerPool:
         """The queued jobs that match, with the attributes in `projection`, or with all."""
         caller = self._caller("query", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("limit", limit)
-        jobs, names = _arguments.constraint_or_ids(constraint), _arguments.projection(projection)
-        return caller.future(caller.plan(ops.query(caller.schedd, jobs, names, limit)))
+        jobs = _arguments.jobs_to_read(constraint)
+        return calls.query(caller, jobs, _arguments.projection(projection), limit)
 
     def history(
         self,
@@ -257,8 +260,8 @@ class WorkerPool:
         """Up to `match` jobs that have left the queue, newest first."""
         caller = self._caller("history", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("match", match)
-        jobs, names = _arguments.constraint_or_ids(constraint), _arguments.projection(projection)
-        return caller.future(caller.plan(ops.history(caller.schedd, jobs, names, match, since)))
+        jobs = _arguments.jobs_to_read(constraint)
+        return calls.history(caller, jobs, _arguments.projection(projection), match, since)
 
     def act(
         self,
@@ -274,12 +277,7 @@ class WorkerPool:
         """Apply a `JobAction`, or one by name such as "Hold". The ad counts what happened."""
         caller = self._caller("act", schedd, timeout, hang_timeout, credentials)
         name = _arguments.member("action", action)
-        rule = rule_for("Schedd", f"act:{name}")
-        jobs = _arguments.jobs(job_spec)
-        check = partial(ops.may_release_again, jobs=jobs) if name.lower() == "release" else None
-        return caller.future(
-            caller.write(lambda to: ops.act(to, name, jobs, reason).replayed_as(rule), None, check)
-        )
+        return calls.act(caller, name, _arguments.jobs_to_change(job_spec), reason)
 
     def edit(
         self,
@@ -294,25 +292,26 @@ class WorkerPool:
     ) -> Future[int]:
         """Set an attribute. Text is an expression: quote a string. The count is the bindings'."""
         caller = self._caller("edit", schedd, timeout, hang_timeout, credentials)
+        value = plain_number(value)
         if not isinstance(value, (str, int, float, ExprTree)):
             raise TypeError(f"value must be an expression or a number, not {type(value).__name__}")
         if not isinstance(attr, str):
             raise TypeError(f"attr must be the name of an attribute, not {attr!r}")
-        jobs, text = _arguments.jobs(job_spec), descriptions.expression_of(attr, value)
-        return caller.future(caller.write(lambda to: ops.edit(to, jobs, attr, text), unmatched=0))
+        jobs = _arguments.jobs_to_change(job_spec)
+        return calls.edit(caller, jobs, attr, descriptions.expression_of(attr, value))
 
     def spool(
         self,
-        cluster: SubmitResult | int,
+        cluster: Job | Iterable[Job],
         *,
         schedd: Schedd = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[None]:
-        """Send the input files of those jobs of a cluster that are still held for them."""
+        """Send the input files of those of the jobs that are still held for them."""
         caller = self._caller("spool", schedd, timeout, hang_timeout, credentials)
-        return caller.future(caller.write(lambda to: ops.spool(to, int(cluster))))
+        return calls.spool(caller, selecting.jobs_or_clusters(cluster))
 
     def retrieve(
         self,
@@ -325,8 +324,7 @@ class WorkerPool:
     ) -> Future[None]:
         """Fetch the output files of spooled jobs."""
         caller = self._caller("retrieve", schedd, timeout, hang_timeout, credentials)
-        jobs = str(_arguments.jobs(job_spec, as_constraint=True))
-        return caller.future(caller.write(lambda to: ops.retrieve(to, jobs)))
+        return calls.retrieve(caller, _arguments.jobs_to_change(job_spec))
 
     def reschedule(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable
 from functools import partial
@@ -68,20 +69,35 @@ class Caller:
         self.what = label  #: how errors name the request, as in 'submit to schedd "ap1"'
         self.lane = lane
         self.daemon = lane and lane.removesuffix(" None")  #: the lane, as operators are shown it
-        self.where = None if schedd is None else _where(schedd)
+        self.where = None if schedd is None else where_of(schedd)
+        self._of_ids: ScheddRef | None = None  # the schedd that the call's ids remember
         if lane == "schedd":
-            where = self.where
-            name, place = where[:2] if isinstance(where, Location) else (where, where)
-            name = name or place
-            self.lane = f"schedd {place or ''}"
-            self.daemon = f"schedd {name}" if name else "schedd"
-            self.what = f'{label} to schedd "{name}"' if name else f"{label} to the local schedd"
+            self._aim_at(self.where)
         self.hang_timeout = hang_timeout or client.options.hang_timeout
         timeout = client.options.timeout if timeout is None else timeout
         self.deadline = None if timeout is None else time.monotonic() + timeout
         self.lease = lease
         self._simple: tuple[object, Shortcut] | None = None
         self.snapshot = client.context.snapshot(client.generation, credentials, makes_files)
+
+    def _aim_at(self, where: Location | str | None) -> None:
+        self.where = where
+        name, place = where[:2] if isinstance(where, Location) else (where, where)
+        name = name or place
+        self.lane = f"schedd {place or ''}"
+        if name:
+            self.daemon = f"schedd {name}"
+            self.what = f'{self.label} to schedd "{name}"'
+        else:
+            self.daemon = "schedd"
+            self.what = f"{self.label} to the local schedd"
+
+    def to(self, schedd: ScheddRef) -> Caller:
+        """A caller with the same context and deadline, for the schedd that some ids remember."""
+        other = copy.copy(self)
+        other._aim_at(schedd.where)
+        other._of_ids = schedd if schedd.name else None
+        return other
 
     @property
     def policy(self) -> Policy:
@@ -96,6 +112,7 @@ class Caller:
             identity=self.snapshot.identity,
             hang_timeout=self.hang_timeout,
             lease=self.lease,
+            lane=self.lane,
         )
 
     def plan(self, invocation: Invocation[T], *, slow: bool = False) -> Plan[T]:
@@ -118,11 +135,15 @@ class Caller:
     @property
     def schedd(self) -> ScheddRef:
         """The schedd for a read, which need not be the same one on a replay."""
+        if self._of_ids:
+            return self._of_ids
         known = isinstance(self.where, Location) and self.schedd_cache(_ScheddName).ref
         return known._replace(name=None) if known else ScheddRef(self.where)
 
     def named_schedd(self) -> Plan[ScheddRef]:
         """The schedd for a write. Its name keeps a replay on it, whatever the settings say then."""
+        if self._of_ids:
+            return self._of_ids
         known, now = self.schedd_cache(_ScheddName), (yield Now())
         if known.ref is None or now >= known.fresh_until:
             found = yield from self.plan(ops.name_schedd(self.schedd))
@@ -142,7 +163,7 @@ class Caller:
 
         `may_replay` asks whether a change that was first sent at a given time is safe to repeat.
         """
-        guess = self.schedd_cache(_ScheddName).ref or ScheddRef(self.where)
+        guess = self._of_ids or self.schedd_cache(_ScheddName).ref or ScheddRef(self.where)
         rule = change(guess).replay
         once = rule is Replay.ONCE
         call = self.call(change(guess._replace(ping_first=once)))  # It checks the arguments now.
@@ -220,10 +241,10 @@ class Caller:
             raise
         return result
 
-    def start(self, request: Request) -> Trip | None:
+    def start(self, request: Request, *, even_if_closed: bool = False) -> Trip | None:
         """Hand the request to the supervisor. If this raises without a key, nothing is queued."""
         try:
-            return self.client.supervisor.start(request)
+            return self.client.supervisor.start(request, even_if_closed=even_if_closed)
         except BaseException as interrupt:
             handle_interrupt(self.client.supervisor, request, interrupt)
             raise
@@ -235,7 +256,8 @@ def ask(client: Client, invocation: Invocation[T]) -> T:
     return caller.wait(caller.plan(invocation), even_if_closed=True)
 
 
-def _where(schedd: Any) -> Location | str:
+def where_of(schedd: Any) -> Location | str:
+    """The schedd that a caller names, by its name or by a location ad."""
     if isinstance(schedd, str) and schedd:
         return schedd
     if not hasattr(schedd, "keys"):  # v1's ads are no Mapping.

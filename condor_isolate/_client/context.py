@@ -18,6 +18,7 @@ from .._wire.environment import raw_environment
 from .._wire.invocation import Invocation
 from .._wire.messages import Setting, Setup
 from .._wire.protocol import MessageKind, message
+from .cell import Cell
 from .options import Options, variables
 
 T = TypeVar("T")
@@ -63,10 +64,14 @@ class Context:
         self._env = variables("env", options.env)
         config = variables("config", options.config)
         self._config = {f"_CONDOR_{name}": value or "" for name, value in config.items()}
-        self.settings: tuple[Setting, ...] = ()
+        self._settings: Cell[tuple[Setting, ...]] = Cell(())
         self._cache: tuple[object, dict[object, Snapshot]] = (None, {})
         self._last_umask: int | None = None
         self._first_sources = self._config_sources()
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        return self._settings.get()
 
     def is_outdated(self) -> bool:
         """Whether the environment or the main configuration file has changed since the start."""
@@ -106,20 +111,21 @@ class Context:
     ) -> None:
         """Add a setting, in place of those with the same key or one that it `erases`."""
         setting = Setting(key, next(_serials), generation, invocation.body())
-        while True:
-            before = self.settings
-            after = (*(s for s in before if s.key != key and not erases(s.key)), setting)
-            if self.settings is before:  # No other thread came between.
-                self.settings = after
-                return
+
+        def with_setting(before: tuple[Setting, ...]) -> tuple[Setting, ...]:
+            kept = [each for each in before if each.key != key and not erases(each.key)]
+            return (*kept, setting)
+
+        self._settings.update(with_setting)
 
     def take_settings(self, other: Context) -> None:
-        self.settings = other.settings
+        """Share the other's settings from now on, so that a change in progress reaches both."""
+        self._settings = other._settings
 
     def without(self, erases: Callable[[str], bool]) -> Context:
         """A copy that lacks some of the settings."""
         other = copy.copy(self)
-        other.settings = tuple(each for each in self.settings if not erases(each.key))
+        other._settings = Cell(tuple(each for each in self.settings if not erases(each.key)))
         return other
 
     def snapshot(

@@ -62,7 +62,8 @@ class _Condition(threading.Condition):
 class Future(concurrent.futures.Future[T]):
     """A `concurrent.futures.Future` that can also be awaited.
 
-    It can be cancelled until its request begins. Callbacks run on threads of their own.
+    It can be cancelled until its request begins. Callbacks run on threads of their own. Cancelling
+    a task that awaits a submit with no key of the caller's withdraws that submit at any stage.
     """
 
     _condition: _Condition
@@ -71,6 +72,7 @@ class Future(concurrent.futures.Future[T]):
     _request: Request | None = None  # what to withdraw if the future is cancelled
     _trip: Trip | None = None
     _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
+    _withdraw: Callable[[], None] | None = None  # takes back a submit that has begun
 
     def __await__(self) -> Generator[object, None, T]:
         import asyncio
@@ -88,12 +90,24 @@ class Future(concurrent.futures.Future[T]):
             try:
                 yield from done
             except asyncio.CancelledError as interrupt:
-                if not self.cancel():
-                    attach_key(interrupt, self._key)
+                self._give_up(interrupt)
                 raise
         if self.cancelled():
             raise asyncio.CancelledError
         return self.result()
+
+    def _give_up(self, interrupt: BaseException) -> None:
+        """The task that awaits this future is cancelled, so it will never learn the outcome."""
+        if self.cancel():
+            return
+        if self._withdraw is None:
+            attach_key(interrupt, self._key)
+            return
+        _mark_cancelled(self, "RUNNING")
+        if _UNTOLD in self.__dict__:
+            self._supervisor.run_uninterrupted(partial(_announce_cancellation, self))
+        self._withdraw()
+        interrupt.__dict__["key"] = self._key and self._key()
 
     def cancel(self) -> bool:
         try:
@@ -232,9 +246,9 @@ def _set_outcome(future: Future[T], value: T, error: BaseException | None) -> No
             future.set_exception(error)
 
 
-def _mark_cancelled(future: Future[T]) -> None:
+def _mark_cancelled(future: Future[T], from_state: str = "PENDING") -> None:
     with future._condition:
-        if future._state == "PENDING":
+        if future._state == from_state:
             if _has_listeners(future):
                 future.__dict__[_UNTOLD] = future._waiters.copy()
             future._state = "CANCELLED_AND_NOTIFIED"

@@ -13,7 +13,7 @@ from .._wire.dropin_messages import Operands
 from .._wire.messages import NO_ANSWER, AnyValue
 from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
-from . import repeats, settings
+from . import repeats
 from .calls import Receiver
 from .gateway import Gateway, result_of
 from .proxy import Proxy, call_function, versioned
@@ -272,7 +272,7 @@ def register(gateway: Gateway, function: Callable[..., object], name: str | None
     setting = ops.register(name, wants_state)
     gateway.ask(setting)
     gateway.functions[name] = function
-    settings.record(gateway, f"function {name}", setting)
+    gateway.client.context.record(f"function {name}", gateway.catalogue.name, setting)
 
 
 def restore(version: int, kind: AnyValue, content: list[str] | dict[str, object]) -> AnyValue:

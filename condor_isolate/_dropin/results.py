@@ -9,8 +9,10 @@ from typing import TypeVar
 
 from .._client.caller import Caller
 from .._submit.exactly_once import Submitter
+from .._submit.results import StoredOrigin, to_stored
 from .._wire import dropin_operations as ops
 from .._wire.dropin_messages import QueuedByCall
+from .._wire.ids import NO_MARK
 from .._wire.invocation import Invocation
 from .._wire.messages import Ad
 from .._wire.method_calls import MethodCall, SubmitCall
@@ -28,6 +30,7 @@ class SubmitResult(Proxy):
     _first_proc: int
     _num_procs: int
     _clusterad: Ad
+    _proxy_schedd: StoredOrigin | None = None  #: where the jobs are, for a pool that is given this
 
     def cluster(self) -> int:
         return self._cluster
@@ -89,7 +92,10 @@ def queued_result(
     values = queued.cluster, queued.first_proc, queued.size, queued.cluster_ad
     fields = dict(zip(RESULT_FIELDS, values))
     fields["_spooledProcAds"] = True if given.get("spool") and not gateway.v1 else None
-    return gateway.catalogue.blank("htcondor.SubmitResult", **fields, _proxy_fields=tuple(fields))
+    origin = to_stored(submitter.origin(NO_MARK))
+    return gateway.catalogue.blank(
+        "htcondor.SubmitResult", **fields, _proxy_fields=tuple(fields), _proxy_schedd=origin
+    )
 
 
 def read_back(gateway: Gateway, caller: Caller, submitter: Submitter, lookup: Invocation[T]) -> T:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .._client.caller import Caller
 from .._supervisor.request import Expired, Lost, Plan
@@ -14,8 +13,6 @@ from .._wire.dropin_messages import SettingTried
 from .._wire.invocation import Invocation
 from .._wire.method_calls import MethodCall
 from .gateway import Gateway
-
-T = TypeVar("T")
 
 _TAKE_FILES = ("reload_config", "registerLibrary", "load_a_config_usermap_file")
 
@@ -52,21 +49,8 @@ def change(gateway: Gateway, receiver: object, call: MethodCall) -> object:
     trial = _trial(caller, ops.try_setting(*packed, environment, entry.cumulative))
     tried = gateway.wait(caller, trial)
     setting = ops.apply_setting(*packed, environment, tried.log_settings)
-    record(gateway, entry.key, setting, entry.erases)
+    client.context.record(entry.key, generation, setting, erases=entry.erases)
     return tried.result
-
-
-def record(
-    gateway: Gateway,
-    key: str,
-    setting: Invocation[T],
-    erases: Callable[[str], bool] = lambda key: False,
-) -> None:
-    """Add a setting to the log of the current workers, which `configure` may be replacing."""
-    client = None
-    while client is not gateway.client:
-        client = gateway.client
-        client.context.record(key, gateway.catalogue.name, setting, erases=erases)
 
 
 def _log_entry(call: MethodCall) -> _LogEntry:

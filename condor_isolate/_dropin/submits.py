@@ -10,13 +10,14 @@ from .._client.future import attach_key
 from .._submit import description as descriptions
 from .._submit import keys
 from .._submit.exactly_once import Submitter
-from .._submit.itemdata import rows_of
+from .._submit.itemdata import rows_as_iterated
 from .._submit.resolving import comparison
 from .._submit.single import submit_once
 from .._supervisor.observer import log
 from .._wire import dropin_operations as ops
 from .._wire import operations
 from .._wire.dropin_messages import QueuedByCall
+from .._wire.ids import Selection
 from .._wire.messages import AnyValue, Found
 from .._wire.method_calls import MethodCall
 from .._wire.values import Tagged
@@ -70,7 +71,8 @@ def _identity(given: dict[str, AnyValue], rows: object, v1: bool) -> object:
     try:
         job = descriptions.read(SimpleNamespace(_as_description=listed))
         count = int(given.get("count") or v1) or None  # v1 takes no number from the statement.
-        return descriptions.identity_of(job, count, None if rows is None else rows_of(rows))
+        items = None if rows is None else rows_as_iterated(rows)
+        return descriptions.identity_of(job, count, items)
     except (TypeError, ValueError):
         return None
 
@@ -102,5 +104,6 @@ def spool(gateway: Gateway, location: Mapping[str, str], call: MethodCall) -> ob
             clusters = {ad["ClusterId"] for ad in given}
     for cluster in sorted(clusters):
         caller = gateway.caller("spool", schedd=location)
-        gateway.wait(caller, caller.write(partial(operations.spool, cluster=cluster)))
+        jobs = Selection({cluster: None}, {})
+        gateway.wait(caller, caller.write(partial(operations.spool, jobs=jobs)))
     return None

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd
 from .._client.caller import Caller
 from .._client.client import Client
-from .._submit.results import JobId
+from .._client.future import Future
+from .._submit.results import StoredOrigin, from_stored, job_id, to_stored
 from .._supervisor.request import Plan
 from .._wire import operations as ops
-from .._wire.ids import by_cluster
-from .._wire.messages import JobReport
+from .._wire.ids import NO_MARK, Selection
+from .._wire.messages import JobReport, Origin, ScheddRef
+from . import selecting
+from .selecting import Chosen, Part
 
 
 class JobStatus(str, enum.Enum):
@@ -35,8 +38,8 @@ class JobState:
 
     __slots__ = ("_ad", "_client", "exit_code", "id", "reason", "signal", "state")
 
-    def __init__(self, report: JobReport, client: Client | None) -> None:
-        self.id = JobId(report.cluster, report.proc)
+    def __init__(self, report: JobReport, origin: Origin | None, client: Client | None) -> None:
+        self.id = job_id(report.cluster, report.proc, origin)
         self.state = JobStatus(report.state)
         self.exit_code = report.exit_code
         self.signal = report.signal
@@ -61,13 +64,18 @@ class JobState:
         return (*self.id, self.state.value, self.exit_code, self.signal, self.reason)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, JobState) and self._fields() == other._fields()
+        if not isinstance(other, JobState):
+            return False
+        return self.id == other.id and self._fields() == other._fields()
 
     def __hash__(self) -> int:
         return hash(self._fields())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (*self._fields(), self.ad)
+        return restore, (*self._fields(), self.ad), to_stored(self.id._origin)
+
+    def __setstate__(self, stored: StoredOrigin) -> None:
+        self.id._origin = from_stored(stored)
 
     def __repr__(self) -> str:
         details = {"exit_code": self.exit_code, "signal": self.signal, "reason": self.reason}
@@ -77,18 +85,51 @@ class JobState:
 
 def restore(*fields: Any) -> JobState:
     """Pickles name this function, so it must stay where it is."""
-    return JobState(JobReport(*fields), None)
+    return JobState(JobReport(*fields), None, None)
 
 
-def states_by_id(reports: list[JobReport], client: Client) -> dict[JobId, JobState]:
-    states = (JobState(report, client) for report in reports)
-    return {state.id: state for state in states}
+class Asked(NamedTuple):
+    """A job as it was asked for. Two of these can have the same numbers."""
+
+    cluster: int
+    proc: int | None
+    mark: str
 
 
-def status(caller: Caller, jobs: list[JobId]) -> Plan[list[JobState]]:
-    """The plan for `WorkerPool.status`."""
-    if not jobs:
-        return []
-    reports = yield from caller.plan(ops.job_states(caller.schedd, by_cluster(jobs)))
-    states = states_by_id(reports, caller.client)
-    return [states[job] for job in jobs]
+def asked(job: Chosen) -> Asked:
+    return Asked(job.cluster, job.proc, job.mark)
+
+
+def states_of(
+    reports: list[JobReport], jobs: Selection, schedd: ScheddRef, client: Client
+) -> dict[Asked, JobState]:
+    """The states in a worker's answer about `jobs`. Their ids remember which jobs they are."""
+    origins: dict[str, Origin] = {}  # The jobs of a cluster share one, to save memory.
+    states = {}
+    for report in reports:
+        asked_mark = jobs.marks.get(report.cluster, NO_MARK)
+        mark = asked_mark or report.mark
+        if mark not in origins:
+            origins[mark] = Origin(schedd, mark)
+        state = JobState(report, origins[mark], client)
+        states[Asked(report.cluster, report.proc, asked_mark)] = state
+    return states
+
+
+def start_status(caller: Caller, jobs: list[Chosen]) -> Future[list[JobState]]:
+    """`WorkerPool.status`."""
+    parts = selecting.by_schedd(caller, jobs)
+    return parts[0].caller.future(_status(parts))
+
+
+def _status(parts: list[Part]) -> Plan[list[JobState]]:
+    by_position: dict[int, JobState] = {}
+    for caller, jobs, positions in parts:
+        states: dict[Asked, JobState] = {}
+        for selection in selecting.selections(jobs):
+            schedd = yield from caller.named_schedd()
+            reports = yield from caller.plan(ops.job_states(schedd, selection))
+            states.update(states_of(reports, selection, schedd, caller.client))
+        for job, position in zip(jobs, positions):
+            by_position[position] = states[asked(job)]
+    return [by_position[position] for position in range(len(by_position))]

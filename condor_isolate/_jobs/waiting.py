@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 from .._client.caller import Caller
 from .._client.future import Future, is_cancelled, new_future, orphan, resolve
-from .._submit.results import JobId
 from .._supervisor.request import Expired, Failed, Now, Plan, Sleep
 from .._supervisor.retry import NETWORK_KINDS
 from .._wire import operations as ops
 from .._wire.ids import by_cluster
 from .._wire.messages import ErrorKind, ScheddRef
 from ..errors import CallTimeout, PoolClosed, WorkerCrashed
-from .state import JobState, states_by_id
+from . import selecting
+from .selecting import Chosen
+from .state import Asked, JobState, asked, states_of
 
 # The pause between polls is a share of the time since a job last ended or a wait began.
 _SHARE_OF_QUIET_TIME = 0.2
@@ -28,7 +29,7 @@ _RESOLVED_AT_ONCE = 1000  # futures, after which other requests get their turn
 
 
 class _Awaited(NamedTuple):
-    job: JobId
+    job: Chosen
     future: Future[JobState]
 
 
@@ -57,10 +58,15 @@ class Waits:
         self._unfinished: set[Wait] = set()
 
     def start(
-        self, pool: object, caller: Caller, jobs: list[JobId], through_holds: bool
+        self, pool: object, caller: Caller, jobs: list[Chosen], through_holds: bool
     ) -> list[Future[JobState]]:
         """The wait keeps `pool` alive, as a pool that is collected shuts down."""
-        return Wait(pool, self._unfinished, caller, jobs, through_holds).start() if jobs else []
+        futures: dict[int, Future[JobState]] = {}
+        for part in selecting.by_schedd(caller, jobs):
+            if part.jobs:
+                wait = Wait(pool, self._unfinished, part.caller, part.jobs, through_holds)
+                futures.update(zip(part.positions, wait.start()))
+        return [futures[position] for position in range(len(jobs))]
 
     def end(self) -> None:
         """Fail them all. A job can take days, and a shutdown must not wait for that."""
@@ -69,14 +75,14 @@ class Waits:
 
 
 class Wait:
-    """One call of `wait`. It is also its request's sink: what ends the request fails the rest."""
+    """One call of `wait`, for one schedd. As its request's sink, it fails what is left."""
 
     def __init__(
         self,
         pool: object,
         unfinished: set[Wait],
         caller: Caller,
-        jobs: list[JobId],
+        jobs: list[Chosen],
         through_holds: bool,
     ) -> None:
         self._pool = pool
@@ -86,7 +92,8 @@ class Wait:
         self._awaited = [_Awaited(job, new_future(caller.client.supervisor)) for job in jobs]
         self._schedd_has_answered = False
         who = caller.snapshot.identity, caller.snapshot.settings
-        self._watch = caller.client.cache(_Watch, caller.where, who, os.getpid())
+        route = selecting.route_key(caller.schedd)
+        self._watch = caller.client.cache(_Watch, route, who, os.getpid())
         self._request = caller.request(self._plan(), self, f"wait {id(self._watch)}")
         self._request.open_ended = True
 
@@ -140,21 +147,27 @@ class Wait:
 
     def _poll(self, schedd: ScheddRef, waits: set[Wait]) -> Plan[bool]:
         """Resolve the futures of the jobs that have ended, and tell whether there were any."""
-        jobs: set[JobId] = set()
-        ending_at_hold: set[JobId] = set()
+        jobs: list[Chosen] = []
+        patient: set[tuple[int, int | None]] = set()
+        ending_at_hold: set[tuple[int, int | None]] = set()
         for wait in waits:
             wait._awaited = [each for each in wait._awaited if not is_cancelled(each.future)]
-            (jobs if wait._through_holds else ending_at_hold).update(e.job for e in wait._awaited)
-        if not (jobs := jobs | ending_at_hold):
+            jobs += (each.job for each in wait._awaited)
+            numbers = patient if wait._through_holds else ending_at_hold
+            numbers.update((each.job.cluster, each.job.proc) for each in wait._awaited)
+        if not jobs:
             return False
-        poll = ops.ended_jobs(schedd, by_cluster(jobs), by_cluster(jobs - ending_at_hold))
-        states = states_by_id((yield from self._caller.plan(poll)), self._caller.client)
+        through_holds = by_cluster(patient - ending_at_hold)
+        states: dict[Asked, JobState] = {}
+        for selection in selecting.selections(jobs):
+            reports = yield from self._caller.plan(ops.ended_jobs(schedd, selection, through_holds))
+            states.update(states_of(reports, selection, schedd, self._caller.client))
         resolved = 0
         for wait in waits:
             wait._schedd_has_answered = True
             rest = []
             for each in wait._awaited:
-                state = states.get(each.job)
+                state = states.get(asked(each.job)) if states else None
                 if state is None or (state.state == "held" and wait._through_holds):
                     rest.append(each)
                     continue

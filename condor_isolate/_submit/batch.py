@@ -17,13 +17,14 @@ from .._wire import operations as ops
 from .._wire.invocation import Invocation
 from .._wire.messages import ErrorKind, Found, Jobs, ScheddRef, SubmitLimits
 from ..errors import CredentialsError, OutcomeUnknown, WorkerCrashed
-from . import description, grouping, keys
+from . import description, grouping, keys, tables
 from .description import Description
 from .exactly_once import Submitter
 from .registers.register import Contended
 from .resolving import comparison
-from .results import JobId
+from .results import JobId, job_id
 from .single import DIFFERENT_JOBS, send_files
+from .withdrawal import Withdrawal, WithdrawnError
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ def start_campaign(
     if spool and max_idle:
         raise ValueError("jobs that the schedd builds late, as with max_idle, cannot be spooled")
     campaign = Campaign(caller, key, max_idle, spool, issues)
-    for given in descriptions:
+    for given in tables.entries(descriptions, "descriptions"):
         campaign.add(given)
     futures = campaign.futures.copy()
     if futures:
@@ -80,7 +81,9 @@ class Campaign:
         self.futures: list[Future[JobId]] = []
         self.jobs: dict[int, Description] = {}  #: those still to be resolved, by position
         self._given: dict[int, Description] = {}  # every valid job, as the caller gave it
-        self._clusters: set[int] = set()  # those that are known to be of this campaign
+        # The `Found.identity` of each cluster that is known to be of this campaign.
+        self._clusters: set[tuple[int, str]] = set()
+        self._withdrawal = Withdrawal(self.submitter)
         self._caller = caller
         self._max_idle = max_idle
         self._spool = spool
@@ -92,6 +95,8 @@ class Campaign:
         position = len(self.futures)
         future = new_future(self._caller.client.supervisor, self._token)
         self.futures.append(future)
+        if not self.submitter.key.used:
+            future._withdraw = partial(self._withdrawal.withdraw, position)
         try:
             job = description.read(given)
             if self._spool:
@@ -108,7 +113,8 @@ class Campaign:
             return
         # The clusters that an earlier call queued have their shares of `max_idle` too.
         whole = yield from self._parts(groups, every_job)
-        share = _share(self._max_idle, sum(len(part) > 1 for part in whole))
+        late = [part for part in whole if self._is_built_late([every_job[p] for p in part[:2]])]
+        share = _share(self._max_idle, len(late))
         parts = [
             (rest, share)
             for part in whole
@@ -138,8 +144,8 @@ class Campaign:
 
     def _adopt(self, clusters: list[Found]) -> Plan[None]:
         """Resolve the jobs that an earlier call queued, provided that all of them are ours."""
-        clusters = [found for found in clusters if found.cluster not in self._clusters]
-        self._clusters.update(found.cluster for found in clusters)
+        clusters = [found for found in clusters if found.identity not in self._clusters]
+        self._clusters.update(found.identity for found in clusters)
         queued = []
         for found in clusters:
             digest, positions = keys.read_label(found.label, len(self.futures)) or ("", [])
@@ -151,12 +157,12 @@ class Campaign:
                 same = comparison(self._caller, self._given_key, ops.resolve_jobs(Jobs(text, 1)))
                 if not (yield from same(found)):
                     raise ValueError(DIFFERENT_JOBS.format(found.cluster))
-            queued.append((found.cluster, positions))
-        for cluster, positions in queued:
+            queued.append((found, positions))
+        for found, positions in queued:
             with suppress(Failed):  # The schedd has removed the jobs, so they are submitted anew.
                 if self._spool:
-                    yield from send_files(self.submitter, cluster)
-                self._succeed(cluster, positions)
+                    yield from send_files(self.submitter, found.cluster, found.mark)
+                self._succeed(found.cluster, found.mark, positions, set(found.withdrawn))
 
     def _parts(
         self, groups: list[list[int]], jobs: dict[int, Description]
@@ -170,12 +176,23 @@ class Campaign:
                     "max_idle needs late materialisation, which this schedd does not allow; "
                     "no job was submitted"
                 )
+        rules = ""
         if self._max_idle:
-            # The schedd applies its rules to the first job only. A later one would miss its own
-            # transforms, and one that fails a requirement would stall the rest without a word.
             rules = yield from self._setting(ops.submit_rules, "")
-            groups = [part for group in groups for part in grouping.pinned(group, jobs, rules)]
-        return [part for group in groups for part in grouping.cut(group, size)]
+        parts: list[list[int]] = []
+        for group in groups:
+            if self._is_built_late([jobs[position] for position in group[:2]]):
+                # The schedd applies its rules to the first job only. A later one would miss its
+                # transforms, and one that fails a requirement would stall the rest without a word.
+                for alike in grouping.pinned(group, jobs, rules):
+                    parts += grouping.cut(alike, size)
+            else:
+                parts += grouping.cut(group, min(size, _GROUP_SIZE))
+        return parts
+
+    def _is_built_late(self, jobs: list[Description]) -> bool:
+        """Whether a cluster that begins with these jobs is left to the schedd to build."""
+        return bool(self._max_idle) and len(jobs) > 1 and grouping.can_be_built_late(jobs[0])
 
     def _setting(self, read: Callable[[ScheddRef], Invocation[T]], default: T) -> Plan[T]:
         try:
@@ -191,15 +208,20 @@ class Campaign:
             job = self._given[part[0]]
             jobs = Jobs(job.text, 1, records_inputs=self.submitter.key.own and job.depends_on_files)
         else:
-            more = [("max_idle", str(max_idle))] if max_idle else []
-            jobs = grouping.cluster_of([self.jobs[position] for position in part], more)
+            grouped = [self.jobs[position] for position in part]
+            more = [("max_idle", str(max_idle))] if self._is_built_late(grouped) else []
+            jobs = grouping.cluster_of(grouped, more)
         jobs = jobs._replace(spool=self._spool, issues_credentials=self._issues_credentials)
         label = keys.label(self._digest(part), part)
         error: Exception
+        attempt = self._withdrawal.guarded(partial(ops.submit, jobs=jobs), part)
         try:
-            queued = yield from self.submitter.submit(partial(ops.submit, jobs=jobs), label)
+            queued = yield from self.submitter.submit(attempt, label)
+            mark = self.submitter.mark_for(label, queued)
             if self._spool:
-                yield from send_files(self.submitter, queued.cluster)
+                yield from send_files(self.submitter, queued.cluster, mark)
+        except WithdrawnError as withdrawn:  # The futures are cancelled already.
+            error, divisible = withdrawn, False
         except OutcomeUnknown as unknown:
             error, divisible = unknown, False
         except WorkerCrashed as crashed:
@@ -212,7 +234,8 @@ class Campaign:
             error, divisible = failed.error, not isinstance(failed.error, CredentialsError)
         else:
             self._broken_transfers = 0
-            self._succeed(queued.cluster, part)
+            self._clusters.add((queued.cluster, label))
+            self._succeed(queued.cluster, mark, part, set())
             return True
         if divisible and len(part) > 1:
             return False
@@ -234,11 +257,12 @@ class Campaign:
     def _digest(self, positions: list[int]) -> str:
         return keys.digest([self._given[p].identity() for p in positions])
 
-    def _succeed(self, cluster: int, positions: list[int]) -> None:
-        self._clusters.add(cluster)
+    def _succeed(self, cluster: int, mark: str, positions: list[int], withdrawn: set[int]) -> None:
+        origin = self.submitter.origin(mark)
         for proc, position in enumerate(positions):
-            if self.jobs.pop(position, None):
-                resolve(self.futures[position], JobId(cluster, proc), None)
+            if proc not in withdrawn and position in self.jobs:
+                del self.jobs[position]
+                resolve(self.futures[position], job_id(cluster, proc, origin), None)
 
     def begin(self) -> bool:
         return True

@@ -15,7 +15,7 @@ from . import keys, quoting
 from .description import text_of
 from .exactly_once import Submitter
 from .results import SubmitResult
-from .single import submit_and_spool
+from .single import start_cluster
 
 
 def start_dag(
@@ -42,5 +42,4 @@ def start_dag(
     # This goes into the jobs, so it is a stored format.
     label = keys.label(keys.digest(["dag", os.path.abspath(path), sorted(values.items())]))
     attempt = partial(ops.submit_dag, dag=Dag(look_beside(path), values, spool, issues))
-    plan = submit_and_spool(submitter, attempt, label, spool)
-    return caller.future(plan, submitter.key.id, submitter.token)
+    return start_cluster(submitter, attempt, label, spool)

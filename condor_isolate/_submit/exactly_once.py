@@ -23,8 +23,11 @@ from .._client.caller import Caller
 from .._supervisor.reports import ReportKind
 from .._supervisor.request import Call, Expired, Failed, Lost, Note, Plan
 from .._supervisor.retry import Retries, within_deadline
+from .._wire import operations as ops
+from .._wire.ids import Selection
 from .._wire.invocation import Invocation
-from .._wire.messages import ErrorKind, Found, Guard, KeySearch, ScheddRef, Stamp
+from .._wire.jobs import mark_of
+from .._wire.messages import ErrorKind, Found, Guard, KeySearch, Origin, ScheddRef, Stamp
 from ..errors import IsolateError, OutcomeUnknown
 from .anchors import current_anchor
 from .keys import key_for
@@ -60,6 +63,12 @@ class _Doubt(NamedTuple):
     story: str  #: what happened to the submit, as in "lost its worker"
 
 
+class _LastUser:
+    """Who a schedd took the caller for when it was last asked."""
+
+    name: str | None = None
+
+
 class Submitter:
     """Makes all the attempts of one request."""
 
@@ -68,6 +77,8 @@ class Submitter:
         self.key = key_for(key)  #: From the first attempt on, it has what a later retry needs.
         self.schedd = caller.schedd._replace(name=self.key.schedd)
         self.seen: list[Found] = []  #: what the last search found, even if it then failed
+        # With a key of the caller's own, who the schedd takes the caller for. `_look` asks.
+        self._user: str | None = None
         # True once jobs may exist under this key. From then on its anchor must not advance.
         self._may_have_jobs = False
         self._is_retry = self.key.schedd is not None  # The key is that of an OutcomeUnknown.
@@ -84,14 +95,24 @@ class Submitter:
 
     def terms(self, label: str | None = None, *, every: bool = False) -> KeySearch:
         """What to search for: jobs with this key, and with `label` if one is given."""
-        return KeySearch(self.key.attribute, label, self.key.own, every, self._attempt_id)
+        return KeySearch(self.key.attribute, label, self._user, every, self._attempt_id)
 
     def stamp(self, label: str) -> Stamp:
         """What an attempt puts on its jobs."""
         key = self.key
         marks_start = self._is_campaign and key.own and key.anchor is not None
         start = f"1:{key.anchor}" if marks_start else None
-        return Stamp(key.attribute, label, key.own, self._attempt_id, start)
+        return Stamp(key.attribute, label, self._user, self._attempt_id, start)
+
+    def mark_for(self, label: str, queued: object) -> str:
+        """The mark of the cluster that `submit` has just returned for this label."""
+        if isinstance(queued, Found):
+            return queued.mark
+        return mark_of(self.stamp(label).attributes())
+
+    def origin(self, mark: str) -> Origin:
+        """What the ids of a cluster with this mark remember."""
+        return Origin(self.schedd, mark)
 
     def earlier(self, *, every: bool) -> Plan[list[Found]]:
         """The first cluster that an earlier call left under this key, or `every` one."""
@@ -99,9 +120,23 @@ class Submitter:
         if not self.key.used:
             return []
         if self._is_retry:
-            return (yield from self._finish_earlier_call(every))
-        yield from self._name_schedd()
-        return (yield from within_deadline(self._look(every), self.caller.policy, self.caller.what))
+            found = yield from self._finish_earlier_call(every)
+        else:
+            yield from self._name_schedd()
+            policy, what = self.caller.policy, self.caller.what
+            found = yield from within_deadline(self._look(every), policy, what)
+        if every and not self.key.own:
+            found = yield from self.keeping_doubt(self._noting_withdrawn(found))
+        return found
+
+    def _noting_withdrawn(self, clusters: list[Found]) -> Plan[list[Found]]:
+        """Single jobs of a campaign with a random key may have been withdrawn from its clusters."""
+        noted = []
+        for found in clusters:
+            cluster = Selection({found.cluster: None}, {found.cluster: found.mark})
+            procs = yield from self.caller.plan(ops.withdrawn_procs(self.schedd, cluster))
+            noted.append(found._replace(withdrawn=tuple(procs)))
+        return noted
 
     def rest_of_campaign(self) -> Plan[list[Found]]:
         """Every cluster of a campaign that was found in part, with proof that there is no other.
@@ -129,7 +164,8 @@ class Submitter:
     def submit(self, attempt: Attempt[T], label: str) -> Plan[T | Found]:
         """The reply of the attempt that succeeded, or the cluster of one that was in doubt.
 
-        Raises `Contended` if another caller came between. Then call `earlier`, and this again.
+        Raises `Contended` if another caller came between, or if the schedd now takes this caller
+        for someone else. Then call `earlier`, and this again.
         """
         retries = self._retries or Retries(self.caller.policy, self.caller.what)
         self._retries, hang_timeout = None, self.caller.hang_timeout
@@ -182,7 +218,7 @@ class Submitter:
             if failed.kind is ErrorKind.IN_DOUBT:
                 return _Doubt(failed, f"failed at the commit ({failed.error})")
             yield from self.register.end(None)
-            if failed.kind is ErrorKind.CONTENDED:
+            if failed.kind in (ErrorKind.CONTENDED, ErrorKind.OTHER_USER):
                 raise Contended from None
             yield from retries.retry(failed)
             return None
@@ -205,7 +241,9 @@ class Submitter:
     def settle(self, label: str, anchor: str | None, story: str) -> Plan[Found | None]:
         """The cluster of an attempt in doubt, or None if there is proof that it failed."""
         # A store may have forgotten older jobs with this key on purpose, so only our own count.
-        terms = self.terms(label)._replace(own_only=self.key.own and not self.register.is_lasting)
+        terms = self.terms(label)
+        if self.register.is_lasting:
+            terms = terms._replace(user=None)
         found = yield from self._settle(terms, anchor, story)
         return found[0] if found else None
 
@@ -230,8 +268,10 @@ class Submitter:
 
     def _look(self, every: bool) -> Plan[list[Found]]:
         """Ask the register for the clusters of earlier calls with this key."""
+        if self.key.own:
+            yield from self._learn_user()
         try:
-            self.seen = yield from self.register.look(self.schedd, every=every)
+            self.seen = yield from self.register.look(self.schedd, self.terms(every=every))
         except Unprovable as reason:
             self.seen = self.register.surely_queued
             raise OutcomeUnknown(
@@ -241,6 +281,15 @@ class Submitter:
                 key=self.token(),
             ) from None
         return self.seen
+
+    def _learn_user(self) -> Plan[None]:
+        """Ask afresh for each look, as a ticket or a token can change hands while a pool runs."""
+        self._user = yield from self.caller.plan(ops.identity(self.schedd))
+        last = self.caller.schedd_cache(_LastUser)
+        if last.name not in (None, self._user):
+            # Other workers would stay the earlier user until their sessions end.
+            self.caller.client.supervisor.replace_workers()
+        last.name = self._user
 
     def keeping_doubt(self, lookup: Plan[T]) -> Plan[T]:
         """If the key is that of an OutcomeUnknown, no failure may look like a definite one."""

@@ -9,9 +9,7 @@ from .._supervisor.retry import within_deadline
 from . import keys
 from .exactly_once import Submitter
 from .registers.stored import forgetting, store_of
-from .results import JobId
-
-_MAX_POSITION = 10**8  # A label that says more is damaged.
+from .results import JobId, job_id
 
 
 def start_find(caller: Caller, key: object) -> Future[list[JobId]]:
@@ -22,10 +20,11 @@ def start_find(caller: Caller, key: object) -> Future[list[JobId]]:
     def plan() -> Plan[list[JobId]]:
         placed = []
         for found in (yield from submitter.earlier(every=True)):
-            _, positions = keys.read_label(found.label, _MAX_POSITION) or ("", [])
-            # Only the clusters of a campaign record their jobs' positions in the input.
-            for proc, position in enumerate(positions or [0] * found.size):
-                placed.append((position, JobId(found.cluster, proc)))
+            origin = submitter.origin(found.mark)
+            withdrawn = set(found.withdrawn)
+            for proc, position in enumerate(keys.positions_in(found.label) or [0] * found.size):
+                if proc not in withdrawn:
+                    placed.append((position, job_id(found.cluster, proc, origin)))
         return [job for _, job in sorted(placed)]
 
     return caller.future(plan(), submitter.key.id)

@@ -191,13 +191,11 @@ def groups(jobs: dict[int, Description]) -> list[list[int]]:
 
 
 def pinned(positions: list[int], jobs: dict[int, Description], text: str) -> list[list[int]]:
-    """Split a group into parts that the schedd can build late, and jobs that must go alone.
+    """Split a group into parts that the schedd can build late.
 
     `text` has the schedd's own rules. No attribute that it mentions varies within a part.
     """
     first = jobs[positions[0]]
-    if not _can_be_built_late(first):
-        return [[position] for position in positions]
     names = [name.lower() for name in first.names]
     text = " ".join([text, *_needed_alike(names)])
     indices = []
@@ -212,7 +210,7 @@ def pinned(positions: list[int], jobs: dict[int, Description], text: str) -> lis
     return list(parts.values())
 
 
-def _can_be_built_late(job: Description) -> bool:
+def can_be_built_late(job: Description) -> bool:
     """A name that the job uses as a macro is taken for a variable of its own, and no command."""
     text = "\n".join(job.values)
     variables = {macro[2].lower() for macro in _MACRO.finditer(text)}

@@ -28,6 +28,7 @@ from zlib import crc32
 from .._wire.jobs import digest as digest
 
 _TOKEN = "condor-isolate:"
+_MAX_POSITION = 10**8  # A label that says more is damaged.
 
 
 class Key(NamedTuple):
@@ -99,6 +100,12 @@ def read_label(text: object, limit: int) -> tuple[str, list[int]] | None:
             return None
         positions += range(positions[-1] + step, last + 1, step)
     return found[1], positions[1:]
+
+
+def positions_in(text: object) -> list[int]:
+    """The position in the input of each job of a cluster. Only a campaign records them."""
+    _, positions = read_label(text, _MAX_POSITION) or ("", [])
+    return positions
 
 
 def pack(positions: Sequence[int]) -> str:

@@ -97,28 +97,35 @@ class Search:
 
     def _add(self, clusters: list[Found]) -> bool:
         """Add to `found`, and tell whether that ends the search."""
-        known = {found.cluster for found in self.found}
-        self.found += [each for each in clusters if each.cluster not in known]
+        known = {found.identity for found in self.found}
+        self.found += [each for each in clusters if each.identity not in known]
         return bool(self.found) and not self._terms.every
 
     def _insist(self, lookup: Invocation[T]) -> Plan[T]:
-        """Repeat a lookup until time is up. Unlike a usual read it has no limit on replays."""
-        call = self._caller.call(lookup)
-        failures = suspects = 0
-        while True:
-            try:
-                answer: T = yield call
-                return answer
-            except Lost as lost:
-                if lost.crash.cause == "hang" and call.hang_timeout:
-                    call.hang_timeout *= 2
-            except Failed as failed:
-                suspects = suspects + 1 if failed.kind in SUSPECT_KINDS else 0
-                if failed.kind in LASTING_KINDS or suspects > 3:
-                    raise Unprovable(f"the lookup failed ({failed.error})") from None
-            failures += 1
-            if failures > 2:
-                yield self._caller.policy.pause(failures - 3)
+        return insist(self._caller, lookup)
+
+
+def insist(caller: Caller, invocation: Invocation[T]) -> Plan[T]:
+    """Repeat a harmless call until time is up. Unlike a usual one it has no limit on replays.
+
+    Raises `Unprovable` for an error that will not pass.
+    """
+    call = caller.call(invocation)
+    failures = suspects = 0
+    while True:
+        try:
+            answer: T = yield call
+            return answer
+        except Lost as lost:
+            if lost.crash.cause == "hang" and call.hang_timeout:
+                call.hang_timeout *= 2
+        except Failed as failed:
+            suspects = suspects + 1 if failed.kind in SUSPECT_KINDS else 0
+            if failed.kind in LASTING_KINDS or suspects > 3:
+                raise Unprovable(f"the lookup failed ({failed.error})") from None
+        failures += 1
+        if failures > 2:
+            yield caller.policy.pause(failures - 3)
 
 
 def nothing_is_lost(anchor: str, newer: HistoryExtent) -> bool:

@@ -10,6 +10,7 @@ from .._client.future import Future
 from .._supervisor.reports import ReportKind
 from .._supervisor.request import Failed, Note, Plan
 from .._wire import operations as ops
+from .._wire.ids import Selection
 from .._wire.messages import ErrorKind, Found, Jobs, Queued
 from .._wire.replay import Replay
 from ..errors import IsolateError, OutcomeUnknown
@@ -19,6 +20,7 @@ from .itemdata import rows_of, with_items
 from .registers.register import Contended
 from .resolving import Comparison, comparison
 from .results import SubmitResult
+from .withdrawal import Withdrawal
 
 DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
 
@@ -45,8 +47,23 @@ def start_submit(
     )
     label = keys.label(keys.digest(description.identity_of(job, count, rows)))
     is_same = comparison(caller, key, ops.resolve_jobs(jobs))
-    plan = submit_and_spool(submitter, partial(ops.submit, jobs=jobs), label, spool, is_same)
-    return caller.future(plan, submitter.key.id, submitter.token)
+    return start_cluster(submitter, partial(ops.submit, jobs=jobs), label, spool, is_same)
+
+
+def start_cluster(
+    submitter: Submitter,
+    attempt: Attempt[Queued],
+    label: str,
+    spool: bool,
+    is_same: Comparison | None = None,
+) -> Future[SubmitResult]:
+    """Start the request that queues one cluster."""
+    withdrawal = Withdrawal(submitter)
+    plan = _submit_and_spool(submitter, withdrawal.guarded(attempt, [0]), label, spool, is_same)
+    future = submitter.caller.future(plan, submitter.key.id, submitter.token)
+    if not submitter.key.used:
+        future._withdraw = withdrawal.withdraw
+    return future
 
 
 def submit_once(
@@ -71,23 +88,23 @@ def _reused(
         raise ValueError(DIFFERENT_JOBS.format(found.cluster))
     if found.ad is not None:  # A key store keeps no ads.
         return found
-    lookup = ops.ad_of_cluster(submitter.schedd, submitter.terms(), found.cluster)
+    lookup = ops.ad_of_cluster(submitter.schedd, found.cluster, found.mark)
     return found._replace(ad=(yield from submitter.caller.plan(lookup)))
 
 
-def submit_and_spool(
+def _submit_and_spool(
     submitter: Submitter,
     attempt: Attempt[Queued],
     label: str,
     spool: bool,
-    is_same: Comparison | None = None,
+    is_same: Comparison | None,
 ) -> Plan[SubmitResult]:
     """`submit_once`, and then with `spool` the transfer of the cluster's files."""
     queued = yield from submit_once(submitter, attempt, label, is_same)
     replays = submitter.caller.policy.max_replays
     while spool:
         try:
-            yield from send_files(submitter, queued.cluster)
+            yield from send_files(submitter, queued.cluster, submitter.mark_for(label, queued))
             break
         except Failed as failed:
             if failed.kind is not ErrorKind.EARLIER_SPOOL_FAILED or not replays:
@@ -96,15 +113,18 @@ def submit_and_spool(
         yield Note(ReportKind.REPLAY, "spool")
         queued = yield from submit_once(submitter, attempt, label)
     first_proc = queued.first_proc if isinstance(queued, Queued) else 0
-    return SubmitResult(queued.cluster, first_proc, queued.size, queued.ad, submitter.caller.client)
+    origin = submitter.origin(submitter.mark_for(label, queued))
+    client = submitter.caller.client
+    return SubmitResult(queued.cluster, first_proc, queued.size, queued.ad, origin, client)
 
 
-def send_files(submitter: Submitter, cluster: int) -> Plan[None]:
+def send_files(submitter: Submitter, cluster: int, mark: str) -> Plan[None]:
     """Raises `Failed` only if the schedd has removed the jobs, and else `OutcomeUnknown`."""
     caller = submitter.caller
+    jobs = Selection({cluster: None}, {cluster: mark})
     try:
         # Every failure is dealt with below, so the transfer needs no more care than a read.
-        yield from caller.plan(ops.spool(submitter.schedd, cluster).replayed_as(Replay.READ))
+        yield from caller.plan(ops.spool(submitter.schedd, jobs).replayed_as(Replay.READ))
     except (Failed, IsolateError) as setback:
         removed = ErrorKind.SPOOL_FAILED, ErrorKind.EARLIER_SPOOL_FAILED
         if isinstance(setback, Failed) and setback.kind in removed:

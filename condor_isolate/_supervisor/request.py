@@ -60,7 +60,7 @@ class Call:
     so it gets a lane of its own, where it holds up no quick ones.
     """
 
-    __slots__ = ("decoder", "frame", "hang_timeout", "identity", "lease", "setup", "slow")
+    __slots__ = ("decoder", "frame", "hang_timeout", "identity", "lane", "lease", "setup", "slow")
 
     def __init__(
         self,
@@ -71,8 +71,10 @@ class Call:
         identity: str = "",
         hang_timeout: float | None = None,
         lease: Lease | None = None,
+        lane: str | None = None,
     ) -> None:
         self.frame = frame
+        self.lane = lane  #: if it waits for another party than its request does
         self.decoder = decoder
         self.setup = setup
         self.identity = identity

@@ -593,6 +593,7 @@ class Scheduler:
                 setback = self._expired_waiting(request)
             elif isinstance(step, Call):
                 request.call, request.false_starts = step, 0
+                request.lane = step.lane or request.lane
                 request.lane = f"{request.lane} (slow)" if step.slow else request.lane
                 return self._enqueue(request)
             else:

@@ -122,7 +122,7 @@ class Supervisor:
             self._notice_fork()
         if self._user != (os.geteuid(), os.getegid()):
             # The workers still have the privileges that the host has given up.
-            self._post_to_all(lambda scheduler, now: scheduler.replace_workers())
+            self.replace_workers()
             self._user = os.geteuid(), os.getegid()
         if self.closed and not even_if_closed:
             raise PoolClosed(f"cannot {request.label}: the pool was shut down")
@@ -189,6 +189,10 @@ class Supervisor:
     def abort(self, request: Request) -> None:
         """End a request as if its time were up."""
         self._post_to_all(lambda scheduler, now: scheduler.abort(request, now))
+
+    def replace_workers(self) -> None:
+        """Replace every worker as soon as it is free."""
+        self._post_to_all(lambda scheduler, now: scheduler.replace_workers())
 
     def release(self, lease: Lease, *, keep_worker: bool) -> None:
         """End a lease. Its worker serves other requests again, or is killed."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -16,6 +17,14 @@ START = "CondorIsolateStart"
 STEP = "CondorIsolateStep"
 COUNT = "CondorIsolateCount"
 RESOLVED = "CondorIsolateResolved"
+
+#: The attributes that `mark_of` reads.
+MARK_ATTRIBUTES = (KEY, JOBS, USER, ATTEMPT, "QDate")
+#: Release 0.1.0 asked for its identity without authenticating, and could stamp jobs with this.
+UNAUTHENTICATED = "unauthenticated@unmapped"
+#: The beginning of the RemoveReason of jobs that do not count under their key. A stored format.
+WITHDRAWN = "condor_isolate withdrew the submit"
+_PLAIN_VALUE = re.compile(r"[\w:.]+", re.ASCII)
 
 #: An undefined macro expands to nothing, but keeps the parser away from what is next to it.
 NOTHING = "$(condor_isolate_empty)"
@@ -31,6 +40,36 @@ def digest(jobs: object) -> str:
 def key_digest(key: str) -> bytes:
     """A short form of a value of `KEY`, whose bytes are evenly spread."""
     return sha256(key.encode("utf-8", "surrogatepass")).digest()[:8]
+
+
+def user_value(user: str) -> str:
+    """The value of `USER` for the caller whom the schedd knows by this name."""
+    return f"1:{sha256(user.encode()).hexdigest()[:16]}"
+
+
+def mark_of(attributes: Mapping[str, object]) -> str:
+    """The mark of the cluster that has these attributes; see `ids.py`.
+
+    Our own clusters carry a random value. Any other is known by the second of its submit.
+    """
+    ours = {
+        name: f'{name}=?="{value}"'
+        for name, value in attributes.items()
+        if isinstance(value, str) and _PLAIN_VALUE.fullmatch(value)
+    }
+    if KEY not in ours or JOBS not in ours:
+        queued_at = attributes.get("QDate")
+        terms = [f"QDate=?={queued_at}"] if type(queued_at) is int else []
+        if KEY not in attributes:
+            terms.append(f"{KEY}=?=undefined")
+        return "&&".join(terms)
+    # The label tells apart the clusters of one campaign, which share the other values.
+    if ATTEMPT in ours:
+        return f"{ours[ATTEMPT]}&&{ours[JOBS]}"
+    if USER in ours:  # The key is the caller's own, which other users may have chosen too.
+        users = f'({ours[USER]}||{USER}=?="{user_value(UNAUTHENTICATED)}")'
+        return f"{ours[KEY]}&&{ours[JOBS]}&&{users}"
+    return f"{ours[KEY]}&&{ours[JOBS]}"
 
 
 def resolved_value(queue_argument: str | None, jobs_digest: str) -> str:
@@ -60,6 +99,7 @@ class SubmittedJobs:
     """What the `SubmitResult`s of parent and worker share: the ids of one submit's jobs."""
 
     _ids: tuple[int, int, int]
+    _origin: object = None
 
     def cluster(self) -> int:
         return self._ids[0]

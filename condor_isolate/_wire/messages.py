@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Union
 
 from .dags import DagFiles
 from .exceptions import ErrorDescription
-from .jobs import ATTEMPT, JOBS, KEY, START, Table
+from .ids import Selection
+from .jobs import ATTEMPT, JOBS, KEY, START, USER, Table, user_value
 
 #: An ad or an expression: one of the bindings in a worker, and one of ours in the parent.
 Ad = Any
@@ -15,8 +16,8 @@ Ad = Any
 Ads = Any
 #: A value of the user's or of the bindings', of any type that can be sent.
 AnyValue = Any
-#: A constraint, or a list of ids such as "12.0".
-JobSpec = Union[str, list[str]]
+#: The jobs that a call is about: a constraint, or the jobs of any of some selections.
+JobSpec = Union[str, list[Selection]]
 
 
 class ErrorKind(str, enum.Enum):
@@ -42,6 +43,8 @@ class ErrorKind(str, enum.Enum):
     REFUSED = "refused"
     #: Another caller has used the key since it was looked up, so nothing was sent.
     CONTENDED = "contended"
+    #: The schedd now takes the caller for someone else, so nothing was queued.
+    OTHER_USER = "other user"
     #: The cluster is in neither the queue nor the history.
     FORGOTTEN = "forgotten"
     #: An edit matched no job.
@@ -104,6 +107,24 @@ class ScheddRef(NamedTuple):
     answered_at: float | None = None
     #: Ping before the call. A network error after that leaves the call in doubt.
     ping_first: bool = False
+    #: Where it was when its name was learnt, with the name that it gives itself.
+    last_seen: Location | None = None
+
+    @property
+    def own_name(self) -> str:
+        """The best name that is known. `name` may be a guess from the client's host name."""
+        if self.last_seen and self.last_seen.name:
+            return self.last_seen.name
+        if isinstance(self.where, Location):
+            return self.name or self.where.name or self.where.address
+        return self.name or self.where or ""
+
+
+class Origin(NamedTuple):
+    """What an id knows beyond its numbers."""
+
+    schedd: ScheddRef
+    mark: str  #: of its cluster; see `ids.py`
 
 
 class Versions(NamedTuple):
@@ -167,8 +188,14 @@ class FactoryState(NamedTuple):
     total: int | None  #: None if nobody has counted its jobs
     finished: bool
     has_room: bool  #: whether its limits allow another job now
-    paused: bool
+    paused: int  #: the schedd's code for why it builds no jobs, or 0
     reason: str | None  #: for the pause
+
+    def unbuilt(self, procs: list[int]) -> list[int]:
+        """Those of `procs` that are jobs of this cluster, and that the schedd has not built."""
+        if self.finished:
+            return []
+        return [proc for proc in procs if self.built <= proc < (self.total or proc + 1)]
 
 
 class JobReport(NamedTuple):
@@ -181,6 +208,7 @@ class JobReport(NamedTuple):
     signal: int | None = None
     reason: str | None = None
     ad: bytes | None = None  #: as JSON, since few callers read it
+    mark: str = ""  #: of its cluster, if the job was asked for without one
 
 
 class Jobs(NamedTuple):
@@ -219,13 +247,15 @@ class Stamp(NamedTuple):
 
     key: str
     label: str
-    own: bool = False  #: True for a key that the caller chose. The worker then adds the identity.
+    user: str | None = None  #: With a key that the caller chose, who the submit must be made as.
     attempt: str | None = None
     start: str | None = None
     guard: Guard | None = None
 
     def attributes(self) -> dict[str, str]:
         values = {KEY: self.key, JOBS: self.label, ATTEMPT: self.attempt, START: self.start}
+        if self.user is not None:
+            values[USER] = user_value(self.user)
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -244,9 +274,9 @@ class KeySearch(NamedTuple):
 
     key: str  #: the value of their key attribute
     label: str | None  #: the value of their jobs attribute, or None for any
-    own_only: bool  #: whether only the caller's jobs count, as others may use the same key
+    user: str | None  #: If it is given, only this user's jobs count, as others may use the key.
     every: bool  #: whether to find every cluster, or stop at the first
-    attempt: str | None = None  #: Its jobs count whoever owns them, and alone unless `own_only`.
+    attempt: str | None = None  #: Its jobs count whoever owns them, and alone without a `user`.
 
 
 class Found(NamedTuple):
@@ -258,6 +288,13 @@ class Found(NamedTuple):
     ad: Ad  #: one of its jobs; None in a search for every cluster
     start: str | None = None  #: the anchor from before its campaign began, if it records one
     resolved: object = None  #: what its description resolved to, if it records that
+    mark: str = ""  #: see `ids.py`
+    withdrawn: tuple[int, ...] = ()  #: the procs that do not count under the key
+
+    @property
+    def identity(self) -> tuple[int, str]:
+        """Tells it from the key's other clusters, even from one that was given the same number."""
+        return self.cluster, str(self.label)
 
 
 class KeyedCluster(NamedTuple):
@@ -304,7 +341,7 @@ RECORDS = {
         *(CallBody, Setting, Setup, ErrorDescription),
         *(Location, ScheddRef, Release, Expiry, AdCall, ParsedEvents, SubmitLimits),
         *(Versions, FactoryState, Table, Jobs, Stamp, Queued),
-        *(JobReport, Raised, Dag, DagFiles),
+        *(Selection, Origin, JobReport, Raised, Dag, DagFiles),
         *(Guard, KeySearch, Found, KeyedCluster, HistoryKeys, HistoryScan, HistoryExtent),
     )
 }

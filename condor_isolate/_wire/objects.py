@@ -37,7 +37,7 @@ def _standard(value: Any) -> Tagged | None:
         return Tagged(name, str(value))
     if name.endswith(".SubmitResult") and hasattr(value, "clusterad"):  # ours or the bindings'
         fields = value.cluster(), value.first_proc(), value.num_procs(), value.clusterad()
-        return Tagged("submit result", list(fields))
+        return Tagged("submit result", [*fields, getattr(value, "_origin", None)])
     return None
 
 
@@ -51,7 +51,7 @@ def _object(value: Any) -> Tagged | None:
         plain = simplified(value) if isinstance(value, (str, int, float)) else None
         return Tagged("enum", [*name, member, None if member else value.value, plain])
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
-        return Tagged("named tuple", [*name, list(value)])
+        return Tagged("named tuple", [*name, list(value), getattr(value, "_origin", None)])
     if hasattr(kind, "__dataclass_fields__"):
         fields = (field.name for field in sys.modules["dataclasses"].fields(value))
         state = {field: getattr(value, field) for field in fields if hasattr(value, field)}
@@ -96,10 +96,16 @@ class ObjectDecoder:
             raise _missing(module, name)
         return plain
 
-    def _named_tuple(self, module: str, name: str, items: list[object]) -> object:
+    def _named_tuple(self, module: str, name: str, items: list[object], origin: object) -> object:
+        """Only a `JobId` has an `origin`."""
         kind = self._find(module, name)
         fits = kind and issubclass(kind, tuple) and len(getattr(kind, "_fields", ())) == len(items)
-        return tuple.__new__(kind if kind and fits else tuple, items)
+        if not (kind and fits):
+            return tuple(items)
+        value = tuple.__new__(kind, items)
+        if origin is not None:
+            value._origin = origin
+        return value
 
     def _dataclass(self, module: str, name: str, state: dict[str, object]) -> object:
         kind = self._find(module, name)

@@ -8,7 +8,7 @@ serves it. The drop-in's operations are in `dropin_operations.py`.
 
 from __future__ import annotations
 
-from .ids import Ids
+from .ids import Ids, Selection
 from .invocation import operation
 from .messages import (
     Ad,
@@ -106,24 +106,24 @@ def parse_events(texts: list[bytes]) -> ParsedEvents:
 
 
 @operation(rule_for("Schedd", "query"))
-def query(schedd: ScheddRef, jobs: str | Ids, projection: list[str], limit: int) -> Ads:
+def query(schedd: ScheddRef, jobs: JobSpec, projection: list[str], limit: int) -> Ads:
     """The queued jobs that match."""
 
 
 @operation(rule_for("Schedd", "history"))
 def history(
-    schedd: ScheddRef, jobs: str | Ids, projection: list[str], match: int, since: AnyValue
+    schedd: ScheddRef, jobs: JobSpec, projection: list[str], match: int, since: AnyValue
 ) -> Ads:
     """The records of the history that match, newest first."""
 
 
 @operation(Replay.READ)
-def job_states(schedd: ScheddRef, jobs: Ids) -> list[JobReport]:
+def job_states(schedd: ScheddRef, jobs: Selection) -> list[JobReport]:
     """The state of each job, in no order."""
 
 
 @operation(Replay.READ)
-def ended_jobs(schedd: ScheddRef, jobs: Ids, through_holds: Ids) -> list[JobReport]:
+def ended_jobs(schedd: ScheddRef, jobs: Selection, through_holds: Ids) -> list[JobReport]:
     """Those of `jobs` that have ended, or that are held and are not among `through_holds`."""
 
 
@@ -141,7 +141,12 @@ def collector_query(
 
 @operation(Replay.READ)
 def name_schedd(schedd: ScheddRef) -> ScheddRef:
-    """`schedd` with its name filled in, and with the time if its given address answers."""
+    """`schedd` with its name and place, and with the time if its given address answers."""
+
+
+@operation(Replay.READ)
+def own_address(schedd: ScheddRef) -> str:
+    """The address that a schedd gives itself. It can be reached by others too."""
 
 
 @operation(Replay.READ)
@@ -188,7 +193,7 @@ def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:
 
 
 @operation(rule_for("Schedd", "retrieve"))
-def retrieve(schedd: ScheddRef, constraint: str) -> None:
+def retrieve(schedd: ScheddRef, jobs: JobSpec) -> None:
     """Fetch the output of spooled jobs."""
 
 
@@ -198,8 +203,13 @@ def reschedule(schedd: ScheddRef) -> None:
 
 
 @operation(Replay.HARMLESS)
-def spool(schedd: ScheddRef, cluster: int) -> None:
-    """Send the input files of those jobs of a cluster that still wait for them."""
+def spool(schedd: ScheddRef, jobs: Selection) -> None:
+    """Send the input files of those of these jobs that still wait for them."""
+
+
+@operation(Replay.HARMLESS)
+def withdraw(schedd: ScheddRef, jobs: list[Selection]) -> None:
+    """Remove jobs in such a way that they do not count under their key."""
 
 
 # Submitting, and settling a submit
@@ -236,6 +246,11 @@ def find_in_history(schedd: ScheddRef, search: KeySearch, anchor: str | None) ->
 
 
 @operation(Replay.READ)
+def withdrawn_procs(schedd: ScheddRef, cluster: Selection) -> list[int]:
+    """Those jobs of a cluster, in the queue or the history, that were withdrawn."""
+
+
+@operation(Replay.READ)
 def key_versions(keys: list[str]) -> list[bytes | None]:
     """Each key's version on this machine, or None while an attempt is being made under it."""
 
@@ -251,12 +266,12 @@ def keys_in_history(schedd: ScheddRef, after: str | None) -> HistoryKeys:
 
 
 @operation(Replay.READ)
-def keyed_clusters(schedd: ScheddRef) -> list[KeyedCluster]:
-    """Every cluster in the queue and the history that the caller gave a key of its own."""
+def keyed_clusters(schedd: ScheddRef, user: str) -> list[KeyedCluster]:
+    """Every cluster in the queue and the history that this user gave a key of their own."""
 
 
 @operation(Replay.READ)
-def ad_of_cluster(schedd: ScheddRef, search: KeySearch, cluster: int) -> Ad:
+def ad_of_cluster(schedd: ScheddRef, cluster: int, mark: str) -> Ad:
     """One of its jobs if any is queued, or else an ad with only its id."""
 
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .._wire.ids import by_cluster, constraint_for
+from .._wire.ids import Selection, by_cluster, constraint_for, constraint_for_any
+from .._wire.messages import JobSpec
 from . import bindings
 
 _SHORT = 100  # operators up to which a constraint is left as it is
@@ -57,7 +58,15 @@ def check_syntax(expression: str) -> None:
 def of_ids(ids: list[str]) -> str:
     """A constraint for ids such as "12" and "12.0"."""
     parts = (each.partition(".") for each in ids)
-    return constraint_for(by_cluster((int(c), int(p) if p else None) for c, _, p in parts))
+    procs = by_cluster((int(c), int(p) if p else None) for c, _, p in parts)
+    return constraint_for(Selection(procs, {}))
+
+
+def of_jobs(jobs: JobSpec) -> str:
+    """A constraint for the jobs of a call. Raises `ValueError` if the caller's does not parse."""
+    if isinstance(jobs, str):
+        return checked(jobs)
+    return constraint_for_any(jobs)
 
 
 def _regrouped(constraint: str) -> str:

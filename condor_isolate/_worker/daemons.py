@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from .._wire.messages import ErrorKind, JobSpec, Location, ScheddRef
+from .._wire.messages import ErrorKind, Location, ScheddRef
 from . import bindings, constraints, symptoms
 from .errors import ClassifiedError
-from .locating import locate, locate_again
+from .locating import locate, locate_again, own_ad, own_name
 from .state import Located, state
 from .symptoms import Stage
 
@@ -22,10 +22,12 @@ T = TypeVar("T")
 # many seconds probably timed out, and a probe would only wait as long again.
 _SLOW = 10.0
 _MAX_LOCATED = 1000
+#: These errors give no reason to look for the schedd again.
+_ANSWERED = (ErrorKind.HISTORY_OFF, ErrorKind.CONTENDED, ErrorKind.OTHER_USER)
 
 
 def with_schedd(
-    ref: ScheddRef, action: Callable[[Located], T], *, edited: JobSpec | None = None
+    ref: ScheddRef, action: Callable[[Located], T], *, edited: str | list[str] | None = None
 ) -> T:
     """Run `action` on a schedd, and classify its error. For an edit, `edited` has its jobs."""
     key, started, acting = _key(ref), time.monotonic(), False
@@ -42,7 +44,7 @@ def with_schedd(
         acting = True
         result = action(found)
     except ClassifiedError as classified:
-        if classified.kind not in (ErrorKind.HISTORY_OFF, ErrorKind.CONTENDED):
+        if classified.kind not in _ANSWERED:
             state.schedds.located.pop(key, None)
         raise
     except Exception as error:
@@ -66,7 +68,7 @@ def with_schedd(
 
 
 def _probe(
-    ref: ScheddRef, old: Located, error: Exception, stage: Stage, edited: JobSpec | None
+    ref: ScheddRef, old: Located, error: Exception, stage: Stage, edited: str | list[str] | None
 ) -> ErrorKind:
     """Ask the schedd again, to learn whether the network was to blame for `error`."""
     if isinstance(ref.where, Location) and not ref.answered_at:
@@ -87,7 +89,7 @@ def _probe(
     return ErrorKind.UNCONNECTED if stage is Stage.CONNECTING else ErrorKind.SUSPECT
 
 
-def _matches(found: Located, jobs: JobSpec) -> bool:
+def _matches(found: Located, jobs: str | list[str]) -> bool:
     constraint = constraints.of_ids(jobs) if isinstance(jobs, list) else constraints.shallow(jobs)
     return bool(found.schedd.query(constraint, ["ProcId"], limit=1))
 
@@ -96,13 +98,26 @@ def schedd_name(schedd: ScheddRef) -> ScheddRef:
     if schedd.where is None:  # The local schedd can come back under another name.
         state.schedds.located.pop(_key(schedd), None)
     if not isinstance(schedd.where, Location):
-        return schedd._replace(name=with_schedd(schedd, lambda found: found.name))
+        found = with_schedd(schedd, lambda found: found)
+        name = found.name
+        if schedd.where is None:
+            name = own_name(found.address) or name
+        last_seen = Location(name, found.address, str(found.ad.get("CondorVersion", "")))
+        return schedd._replace(name=found.name, last_seen=last_seen)
     found = locate(schedd)
     if not schedd.answered_at:
         with suppress(Exception):  # The call that follows will report it.
             found.ping()
             schedd = schedd._replace(answered_at=time.time())
     return schedd._replace(name=found.name)
+
+
+def own_address(schedd: ScheddRef) -> str:
+    def ask(found: Located) -> str:
+        found.ping()  # This finds the schedd again if it has moved.
+        return str(own_ad(found.address).get("MyAddress", found.address))
+
+    return with_schedd(schedd, ask)
 
 
 def with_collector(pool: object, action: Callable[[Any], T]) -> T:
@@ -117,4 +132,4 @@ def with_collector(pool: object, action: Callable[[Any], T]) -> T:
 
 
 def _key(ref: ScheddRef) -> Hashable:
-    return bindings.v1, ref.where, ref.name
+    return bindings.v1, ref.where, ref.name, ref.last_seen

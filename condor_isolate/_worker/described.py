@@ -10,7 +10,7 @@ from typing import Any
 from .._wire.jobs import COUNT, NOTHING, RESOLVED, resolved_value
 from .._wire.language import INCLUDE, SUBMIT_FILE
 from .._wire.messages import ErrorKind, Jobs, Queued, ScheddRef, Stamp
-from . import bindings, codec, internals, issuing, items, statements
+from . import bindings, codec, issuing, items, statements
 from .errors import ClassifiedError
 from .state import state
 from .statements import Statement
@@ -59,8 +59,8 @@ def queue(jobs: Jobs, commands: dict[str, str], schedd: Any, stamp: dict[str, st
     count = statement.count_each
     total = count * (table.size if table else 1)
     late = items.is_late(submit)
-    # These schedds let a job run although it is to be held, if they build it late.
-    must_be_built_now = _is_held(submit) and _release_of(schedd) >= (25, 13)
+    # A held job that is not built yet cannot be released, and from 25.13 on it is not even held.
+    must_be_built_now = _is_held(submit)
     if late and spooled:
         raise ValueError("jobs that the schedd builds late, as with max_idle, cannot be spooled")
     if late and must_be_built_now:
@@ -95,11 +95,6 @@ def queue(jobs: Jobs, commands: dict[str, str], schedd: Any, stamp: dict[str, st
 def _is_held(submit: Any) -> bool:
     """Whether any of its jobs may be held. A macro can give each another value."""
     return not re.fullmatch(r"(?i)|f(alse)?|no?|0", submit.get("hold", "").strip())
-
-
-def _release_of(schedd: Any) -> tuple[int, ...]:
-    version = re.search(r"(\d+)\.(\d+)\.", internals.address_and_version(schedd)[1])
-    return tuple(map(int, version.groups())) if version else ()
 
 
 def resolved(jobs: Jobs) -> str:

@@ -9,7 +9,9 @@ from .._wire.messages import FactoryState, ScheddRef
 from . import bindings, constraints
 from .daemons import Located, with_schedd
 
-_NO_MORE_ITEMS = 2  # a value of JobMaterializePaused
+HELD, _NO_MORE_ITEMS, REMOVED = 1, 2, 3  # values of JobMaterializePaused
+IS_FACTORY = "(ProcId =?= undefined && JobMaterializeDigestFile =!= undefined)"
+IS_REMOVED = f"(JobMaterializePaused =?= {REMOVED})"
 FIELDS = [
     COUNT,
     "ClusterId",
@@ -30,14 +32,16 @@ def rules(schedd: ScheddRef) -> str:
         settings = found.settings()
         kinds = ("SUBMIT_REQUIREMENT_", "JOB_TRANSFORM_")
         names = [name for name in settings.keys() if name.upper().startswith(kinds)]
-        return "\n".join(settings.get(name) or "" for name in names)
+        # A factory does not apply the attributes that the submitter's own settings add.
+        added = str(bindings.htcondor.param.get("SUBMIT_ATTRS", ""))
+        return "\n".join([added, *(settings.get(name) or "" for name in names)])
 
     return with_schedd(schedd, ask)
 
 
 def states(schedd: ScheddRef, constraint: str) -> list[FactoryState]:
     constraint = constraints.checked(constraint)
-    wanted = f"ProcId is undefined && JobMaterializeDigestFile isnt undefined && ({constraint})"
+    wanted = f"{IS_FACTORY} && !{IS_REMOVED} && ({constraint})"
     options = bindings.enum("QueryOpt", "IncludeClusterAd")
     ads = with_schedd(schedd, lambda found: found.schedd.query(wanted, FIELDS, opts=options))
     return [state_of(ad) for ad in ads]
@@ -58,6 +62,6 @@ def state_of(ad: Any) -> FactoryState:
         finished=paused == _NO_MORE_ITEMS or (total is not None and built >= total),
         has_room=idle < count("JobMaterializeMaxIdle", unlimited)
         and count("JobsPresent", 0) < count("JobMaterializeLimit", unlimited),
-        paused=bool(paused),
+        paused=paused,
         reason=str(reason) if reason else None,
     )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._wire.ids import Ids, among, by_cluster, constraint_for, pairs
+from .._wire.ids import Ids, Selection, constraint_for, constraint_for_clusters, pairs
 from .._wire.messages import ErrorKind, JobReport, ScheddRef
-from . import bindings, codec, factories, history
+from . import bindings, codec, factories, history, marks
 from .daemons import Located, with_schedd
 from .errors import ClassifiedError
 
@@ -14,6 +14,7 @@ _Id = tuple[int, int]
 
 # By JobStatus, in which 6 is the transfer of the output. Any other value comes before a job runs.
 _STATES = {2: "running", 3: "removed", 4: "completed", 5: "held", 6: "running", 7: "suspended"}
+_UNBUILT_STATES = {factories.HELD: "held", factories.REMOVED: "removed"}
 _ENDS = ("completed", "removed", "unknown")
 _PAGE = 10_000  # whole ads that are held in memory at once
 _HELD_FOR_SPOOLING = 16  # a value of HoldReasonCode
@@ -26,11 +27,19 @@ _NO_RECORD = (
 _NO_HISTORY = "the job is not in the queue, and the schedd's history is off or empty"
 
 
-def states(schedd: ScheddRef, jobs: Ids) -> list[JobReport]:
-    return with_schedd(schedd, lambda found: _reports(found, pairs(jobs)))
+class _Unbuilt(NamedTuple):
+    """Stands for the ad of a job that a factory has not built."""
+
+    state: str
+    reason: str | None
+    mark: str
 
 
-def ended(schedd: ScheddRef, jobs: Ids, through_holds: Ids) -> list[JobReport]:
+def states(schedd: ScheddRef, jobs: Selection) -> list[JobReport]:
+    return with_schedd(schedd, lambda found: _reports(found, jobs))
+
+
+def ended(schedd: ScheddRef, jobs: Selection, through_holds: Ids) -> list[JobReport]:
     """While no job has ended, this costs one query for a few attributes."""
     patient = pairs(through_holds)
 
@@ -38,52 +47,55 @@ def ended(schedd: ScheddRef, jobs: Ids, through_holds: Ids) -> list[JobReport]:
         return state in _ENDS or (state == "held" and job not in patient)
 
     def poll(found: Located) -> list[JobReport]:
-        rest = pairs(jobs)
-        for job, ad in _in_queue(found, rest, _STATE_FIELDS).items():
+        rest = pairs(jobs.procs)
+        for job, ad in _in_queue(found, jobs, _STATE_FIELDS).items():
             if not has_ended(job, _state_of(ad)):
                 rest.remove(job)
-        reports = _reports(found, rest)
+        reports = _reports(found, jobs.only(rest))
         return [each for each in reports if has_ended((each.cluster, each.proc), each.state)]
 
     return with_schedd(schedd, poll)
 
 
-def _reports(found: Located, jobs: set[_Id]) -> list[JobReport]:
-    ordered = sorted(jobs)
+def _reports(found: Located, jobs: Selection) -> list[JobReport]:
+    ordered = sorted(pairs(jobs.procs))
     pages = (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE))
-    return [report for page in pages for report in _look_up(found, page)]
+    return [report for page in pages for report in _look_up(found, jobs.only(page))]
 
 
-def _look_up(found: Located, jobs: list[_Id]) -> list[JobReport]:
+def _look_up(found: Located, jobs: Selection) -> list[JobReport]:
     """Look in the queue first: the schedd writes a job's record before it drops the job.
 
     One look can still miss a job. A scan skips a file if the history rotates meanwhile, and a job
     can be built while the queue is being read. So it takes two fruitless looks to give up.
     """
     reports: list[JobReport] = []
-    missing, fruitless, reason = set(jobs), 0, _NO_RECORD
+    missing, fruitless, reason = pairs(jobs.procs), 0, _NO_RECORD
     while missing and fruitless < 2:
-        ads = _in_queue(found, missing, [])
+        ads = _in_queue(found, jobs.only(missing), [])
         if left := missing - ads.keys():
             try:
                 # The scan runs newest first and stops at its limit, so it reads no older records.
-                records = history.of_jobs(found, by_cluster(left), [], len(left))
+                records = history.of_jobs(found, [jobs.only(left)], [], len(left))
             except ClassifiedError as failure:
                 if failure.kind is not ErrorKind.HISTORY_OFF:
                     raise
                 records, reason = [], _NO_HISTORY
             ads.update((history.id_of(record), record) for record in reversed(records))
-        reports += (_report(job, ad) for job, ad in ads.items())
+        for job, ad in ads.items():
+            report = _report(job, ad)
+            if report.cluster not in jobs.marks:
+                report = report._replace(mark=_mark_of(ad))
+            reports.append(report)
         missing -= ads.keys()
         fruitless += not ads
     return reports + [JobReport(*job, "unknown", reason=reason) for job in missing]
 
 
-def _in_queue(found: Located, jobs: set[_Id], projection: list[str]) -> dict[_Id, Any]:
-    """The ads of the jobs that are queued. It is None for one that is yet to be built."""
-    ids = by_cluster(jobs)
-    is_factory = f"{among('ClusterId', sorted(ids))} && JobMaterializeDigestFile =!= undefined"
-    constraint = f"ProcId =?= undefined ? {is_factory} : {constraint_for(ids)}"
+def _in_queue(found: Located, jobs: Selection, projection: list[str]) -> dict[_Id, Any]:
+    """The ads of the jobs that are queued, with an `_Unbuilt` for each that is yet to be built."""
+    is_factory = f"{factories.IS_FACTORY} && {constraint_for_clusters(jobs)}"
+    constraint = f"ProcId =?= undefined ? {is_factory} : {constraint_for(jobs)}"
     options = bindings.enum("QueryOpt", "IncludeClusterAd")
     ads: dict[_Id, Any] = {}
     for ad in found.schedd.query(constraint, projection, opts=options):
@@ -91,14 +103,22 @@ def _in_queue(found: Located, jobs: set[_Id], projection: list[str]) -> dict[_Id
             ads[history.id_of(ad)] = ad
             continue
         factory = factories.state_of(ad)
-        for proc in ids[factory.cluster] or ():
-            if not factory.finished and factory.built <= proc < (factory.total or proc + 1):
-                ads.setdefault((factory.cluster, proc), None)
+        state = _UNBUILT_STATES.get(factory.paused, "idle")
+        reason = factory.reason if state == "held" else None
+        unbuilt = _Unbuilt(state, reason, marks.of_ad(ad))
+        for proc in factory.unbuilt(jobs.procs[factory.cluster] or []):
+            ads.setdefault((factory.cluster, proc), unbuilt)
     return ads
 
 
+def _mark_of(ad: Any) -> str:
+    return ad.mark if isinstance(ad, _Unbuilt) else marks.of_ad(ad)
+
+
 def _state_of(ad: Any) -> str:
-    state = "idle" if ad is None else _STATES.get(_number(ad, "JobStatus") or 0, "idle")
+    if isinstance(ad, _Unbuilt):
+        return ad.state
+    state = _STATES.get(_number(ad, "JobStatus") or 0, "idle")
     if state == "removed" and _STATES.get(_number(ad, "LastJobStatus") or 0) == "completed":
         return "completed"  # It stayed in the queue, as a spooled job does, and was cleared away.
     awaits_input = state == "held" and _number(ad, "HoldReasonCode") == _HELD_FOR_SPOOLING
@@ -106,8 +126,10 @@ def _state_of(ad: Any) -> str:
 
 
 def _report(job: _Id, ad: Any) -> JobReport:
+    if isinstance(ad, _Unbuilt):
+        return JobReport(*job, ad.state, reason=ad.reason)
     state = _state_of(ad)
-    report = JobReport(*job, state, ad=None if ad is None else codec.ad_json(ad).encode())
+    report = JobReport(*job, state, ad=codec.ad_json(ad).encode())
     if state == "completed" and ad.get("ExitBySignal") is True:
         return report._replace(signal=_number(ad, "ExitSignal"))
     if state == "completed" and "ExitCode" not in ad and _is_noop(ad):

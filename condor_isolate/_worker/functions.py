@@ -21,8 +21,12 @@ from .state import state
 class SubmitResult(SubmittedJobs):
     """Stands for the parent's `SubmitResult`. Python cannot make the one that v1 has."""
 
-    def __init__(self, cluster: int, first_proc: int, num_procs: int, ad: Ad) -> None:
-        self._ids, self._ad = (cluster, first_proc, num_procs), ad
+    def __init__(
+        self, cluster: int, first_proc: int, num_procs: int, ad: Ad, origin: object
+    ) -> None:
+        self._ids = cluster, first_proc, num_procs
+        self._ad = ad
+        self._origin = origin
 
     def clusterad(self) -> Ad:
         return self._ad

@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from .._wire.ids import Ids, constraint_for, pairs
-from .._wire.jobs import KEY, key_digest
+from .._wire.ids import Selection, constraint_for_any
+from .._wire.jobs import KEY, MARK_ATTRIBUTES, key_digest
 from .._wire.messages import SAFE_OLD_FILES, ErrorKind, HistoryExtent, HistoryKeys, ScheddRef
 from . import bindings, constraints
 from .daemons import Located, with_schedd
@@ -32,17 +32,18 @@ def records(
 
 
 def of_jobs(
-    found: Located, jobs: Ids, projection: list[str], limit: int, since: object = None
+    found: Located, jobs: list[Selection], projection: list[str], limit: int, since: object = None
 ) -> list[Any]:
     """Up to `limit` records of these jobs, newest first."""
-    constraint = constraint_for(jobs)
+    constraint = constraint_for_any(jobs)
     if len(constraint) <= _LONGEST_CONSTRAINT:
         return _scan(found, constraint, projection, limit, since)
     # Ask for all that lie between the first and the last, and choose among them here.
-    between = f"ClusterId >= {min(jobs)} && ClusterId <= {max(jobs)}"
-    ads = _scan(found, between, projection and [*projection, "ClusterId", "ProcId"], -1, since)
-    listed = pairs(jobs)
-    ads = [ad for ad in ads if id_of(ad) in listed or jobs.get(ad["ClusterId"], []) is None]
+    clusters = [cluster for selection in jobs for cluster in selection.procs]
+    between = f"ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)}"
+    needed = projection and [*projection, "ClusterId", "ProcId", *MARK_ATTRIBUTES]
+    sought = bindings.classad.ExprTree(constraint)
+    ads = [ad for ad in _scan(found, between, needed, -1, since) if sought.eval(ad) is True]
     return ads if limit < 0 else ads[:limit]
 
 

@@ -5,6 +5,7 @@ This file uses private names of the bindings, so check it against each new relea
 
 from __future__ import annotations
 
+import re
 from importlib import import_module
 from typing import Any
 
@@ -50,6 +51,12 @@ def spool_ads(schedd: Any, cluster: int, ads: list[Ad]) -> None:
 def address_and_version(schedd: Any) -> tuple[str, str]:
     address, version = schedd.location[1:] if bindings.v1 else (schedd._addr, schedd._version)
     return address, version
+
+
+def release_of(schedd: Any) -> tuple[int, ...]:
+    """The first two numbers of a schedd's release, or none if it does not say."""
+    version = re.search(r"(\d+)\.(\d+)\.", address_and_version(schedd)[1])
+    return tuple(map(int, version.groups())) if version else ()
 
 
 def awaits_spooling(result: object) -> bool:

@@ -7,28 +7,92 @@ from contextlib import suppress
 
 from .._wire.messages import Ad, Location, ScheddRef
 from . import bindings, internals
-from .state import Located
+from .state import Located, state
 
 _ADDRESS = r"<\[?(?P<host>[^?>\]]+?)\]?:(?P<port>\d+)(?:.*\balias=(?P<alias>[^&>]+))?"
 
 
 def locate(ref: ScheddRef) -> Located:
-    where = ref.where
-    if isinstance(where, Location):
-        name = where.name or own_ad(where.address).get("Name") or ref.name or where.address
-        fields = {"Name": name, "MyAddress": where.address, "CondorVersion": where.version}
-        ad = bindings.classad.ClassAd(fields)
+    if isinstance(ref.where, Location):
+        ad = _at_given_address(ref, ref.where)
     else:
-        ad = _look_up(where)
-    # `ref.name` can be an address: a key holds that if the schedd's name could not be learnt.
-    if ref.name is not None and ref.name.lower() not in (
-        ad["Name"].lower(),
-        ad["MyAddress"].lower(),
-    ):
-        if where is not None:
-            raise ValueError(f"the request belongs to schedd {ref.name!r}, not {ad['Name']!r}")
-        ad = _look_up(ref.name)
+        ad = _by_name_or_last_address(ref)
     return Located(bindings.htcondor.Schedd(ad), ad["Name"], ad)
+
+
+def _at_given_address(ref: ScheddRef, where: Location) -> Ad:
+    name = where.name or own_ad(where.address).get("Name") or ref.name or where.address
+    ad = _location_ad(where._replace(name=name))
+    _check_name(ref, ad)
+    return ad
+
+
+def _by_name_or_last_address(ref: ScheddRef) -> Ad:
+    """Under other settings a name can lead nowhere, or to a namesake in another pool.
+
+    So a schedd that still answers where it was last seen is preferred to what its name leads to.
+    """
+    last = ref.last_seen
+    try:
+        ad = _by_name(ref)
+    except Exception:
+        if last and _is_still_at(last):
+            return _location_ad(last._replace(name=ref.name))
+        raise
+    if last and last.address != ad["MyAddress"] and _is_still_at(last):
+        return _location_ad(last._replace(name=ref.name))
+    return ad
+
+
+def _by_name(ref: ScheddRef) -> Ad:
+    if isinstance(ref.where, str):
+        ad = _look_up(ref.where)
+        _check_name(ref, ad)
+        return ad
+    ad = _look_up_local_or(ref.last_seen)
+    if _is_meant(ref, ad):
+        return ad
+    return _look_up(ref.own_name)
+
+
+def _look_up_local_or(last_seen: Location | None) -> Ad:
+    """An id of the local schedd may have been brought to a machine that has no schedd."""
+    try:
+        return _look_up(None)
+    except Exception:
+        if last_seen is None:
+            raise
+        return _ask_collector(last_seen.name)
+
+
+def _is_meant(ref: ScheddRef, ad: Ad) -> bool:
+    """`ref.name` can be an address: a key holds that if the schedd's name could not be learnt."""
+    if ref.name is None:
+        return True
+    names = {ref.name.lower(), ref.own_name.lower()}
+    return not names.isdisjoint([ad["Name"].lower(), ad["MyAddress"].lower()])
+
+
+def _check_name(ref: ScheddRef, ad: Ad) -> None:
+    if not _is_meant(ref, ad):
+        raise ValueError(f"the request belongs to schedd {ref.name!r}, not {ad['Name']!r}")
+
+
+def _is_still_at(location: Location) -> bool:
+    return str(own_ad(location.address).get("Name")).lower() == str(location.name).lower()
+
+
+def _location_ad(location: Location) -> Ad:
+    name, address, version = location
+    return bindings.classad.ClassAd({"Name": name, "MyAddress": address, "CondorVersion": version})
+
+
+def own_name(address: str) -> str | None:
+    """The name that a schedd gives itself. The bindings guess the local one's from our host."""
+    names = state.schedds.own_names
+    if address not in names and (name := own_ad(address).get("Name")):
+        names[address] = str(name)
+    return names.get(address)
 
 
 def locate_again(ref: ScheddRef) -> Located:
@@ -84,6 +148,19 @@ def own_ad(address: str) -> Ad:
 
 
 def _look_up(name: str | None) -> Ad:
+    """The local schedd, or a named one. The collector need not know the local one by its name."""
+    try:
+        return _ask_collector(name)
+    except Exception:
+        with suppress(Exception):
+            local = _ask_collector(None)
+            if name and name.lower() == (own_name(local["MyAddress"]) or "").lower():
+                local["Name"] = name
+                return local
+        raise
+
+
+def _ask_collector(name: str | None) -> Ad:
     collector, kind = bindings.htcondor.Collector(), bindings.enum("DaemonType", "Schedd")
     try:
         ad = collector.locate(kind) if name is None else collector.locate(kind, name)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from .._wire.jobs import ATTEMPT, COUNT, JOBS, KEY, RESOLVED, START, USER
+from .._wire.ids import Selection, constraint_for
+from .._wire.jobs import ATTEMPT, COUNT, JOBS, KEY, RESOLVED, START, USER, WITHDRAWN
 from .._wire.messages import (
     Ad,
     ErrorKind,
@@ -16,16 +17,17 @@ from .._wire.messages import (
     ScheddRef,
     SubmitLimits,
 )
-from . import bindings, history, ownership
+from . import bindings, factories, history, marks, ownership
 from .daemons import Located, with_schedd
 from .errors import ClassifiedError
 
 BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
 # The job router, and a grid job that goes to a schedd, copy all attributes into another cluster.
 _COPY_MARKS = ("RoutedFromJobId", "SubmitterGlobalJobId")
+_IS_WITHDRAWN = f'(substr(RemoveReason, 0, {len(WITHDRAWN)}) =?= "{WITHDRAWN}")'
 # What a search for every cluster reads of a job. It is enough to evaluate the search's constraint.
 _PROJECTION = [
-    *("ClusterId", "GlobalJobId", "Owner", "User", "RemoveReason", "TotalSubmitProcs"),
+    *("ClusterId", "QDate", "GlobalJobId", "Owner", "User", "RemoveReason", "TotalSubmitProcs"),
     *(KEY, JOBS, USER, ATTEMPT, START, COUNT, RESOLVED, *_COPY_MARKS),
 ]
 
@@ -46,7 +48,7 @@ def in_queue(schedd: ScheddRef, search: KeySearch) -> list[Found]:
 def queued(found: Located, constraint: str, projection: list[str], limit: int) -> list[Any]:
     """The jobs that match, and the clusters that are built late, whose jobs may not exist yet."""
     options = bindings.enum("QueryOpt", "IncludeClusterAd")
-    constraint += " && (ProcId >= 0 || JobMaterializeDigestFile =!= undefined)"
+    constraint += f" && (ProcId >= 0 || ({factories.IS_FACTORY} && !{factories.IS_REMOVED}))"
     return list(found.schedd.query(constraint, projection, limit=limit, opts=options))
 
 
@@ -72,25 +74,44 @@ def keys_in_queue(schedd: ScheddRef, keys: list[str]) -> list[str]:
     return with_schedd(schedd, look)
 
 
-def keyed_clusters(schedd: ScheddRef) -> list[KeyedCluster]:
+def keyed_clusters(schedd: ScheddRef, user: str) -> list[KeyedCluster]:
     def look(found: Located) -> list[KeyedCluster]:
-        keyed = f"isString({KEY}) && {USER} =!= undefined && {ownership.own_jobs(found)}"
+        keyed = f"isString({KEY}) && {USER} =!= undefined && {ownership.jobs_of(found, user)}"
         constraint = " && ".join([keyed, *_originals()])
-        ads = queued(found, constraint, _PROJECTION, -1)
-        try:
-            ads += history.all_records(found, constraint, _PROJECTION, None)
-        except ClassifiedError as classified:
-            if classified.kind is not ErrorKind.HISTORY_OFF:
-                raise
-        keys = {ad["ClusterId"]: str(ad[KEY]) for ad in ads}
-        return [KeyedCluster(keys[each.cluster], each) for each in _clusters(ads, whole=False)]
+        by_key: dict[str, list[Ad]] = {}
+        for ad in _queued_and_ended(found, constraint, _PROJECTION):
+            by_key.setdefault(str(ad[KEY]), []).append(ad)
+        return [
+            KeyedCluster(key, cluster)
+            for key, ads in by_key.items()
+            for cluster in _clusters(ads, whole=False)
+        ]
 
     return with_schedd(schedd, look)
 
 
-def ad_of_cluster(schedd: ScheddRef, search: KeySearch, cluster: int) -> Ad:
+def withdrawn_procs(schedd: ScheddRef, cluster: Selection) -> list[int]:
+    def look(found: Located) -> list[int]:
+        constraint = f"{constraint_for(cluster)} && {_IS_WITHDRAWN}"
+        ads = _queued_and_ended(found, constraint, [*_PROJECTION, "ProcId"])
+        return sorted({ad["ProcId"] for ad in ads})
+
+    return with_schedd(schedd, look)
+
+
+def _queued_and_ended(found: Located, constraint: str, projection: list[str]) -> list[Ad]:
+    ads = queued(found, constraint, projection, -1)
+    try:
+        ads += history.all_records(found, constraint, projection, None)
+    except ClassifiedError as classified:
+        if classified.kind is not ErrorKind.HISTORY_OFF:
+            raise
+    return ads
+
+
+def ad_of_cluster(schedd: ScheddRef, cluster: int, mark: str) -> Ad:
     def look(found: Located) -> list[Ad]:
-        return queued(found, f"ClusterId == {cluster} && {constraint_of(found, search)}", [], 1)
+        return queued(found, f"ClusterId == {cluster} && {mark}", [], 1)
 
     with suppress(Exception):  # The ids are known, so the call must not fail for lack of an ad.
         return with_schedd(schedd, look)[0]
@@ -112,14 +133,15 @@ def constraint_of(found: Located, search: KeySearch) -> str:
     if search.label is not None:
         terms.append(f"{JOBS} =?= {quote(search.label)}")
     whose = [f"{ATTEMPT} =?= {quote(search.attempt)}"] if search.attempt else []
-    whose += [ownership.own_jobs(found)] if search.own_only else []
+    if search.user is not None:
+        whose.append(ownership.jobs_of(found, search.user))
     return " && ".join([*terms, f"({' || '.join(whose) or 'true'})"])
 
 
 def _originals() -> list[str]:
     """Terms that leave out copies of a job, and jobs that were removed before they could run."""
     ran = f"RemoveReason =!= {bindings.classad.quote(BROKEN_TRANSFER)}"
-    return [ran, *(f"{mark} =?= undefined" for mark in _COPY_MARKS)]
+    return [ran, f"!{_IS_WITHDRAWN}", *(f"{mark} =?= undefined" for mark in _COPY_MARKS)]
 
 
 def _scope(search: KeySearch) -> tuple[list[str], int]:
@@ -131,14 +153,16 @@ def _clusters(ads: list[Any], *, whole: bool) -> list[Found]:
     clusters = {}
     for ad in ads:
         cluster = ad["ClusterId"]
-        if cluster not in clusters:
+        identity = cluster, str(ad.get(JOBS))  # as in `Found.identity`
+        if identity not in clusters:
             size, start = ad.get(COUNT) or ad.get("TotalSubmitProcs") or 1, str(ad.get(START))
-            clusters[cluster] = Found(
+            clusters[identity] = Found(
                 cluster,
                 ad.get(JOBS),
                 size,
                 ad if whole else None,
                 start[2:] if start.startswith("1:") else None,
                 ad.get(RESOLVED),
+                marks.of_ad(ad),
             )
     return list(clusters.values())

@@ -1,4 +1,9 @@
-"""Know which jobs are the caller's, as other users may have chosen the same key."""
+"""Know who the caller is and which jobs are theirs, as other users may choose the same key.
+
+A worker does not stay one user. Its security session ends, by default after a minute, and the next
+one authenticates with whatever the ticket cache, the token file or the proxy then holds. So the
+answer to "who am I" is never kept here: each search and each attempt is told whom it is for.
+"""
 
 from __future__ import annotations
 
@@ -7,31 +12,34 @@ import re
 from contextlib import suppress
 from importlib import import_module
 
-from .._wire.jobs import KEY, USER
+from .._wire.jobs import KEY, UNAUTHENTICATED, USER, user_value
 from .._wire.messages import ScheddRef
 from . import bindings
 from .daemons import Located, with_schedd
 from .state import state
 
-# The first release asked for its identity without authenticating, and could stamp jobs with this.
-_UNAUTHENTICATED = "unauthenticated@unmapped"
-
 
 def identity(schedd: ScheddRef) -> str:
-    return with_schedd(schedd, _identity)
+    return with_schedd(schedd, current_user)
 
 
-def user_stamp(found: Located) -> str:
-    return _stamp(_identity(found))
+def current_user(found: Located) -> str:
+    """Who the schedd takes us for now. We ask about a write, as a read may go unauthenticated."""
+    if hasattr(bindings.htcondor, "ping") and not bindings.v1:
+        ping = bindings.htcondor.ping
+    else:  # Releases whose v2 cannot ping still have v1.
+        ping = import_module("htcondor").SecMan().ping
+    return str(ping(found.address, "QMGMT_WRITE_CMD")["MyRemoteUserName"])
 
 
-def own_jobs(found: Located) -> str:
-    """A constraint for the jobs that the caller submitted, for itself or for another owner."""
-    if found.name not in state.schedds.own_jobs:
-        quote, user = bindings.classad.quote, _identity(found)
+def jobs_of(found: Located, user: str) -> str:
+    """A constraint for the jobs that `user` submitted, for themselves or for another owner."""
+    known = state.schedds.own_jobs
+    if (found.address, user) not in known:
+        quote = bindings.classad.quote
         name = user.rpartition("@")[0] or user
-        stamped = f"{USER} =?= {quote(_stamp(user))}"
-        unstamped = f"{USER} =?= undefined || {USER} =?= {quote(_stamp(_UNAUTHENTICATED))}"
+        stamped = f"{USER} =?= {quote(user_value(user))}"
+        unstamped = f"{USER} =?= undefined || {USER} =?= {quote(user_value(UNAUTHENTICATED))}"
         # A schedd may put its own domain in User, and Owner is the same for namesakes in two.
         terms = [
             f"User =?= {quote(user)}",
@@ -40,18 +48,24 @@ def own_jobs(found: Located) -> str:
         # Anyone could copy a stamp. So it counts alone only if the caller can submit for others.
         if _may_name_other_owners(found, user, name):
             terms.append(stamped)
-        state.schedds.own_jobs[found.name] = f"({' || '.join(terms)})"
-    return state.schedds.own_jobs[found.name]
+        known[found.address, user] = f"({' || '.join(terms)})"
+    return known[found.address, user]
 
 
-def warn_unless_recognised(found: Located, cluster: int) -> None:
+def went_to_another_user(found: Located, cluster: int, user: str) -> bool:
+    """Whether a new session began just before this submit, and made it as someone else."""
+    with suppress(Exception):  # The jobs are queued, so this must not fail the submit.
+        return current_user(found) != user and _is_unrecognised(found, cluster, user)
+    return False
+
+
+def warn_unless_recognised(found: Located, cluster: int, user: str) -> None:
     """See once for each schedd that a later search would find a cluster that was just queued."""
     if found.name in state.schedds.checked:
         return
     state.schedds.checked.add(found.name)
     with suppress(Exception):  # The jobs are queued, so this must not fail the submit.
-        unknown = f"ClusterId == {cluster} && !({KEY} =!= undefined && {own_jobs(found)})"
-        if found.schedd.query(unknown, ["ProcId"], limit=1):
+        if _is_unrecognised(found, cluster, user):
             logging.getLogger("keys").warning(
                 'schedd "%s" changed the owner or the key of cluster %s, so a repeated key will '
                 "not find its jobs there, and will submit them again",
@@ -60,17 +74,10 @@ def warn_unless_recognised(found: Located, cluster: int) -> None:
             )
 
 
-def _identity(found: Located) -> str:
-    """Who the schedd takes us for. We ask about a write, as a read may go unauthenticated."""
-    if found.name not in state.schedds.identities:
-        if hasattr(bindings.htcondor, "ping") and not bindings.v1:
-            ping = bindings.htcondor.ping
-        else:  # Releases whose v2 cannot ping still have v1.
-            ping = import_module("htcondor").SecMan().ping
-        state.schedds.identities[found.name] = str(
-            ping(found.address, "QMGMT_WRITE_CMD")["MyRemoteUserName"]
-        )
-    return state.schedds.identities[found.name]
+def _is_unrecognised(found: Located, cluster: int, user: str) -> bool:
+    constraint = f"ClusterId == {cluster} && !({KEY} =!= undefined && {jobs_of(found, user)})"
+    options = bindings.enum("QueryOpt", "IncludeClusterAd")
+    return bool(found.schedd.query(constraint, ["ProcId"], limit=1, opts=options))
 
 
 def _may_name_other_owners(found: Located, user: str, name: str) -> bool:
@@ -85,9 +92,3 @@ def _may_name_other_owners(found: Located, user: str, name: str) -> bool:
     except Exception:
         return True
     return user.lower() in superusers or name.lower() in superusers
-
-
-def _stamp(user: str) -> str:
-    from hashlib import sha256
-
-    return f"1:{sha256(user.encode()).hexdigest()[:16]}"

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import math
 import time
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
+from .._wire.ids import Selection, constraint_for
 from .._wire.jobs import KEY
 from .._wire.messages import ErrorKind, ScheddRef
 from . import bindings, history, internals, key_locks
@@ -23,29 +25,39 @@ _WAITING = "JobStatus == 5 && HoldReasonCode == 16"
 _PREPARING = "JobStatus == 10"  # From 25.14 on a site can run tasks on a job before it is held.
 
 
-def transfer(schedd: ScheddRef, cluster: int) -> None:
-    def attempt(found: Located) -> None:
-        schedd, result = found.schedd, state.spooled_result
-        state.spooled_result = None
-        while schedd.query(f"ClusterId == {cluster} && {_PREPARING}", ["ProcId"], limit=1):
-            time.sleep(0.1)
-        ads = schedd.query(f"ClusterId == {cluster} && {_WAITING}")
-        again = any(ad.get("StageInStart") for ad in ads)
-        if not ads or (again and not _still_held(schedd, cluster, _SCHEDD_DELAY)):
-            return _check_arrived(found, cluster)
-        try:
-            _send(schedd, cluster, ads, result)
-        except Exception as error:
-            if _still_held(schedd, cluster, _SCHEDD_DELAY):
-                raise
-            return _check_arrived(found, cluster, error)
-        if again:  # The schedd may yet remove the jobs because of the earlier transfer.
-            _still_held(schedd, cluster, math.inf)
-            _check_arrived(found, cluster)
+class _Cluster(NamedTuple):
+    """The jobs of one cluster whose files are to be sent."""
 
-    # Callers that meet on one key all get its cluster, and two transfers would spoil each other.
-    with key_locks.waiting_for(f"spool {schedd.name} {cluster}"):
-        with_schedd(schedd, attempt)
+    number: int
+    constraint: str
+
+
+def transfer(schedd: ScheddRef, jobs: Selection) -> None:
+    for number, procs in jobs.procs.items():
+        cluster = _Cluster(number, constraint_for(Selection({number: procs}, jobs.marks)))
+        # Callers that meet on one key all get its cluster, and two transfers spoil each other.
+        with key_locks.waiting_for(f"spool {schedd.name} {number}"):
+            with_schedd(schedd, partial(_transfer, cluster))
+
+
+def _transfer(cluster: _Cluster, found: Located) -> None:
+    schedd, result = found.schedd, state.spooled_result
+    state.spooled_result = None
+    while schedd.query(f"{cluster.constraint} && {_PREPARING}", ["ProcId"], limit=1):
+        time.sleep(0.1)
+    ads = schedd.query(f"{cluster.constraint} && {_WAITING}")
+    again = any(ad.get("StageInStart") for ad in ads)
+    if not ads or (again and not _still_held(schedd, cluster, _SCHEDD_DELAY)):
+        return _check_arrived(found, cluster)
+    try:
+        _send(schedd, cluster.number, ads, result)
+    except Exception as error:
+        if _still_held(schedd, cluster, _SCHEDD_DELAY):
+            raise
+        return _check_arrived(found, cluster, error)
+    if again:  # The schedd may yet remove the jobs because of the earlier transfer.
+        _still_held(schedd, cluster, math.inf)
+        _check_arrived(found, cluster)
 
 
 def restore_paths(ad: Any) -> None:
@@ -72,19 +84,19 @@ def _is_result_of(result: Any, ads: list[Any]) -> bool:
     return bool(result.clusterad().get(KEY) == ads[0].get(KEY))
 
 
-def _still_held(schedd: Any, cluster: int, seconds: float) -> bool:
+def _still_held(schedd: Any, cluster: _Cluster, seconds: float) -> bool:
     """Whether any job is still held for its files after so many seconds."""
     deadline = time.monotonic() + seconds
-    while schedd.query(f"ClusterId == {cluster} && {_WAITING}", ["ProcId"], limit=1):
+    while schedd.query(f"{cluster.constraint} && {_WAITING}", ["ProcId"], limit=1):
         if time.monotonic() > deadline:
             return True
         time.sleep(0.1)
     return False
 
 
-def _check_arrived(found: Located, cluster: int, cause: Exception | None = None) -> None:
+def _check_arrived(found: Located, jobs: _Cluster, cause: Exception | None = None) -> None:
     """Raise unless the jobs, none of which is waiting any more, have their files."""
-    constraint = f"ClusterId == {cluster}"
+    cluster, constraint = jobs
     wanted = ["JobStatus", "StageInFinish", "RemoveReason", "HoldReason", "SUBMIT_Iwd"]
     ads = found.schedd.query(constraint, wanted, limit=1)
     try:

@@ -88,10 +88,10 @@ class ScheddCache:
 
     def __init__(self) -> None:
         self.located: dict[Hashable, Located] = {}
-        #: By the schedd's name: who it takes this worker for.
-        self.identities: dict[str, str] = {}
-        #: By the schedd's name: the constraint that matches that user's jobs.
-        self.own_jobs: dict[str, str] = {}
+        #: By a schedd's address: the name that it gives itself.
+        self.own_names: dict[str, str] = {}
+        #: By a schedd's address and a user's name: the constraint that matches that user's jobs.
+        self.own_jobs: dict[tuple[str, str], str] = {}
         #: The names of the schedds on which a submit has been checked for a changed key or owner.
         self.checked: set[str] = set()
 

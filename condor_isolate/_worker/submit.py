@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
-from .._wire.jobs import USER
+from .._wire.ids import Selection
+from .._wire.jobs import mark_of
 from .._wire.messages import ErrorKind, ScheddRef, Stamp
-from . import bindings, key_locks, ownership, symptoms
+from . import bindings, changes, key_locks, ownership, symptoms
 from .daemons import Located, with_schedd
 from .errors import ClassifiedError
 from .state import state
@@ -30,16 +31,32 @@ def with_stamp(schedd: ScheddRef, stamp: Stamp, queue: Callable[[Any, dict[str, 
     """
 
     def attempt(found: Located) -> Q:
-        attributes = stamp.attributes()
-        if stamp.own:
-            attributes[USER] = ownership.user_stamp(found)
+        # The key was looked up for one user, so the submit must be made as that user.
+        if stamp.user is not None and ownership.current_user(found) != stamp.user:
+            raise _other_user()
         with key_locks.guarding(stamp.key, stamp.guard), judging_commit():
-            queued = queue(found.schedd, attributes)
-        if stamp.own:
-            ownership.warn_unless_recognised(found, queued.cluster)
+            queued = queue(found.schedd, stamp.attributes())
+        if stamp.user is not None:
+            if ownership.went_to_another_user(found, queued.cluster, stamp.user):
+                _take_back(found, queued.cluster, stamp)
+                raise _other_user()
+            ownership.warn_unless_recognised(found, queued.cluster, stamp.user)
         return queued
 
     return with_schedd(schedd, attempt)
+
+
+def _other_user() -> ClassifiedError:
+    error = RuntimeError("the schedd now takes the caller for another user")
+    return ClassifiedError(error, ErrorKind.OTHER_USER)
+
+
+def _take_back(found: Located, cluster: int, stamp: Stamp) -> None:
+    jobs = Selection({cluster: None}, {cluster: mark_of(stamp.attributes())})
+    try:
+        changes.withdraw_from(found, [jobs])
+    except Exception as error:
+        raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 
 
 @contextmanager

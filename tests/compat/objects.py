@@ -74,6 +74,8 @@ def check_pool_objects(loaded, pool):
     assert type(loaded["job id"]) is condor_isolate.JobId and str(loaded["job id"]) == "12.3"
     assert type(result) is condor_isolate.SubmitResult and result.clusterad()["Size"] == 3
     assert (result.cluster(), result.first_proc(), result.num_procs()) == (1, 0, 2)
+    assert (loaded["job id"].schedd, result.schedd) == (None, None)  # They are bare ids.
+    assert len(pool.status([loaded["job id"], result]).result()) == 3
     assert type(loaded["stalled"]) is condor_isolate.StalledCluster
     assert (loaded["stalled"].built, loaded["stalled"].reason) == (3, "paused")
     assert type(loaded["pool event"]) is condor_isolate.PoolEvent

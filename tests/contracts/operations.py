@@ -12,10 +12,10 @@ from condor_isolate._wire.messages import ScheddRef, SubmitLimits
 
 def wrong_arguments(schedd: ScheddRef) -> None:
     """An operation takes exactly the arguments that it declares."""
-    ops.spool(schedd, 12)
-    ops.spool(schedd, "12")  # type: ignore[arg-type]
-    ops.spool(schedd)  # type: ignore[call-arg]
-    ops.spool(schedd, 12, force=True)  # type: ignore[call-arg]
+    ops.measure_history(schedd, "anchor")
+    ops.measure_history(schedd, 12)  # type: ignore[arg-type]
+    ops.measure_history(schedd)  # type: ignore[call-arg]
+    ops.measure_history(schedd, "anchor", force=True)  # type: ignore[call-arg]
 
 
 def wrong_fields(caller: Caller, schedd: ScheddRef) -> Plan[None]:

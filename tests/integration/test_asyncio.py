@@ -91,7 +91,7 @@ def test_a_failing_task_cancels_the_waits_of_its_group(pool):
     assert run(main)["TotalSuccess"] == 1
 
 
-def test_wait_for_on_a_submit_leaves_its_key(private_condor, caplog):
+def test_wait_for_on_a_submit_with_a_key_lets_it_go_on(private_condor, caplog):
     """The key is in the log, and in the timeout's cause. A retry with it doubles nothing."""
     condor = private_condor()
 
@@ -99,7 +99,7 @@ def test_wait_for_on_a_submit_leaves_its_key(private_condor, caplog):
         async with WorkerPool() as pool:
             await pool.submit(HELD)
             with stopped(condor.pid()):
-                future = pool.submit(HELD)
+                future = pool.submit(HELD, key="order")
                 while not future.running():
                     await asyncio.sleep(0.01)
                 with pytest.raises(asyncio.TimeoutError) as caught:

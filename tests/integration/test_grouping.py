@@ -308,11 +308,12 @@ def test_a_dependent_command_splits_only_by_what_it_depends_on(condor, own_pool)
 
 
 def test_an_unknown_command_is_not_left_to_the_schedd(condor, own_pool):
-    """It may be one of a later release. Without `max_idle` its jobs are grouped."""
+    """It may be one of a later release. Its jobs are grouped, but built at once."""
     jobs = pair_with("command_of_a_later_release=1")
-    assert differences_when_late(condor, own_pool, {"later": jobs}) == (set(), ["later"])
-    first, second = own_pool.submit_many(jobs)
-    assert first.result().cluster == second.result().cluster
+    assert differences_when_late(condor, own_pool, {"later": jobs}) == (set(), [])
+    first, _ = (future.result() for future in own_pool.submit_many(jobs, max_idle=1))
+    ads = condor.jobs(f"ClusterId == {first.cluster}", ["JobMaterializeDigestFile"])
+    assert [ad.get("JobMaterializeDigestFile") for ad in ads] == [None, None]
 
 
 @pytest.mark.v2

@@ -157,3 +157,18 @@ def test_neither_pandas_nor_numpy_is_imported():
         "assert not {'numpy', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_table_of_descriptions_gives_a_job_for_each_row(pool, condor):
+    table = pandas.DataFrame({**HELD, "priority": [3, 4]})
+    ids = [future.result() for future in pool.submit_many(table)]
+    ads = condor.jobs(f"ClusterId == {ids[0].cluster}", ["JobPrio"])
+    assert [ad["JobPrio"] for ad in ads] == [3, 4]
+
+
+def test_numpy_scalars_as_a_count_a_cluster_and_a_value(pool, condor):
+    future = pool.submit(HELD, count=numpy.int64(2))
+    cluster = numpy.int64(future.result().cluster())
+    pool.edit(cluster, "Flag", numpy.bool_(True)).result()
+    assert len(pool.query(cluster).result()) == 2
+    assert values(condor, future, "Flag") == [True, True]

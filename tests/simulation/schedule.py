@@ -46,7 +46,7 @@ class ModelClient(Client):
 class UserCall(Caller):
     """One call of the API. It is both the request's `Caller` and its sink."""
 
-    what, where = "", None
+    what, where, _of_ids = "", None, None
 
     def __init__(self, schedule, program, kind, key, retry_of):
         self.schedule, self.program, self.kind, self.key = schedule, program, kind, key

@@ -315,14 +315,14 @@ class Workers:
         yield 0.015
         return HistoryKeys(newest, digests)
 
-    def keyed_clusters(self, process, origin, target):
+    def keyed_clusters(self, process, origin, target, user):
         yield TURN
         self._connect(process)
         jobs = self.schedd.queue + self.schedd.scan()
         yield 0.015
         return [KeyedCluster(job.key, _found(job)) for job in jobs if job.key]
 
-    def ad(self, process, origin, target, search, cluster):
+    def ad(self, process, origin, target, cluster, mark):
         return {}
         yield
 
@@ -373,7 +373,7 @@ class Workers:
 
 
 def _matches(job, search):
-    if search.attempt and not search.own_only and job.attempt != search.attempt:
+    if search.attempt and not search.user and job.attempt != search.attempt:
         return False
     return job.key == search.key and search.label in (None, job.label)
 

@@ -57,7 +57,7 @@ def kill(pid):
     wait_for(lambda: not alive(pid), interval=0.002)
 
 
-def bare_submit(location, description):
+def bare_submit(location, description, spool=False):
     """To be run in a worker."""
     from _condor_isolate._worker import bindings
 
@@ -65,4 +65,4 @@ def bare_submit(location, description):
     submit = bindings.htcondor.Submit(description)
     if not bindings.v1:
         submit.setQArgs("01")  # 24.0 fails on a shorter one.
-    return schedd.submit(submit, 1).cluster()
+    return schedd.submit(submit, 1, spool).cluster()

@@ -33,6 +33,7 @@ def describe(name, thing):
         yield from (f"{name}.{member.name} = {member.value}" for member in thing)
     elif issubclass(thing, tuple):
         yield f"{name}({', '.join(thing._fields)})"
+        yield from (f"{name}.{key}" for key, each in vars(thing).items() if type(each) is property)
     else:
         bases = [base.__name__ for base in thing.__mro__[1:] if issubclass(base, Exception)]
         yield f"{name}: {' '.join(bases) or 'class'}"

@@ -27,7 +27,7 @@ class LocalRegister(Register):
         """Join the next survey already, so that a burst of submits shares one."""
         self._survey = Survey(self._caller, self._terms.key)
 
-    def look(self, schedd: ScheddRef, *, every: bool) -> Plan[list[Found]]:
+    def look(self, schedd: ScheddRef, terms: KeySearch) -> Plan[list[Found]]:
         waits = 0
         while True:
             survey, self._survey = self._survey or Survey(self._caller, self._terms.key), None
@@ -39,7 +39,7 @@ class LocalRegister(Register):
         self._version, self.may_be_incomplete = answer.version, answer.has_history
         if not answer.is_known:
             return []
-        search = Search(self._caller, schedd, self._terms._replace(every=every))
+        search = Search(self._caller, schedd, terms)
         try:
             yield from search.without_proof()
         except Failed as failed:

@@ -8,7 +8,7 @@ whoever attempts has seen the outcome of every earlier attempt.
 from __future__ import annotations
 
 from ..._supervisor.request import Plan
-from ..._wire.messages import Found, Guard, ScheddRef
+from ..._wire.messages import Found, Guard, KeySearch, ScheddRef
 
 
 class Contended(Exception):
@@ -32,8 +32,8 @@ class Register:
     def expect_look(self) -> None:
         """Say, on the caller's thread, that `look` will be called soon."""
 
-    def look(self, schedd: ScheddRef, *, every: bool) -> Plan[list[Found]]:
-        """The key's first cluster, or `every` one. It waits while another caller is attempting.
+    def look(self, schedd: ScheddRef, terms: KeySearch) -> Plan[list[Found]]:
+        """The key's clusters that `terms` asks for. It waits while another caller is attempting.
 
         Raises `Unprovable` if an earlier attempt cannot be settled.
         """

@@ -20,6 +20,7 @@ from ..._client.client import Client
 from ..._supervisor.reports import ReportKind
 from ..._supervisor.request import Blocking, Exclusive, Expired, Failed, Limit, Note, Now, Plan
 from ..._wire import operations as ops
+from ..._wire.jobs import JOBS, KEY, USER, mark_of, user_value
 from ..._wire.messages import Found, Guard, KeySearch, ScheddRef
 from ...errors import KeyStoreError
 from ..settling import Search
@@ -35,10 +36,10 @@ _LOOK_FOR_JOBS_AFTER = 1.0  # seconds of waiting, as a living rival has usually 
 
 
 class _Scopes:
-    """For each name of the schedd, the scope whose earlier keys the store is known to have."""
+    """The scopes whose earlier keys the store is known to have."""
 
     def __init__(self) -> None:
-        self.by_name: dict[str | None, Scope] = {}
+        self.taken_over: set[Scope] = set()
 
 
 class _Opened:
@@ -66,11 +67,13 @@ class StoredRegister(Register):
         self._version: str | None = None  # None for a key that the store does not have
         self._unresolved = False  # True from our own intent until its outcome is known
 
-    def look(self, schedd: ScheddRef, *, every: bool) -> Plan[list[Found]]:
-        self._scope = yield from self._prepared_scope(schedd)
+    def look(self, schedd: ScheddRef, terms: KeySearch) -> Plan[list[Found]]:
+        self._scope = Scope(str(schedd.name).lower(), str(terms.user))
+        yield from self._take_over_keys(schedd)
         waits, looked_at = 0, (yield Now())
         while True:
             entry = yield from ask(partial(self._store.read, self._scope, self._terms.key))
+            entry = entry._replace(clusters=[self._with_mark(each) for each in entry.clusters])
             self._version, self.may_be_incomplete = entry.version, entry.is_adopted
             self.knows_every_attempt = entry.version is not None and not entry.is_adopted
             self.surely_queued, self._unresolved = entry.clusters, False
@@ -110,8 +113,12 @@ class StoredRegister(Register):
     def discard(self, cluster: int) -> Plan[None]:
         yield from ask(partial(self._store.discard, self._scope, self._terms.key, cluster))
 
+    def _with_mark(self, found: Found) -> Found:
+        user = user_value(self._scope.identity)
+        return found._replace(mark=mark_of({KEY: self._terms.key, JOBS: found.label, USER: user}))
+
     def _terms_of(self, intent: Intent) -> KeySearch:
-        return KeySearch(self._terms.key, intent.label, False, False, intent.attempt)
+        return KeySearch(self._terms.key, intent.label, None, False, intent.attempt)
 
     def _settle(self, schedd: ScheddRef, entry: Entry, intent: Intent) -> Plan[list[Found]]:
         """Raises `Unprovable`, and leaves the intent, if the schedd cannot prove its outcome."""
@@ -123,27 +130,24 @@ class StoredRegister(Register):
         yield from ask(
             partial(self._store.end, self._scope, self._terms.key, entry.version, outcome)
         )
-        known = {each.cluster for each in entry.clusters}
-        return entry.clusters + [each for each in found if each.cluster not in known]
+        known = {each.identity for each in entry.clusters}
+        return entry.clusters + [each for each in found if each.identity not in known]
 
-    def _prepared_scope(self, schedd: ScheddRef) -> Plan[Scope]:
+    def _take_over_keys(self, schedd: ScheddRef) -> Plan[None]:
         """At its first use for a schedd and an identity, the store takes over the keys there."""
-        caller, store = self._caller, self._store
+        caller, store, scope = self._caller, self._store, self._scope
         scopes = caller.schedd_cache(_Scopes)
-        if schedd.name not in scopes.by_name:
-            yield Exclusive(scopes)
-            if schedd.name not in scopes.by_name:
-                identity = yield from caller.plan(ops.identity(schedd))
-                scope = Scope(str(schedd.name).lower(), identity)
-                if not (yield from ask(partial(store.has_scope, scope))):
-                    old = yield from caller.plan(ops.keyed_clusters(schedd), slow=True)
-                    for start in range(0, len(old), _ADOPTED_AT_ONCE):
-                        share = old[start : start + _ADOPTED_AT_ONCE]
-                        yield from ask(partial(store.adopt, scope, share))
-                    yield from ask(partial(store.add_scope, scope))
-                scopes.by_name[schedd.name] = scope
-            yield Exclusive(None)
-        return scopes.by_name[schedd.name]
+        if scope in scopes.taken_over:
+            return
+        yield Exclusive(scopes)
+        if scope not in scopes.taken_over and not (yield from ask(partial(store.has_scope, scope))):
+            old = yield from caller.plan(ops.keyed_clusters(schedd, scope.identity), slow=True)
+            for start in range(0, len(old), _ADOPTED_AT_ONCE):
+                share = old[start : start + _ADOPTED_AT_ONCE]
+                yield from ask(partial(store.adopt, scope, share))
+            yield from ask(partial(store.add_scope, scope))
+        scopes.taken_over.add(scope)
+        yield Exclusive(None)
 
 
 def ask(work: Callable[[], T]) -> Plan[T]:

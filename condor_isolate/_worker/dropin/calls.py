@@ -9,11 +9,11 @@ from contextlib import suppress
 from itertools import groupby
 
 from ..._wire.dropin_messages import AnswerNeeded, Change, Constructed, Operands, Repeated, Returned
-from ..._wire.messages import JobSpec, ScheddRef
+from ..._wire.messages import ScheddRef
 from ..._wire.method_calls import MethodCall
 from ..._wire.values import Tagged, encode
 from .. import bindings, codec, constraints
-from .. import calls as pool_calls
+from .. import changes as pool_changes
 from ..daemons import with_collector, with_schedd
 from ..paths import resolve
 from ..state import state
@@ -101,7 +101,7 @@ def edit(schedd: ScheddRef, call: bytes) -> Returned:
     )
 
 
-def _edited_jobs(packed: bytes) -> JobSpec | None:
+def _edited_jobs(packed: bytes) -> str | list[str] | None:
     """The jobs that a call of `edit` names, as a constraint or as ids."""
     call = unpack_call(packed)
     return _job_spec(call.argument(0, "job_spec")) if call.name == "edit" else None
@@ -109,10 +109,12 @@ def _edited_jobs(packed: bytes) -> JobSpec | None:
 
 def may_release_again(schedd: ScheddRef, since: float, call: bytes) -> bool:
     jobs = _job_spec(unpack_call(call).argument(1, "job_spec"))
-    return pool_calls.may_release_again(schedd, since, jobs)
+    if isinstance(jobs, list):
+        jobs = constraints.of_ids(jobs)
+    return pool_changes.may_release_again(schedd, since, jobs)
 
 
-def _job_spec(jobs: object) -> JobSpec:
+def _job_spec(jobs: object) -> str | list[str]:
     if isinstance(jobs, list):
         return [str(each) for each in jobs]
     text = "true" if jobs is None else str(jobs) or "true"

@@ -29,7 +29,9 @@ def bound(packed: bytes) -> SubmitCall:
 
 def single(schedd: ScheddRef, stamp: Stamp, call: bytes) -> QueuedByCall:
     def attempt(receiver: object, attributes: dict[str, str]) -> QueuedByCall:
-        returned = reporting(lambda: queue(receiver, attributes, bound(call), keyed=stamp.own))
+        returned = reporting(
+            lambda: queue(receiver, attributes, bound(call), keyed=stamp.user is not None)
+        )
         queued: QueuedByCall = returned.result
         return queued._replace(warnings=returned.warnings)
 

@@ -1,0 +1,206 @@
+"""Work out which jobs a caller means. Every call that takes ids goes through here.
+
+An id that a pool returned remembers its schedd and its cluster's mark (see `_wire/ids.py`). A
+*bare* id has only its numbers, and belongs to the schedd of the call. So the ids of one call are
+divided into *parts*, one for each schedd, and each part goes to a worker as selections.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Union
+
+from .._ads.classad import ExprTree
+from .._client.caller import Caller
+from .._client.scalars import plain_number
+from .._submit.results import JobId, SubmitResult, from_stored
+from .._supervisor.request import Plan
+from .._wire import operations as ops
+from .._wire.ids import NO_MARK, Selection, by_cluster
+from .._wire.jobs import MARK_ATTRIBUTES, mark_of
+from .._wire.messages import Location, Origin, ScheddRef
+
+Job = Union[str, int, JobId, SubmitResult]
+JobSpec = Union[Job, ExprTree, Iterable[Job]]
+Jobs = Union[str, JobId, SubmitResult, Iterable[Union[str, JobId, SubmitResult]]]
+
+_ID = re.compile(r"(\d+)(?:\.(\d+))?")
+_LARGEST_ID = 2**31 - 1  # HTCondor would wrap a larger number round to another job's.
+
+
+class Chosen(NamedTuple):
+    """One job that the caller means, or all the jobs of a cluster."""
+
+    cluster: int
+    proc: int | None  #: None for the whole cluster
+    origin: Origin | None  #: None for a bare id
+
+    @property
+    def mark(self) -> str:
+        return NO_MARK if self.origin is None else self.origin.mark
+
+
+class Part(NamedTuple):
+    """Those of a call's jobs that are on one schedd."""
+
+    caller: Caller  #: for that schedd
+    jobs: list[Chosen]
+    positions: list[int]  #: of each job among all those of the call
+
+
+# Reading the caller's argument
+
+
+def is_constraint(given: object) -> bool:
+    return isinstance(given, (str, ExprTree)) and not _ID.fullmatch(str(given).strip())
+
+
+def can_hold_ids(given: object) -> bool:
+    given = plain_number(given)
+    if isinstance(given, (bytes, float, Mapping)):
+        return False
+    return isinstance(given, (int, Iterable)) or _is_submit_result(given)
+
+
+def jobs_or_clusters(given: object) -> list[Chosen]:
+    """Each id that is given. A `SubmitResult` stands for its whole cluster."""
+    return [_chosen(job) for job in _listed(given)]
+
+
+def single_jobs(given: Jobs) -> list[Chosen]:
+    """Each job that is meant, in order. A cluster's number will not do, as it has no size."""
+    jobs: list[Chosen] = []
+    for job in _listed(given):
+        chosen = _chosen(job)
+        if chosen.proc is not None:
+            jobs.append(chosen)
+        elif _is_submit_result(job):
+            procs = range(job.first_proc(), job.first_proc() + job.num_procs())
+            jobs += (Chosen(chosen.cluster, proc, chosen.origin) for proc in procs)
+        else:
+            raise ValueError(
+                f"{job!r} is a cluster; pass a job's id, such as '{chosen.cluster}.0', or a "
+                "SubmitResult"
+            )
+    return jobs
+
+
+def _listed(given: object) -> Iterable[Any]:
+    if type(given) is tuple and [type(each) for each in given] == [int, int]:
+        raise ValueError(f"{given} could be one job or two clusters; pass a JobId or a list")
+    if isinstance(given, Iterable) and not isinstance(given, (str, bytes, JobId, Future)):
+        return given
+    return [given]
+
+
+def _chosen(job: Any) -> Chosen:
+    text = str(job.cluster() if _is_submit_result(job) else job)
+    found = _ID.fullmatch(text.strip())
+    if not found or isinstance(job, float) or max(map(int, found.groups("0"))) > _LARGEST_ID:
+        advice = "; pass the future's result" if isinstance(job, Future) else ""
+        raise ValueError(f"{job!r:.80} is not a job's id, such as '12.0'{advice}")
+    proc = int(found[2]) if found[2] else None
+    return Chosen(int(found[1]), proc, _origin_of(job))
+
+
+def _is_submit_result(job: object) -> bool:
+    return hasattr(job, "num_procs")  # The drop-in has a class of its own.
+
+
+def _origin_of(job: Any) -> Origin | None:
+    if isinstance(job, (JobId, SubmitResult)):
+        return job._origin
+    if stored := getattr(job, "_proxy_schedd", None):  # The drop-in's result has its ad for a mark.
+        ad = job.clusterad()
+        attributes = {name: ad[name] for name in MARK_ATTRIBUTES if name in ad}
+        return from_stored(stored)._replace(mark=mark_of(attributes) if attributes else NO_MARK)
+    return None
+
+
+# Dividing the jobs among their schedds
+
+
+def by_schedd(caller: Caller, jobs: list[Chosen]) -> list[Part]:
+    """Raises `ValueError` if the caller has named a schedd, and an id is of another.
+
+    Two parts can still turn out to be of one schedd, as `merged` finds out.
+    """
+    parts: dict[Hashable, Part] = {}
+    of_schedd: dict[ScheddRef | None, Part] = {}
+    for position, job in enumerate(jobs):
+        remembered = None if job.origin is None else job.origin.schedd
+        part = of_schedd.get(remembered)
+        if part is None:
+            route = _route(caller, job)
+            key = route_key(route or ScheddRef(caller.where))
+            if key not in parts:
+                parts[key] = Part(caller.to(route) if route else caller, [], [])
+            part = of_schedd[remembered] = parts[key]
+        part.jobs.append(job)
+        part.positions.append(position)
+    return list(parts.values()) or [Part(caller, [], [])]
+
+
+def route_key(schedd: ScheddRef) -> Hashable:
+    """Equal for references that surely lead to one schedd."""
+    if isinstance(schedd.where, Location) and schedd.where.name:
+        return schedd.where
+    return schedd.where, schedd.name, schedd.last_seen
+
+
+def _route(caller: Caller, job: Chosen) -> ScheddRef | None:
+    """The way to a job's schedd, or None if that is the caller's own way."""
+    if job.origin is None:
+        return None
+    remembered, given = job.origin.schedd, caller.where
+    if given is None or given == remembered.where:
+        return remembered
+    name = given.name if isinstance(given, Location) else given
+    if name is None:  # Only an address is given, so the worker must ask who answers there.
+        return ScheddRef(given, remembered.own_name)
+    if not _is_called(remembered, name):
+        raise ValueError(
+            f"job {job.cluster}.{job.proc or 0} is on schedd {remembered.own_name!r}, not on "
+            f"{name!r}; leave out schedd=, as the id knows its own"
+        )
+    return None
+
+
+def _is_called(schedd: ScheddRef, name: str) -> bool:
+    """HTCondor completes a host's name with its domain, so a name may lack that."""
+    given = f"{name.lower()}."
+    known = (f"{each.lower()}." for each in (schedd.own_name, schedd.name) if each)
+    return any(each.startswith(given) or given.startswith(each) for each in known)
+
+
+def merged(parts: list[Part]) -> Plan[list[Part]]:
+    """Join the parts that reach one schedd by different ways, so that no job is met twice."""
+    if len(parts) == 1:
+        return parts
+    by_address: dict[str, Part] = {}
+    for part in parts:
+        address = yield from part.caller.plan(ops.own_address(part.caller.schedd))
+        joined = by_address.setdefault(address, Part(part.caller, [], []))
+        joined.jobs.extend(part.jobs)
+        joined.positions.extend(part.positions)
+    return list(by_address.values())
+
+
+def selections(jobs: Iterable[Chosen]) -> list[Selection]:
+    """The jobs of one schedd, in as few selections as their marks allow."""
+    clusters: dict[tuple[int, str], list[tuple[int, int | None]]] = {}
+    for job in jobs:
+        clusters.setdefault((job.cluster, job.mark), []).append((job.cluster, job.proc))
+    found: list[Selection] = []
+    uses: dict[int, int] = {}  # how many selections have each number so far
+    for (cluster, mark), ids in clusters.items():
+        index = uses.get(cluster, 0)
+        uses[cluster] = index + 1
+        if index == len(found):
+            found.append(Selection({}, {}))
+        found[index].procs.update(by_cluster(ids))
+        if mark:
+            found[index].marks[cluster] = mark
+    return found

@@ -1,0 +1,103 @@
+"""Take back a submit whose caller has stopped waiting for it, as a database driver rolls back.
+
+A task that is cancelled never learns its jobs' ids, and usually submits again. So if it has no key
+of its own, its jobs must not stay. No further attempt is made for them, and a second request
+removes any that reached the queue. That request has the submit's mutex, so it runs once the
+submit's outcome is final, and before any later call in this pool that finishes it by its key.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import TypeVar
+
+from .._client.future import BlockingSink
+from .._supervisor.observer import log
+from .._supervisor.request import Expired, Limit, Now, Plan
+from .._wire import operations as ops
+from .._wire.ids import Selection
+from .._wire.invocation import Invocation
+from .._wire.messages import Found, ScheddRef, Stamp
+from ..errors import IsolateError
+from . import keys
+from .exactly_once import Attempt, Submitter
+from .settling import Unprovable, insist
+
+T = TypeVar("T")
+
+
+class WithdrawnError(Exception):
+    """Every job of the cluster was withdrawn before its attempt, so that was not made."""
+
+
+class Withdrawal:
+    """The withdrawn jobs of one request, by their positions in its input. A `submit` has one."""
+
+    def __init__(self, submitter: Submitter) -> None:
+        self._submitter = submitter
+        self._positions: set[int] = set()
+        self._has_attempted = False
+        self._is_scheduled = False
+
+    def guarded(self, attempt: Attempt[T], positions: list[int]) -> Attempt[T]:
+        """Like `attempt`, but it raises `WithdrawnError` once nobody wants these jobs."""
+
+        def unless_withdrawn(schedd: ScheddRef, stamp: Stamp) -> Invocation[T]:
+            if self._positions.issuperset(positions):
+                raise WithdrawnError
+            self._has_attempted = True
+            return attempt(schedd, stamp)
+
+        return unless_withdrawn
+
+    def withdraw(self, position: int = 0) -> None:
+        """Any thread may call this. It does not wait."""
+        self._positions.add(position)
+        if self._is_scheduled:
+            return
+        self._is_scheduled = True
+        submitter = self._submitter
+        caller = copy.copy(submitter.caller)
+        caller.deadline = None
+        caller.label = f"withdrawal of a {caller.label}"
+        request = caller.request(self._plan(), BlockingSink(), submitter.key.id, submitter.token)
+        try:
+            caller.start(request, even_if_closed=True)
+        except IsolateError as error:
+            self._is_scheduled = False
+            self._warn(error)
+
+    def _plan(self) -> Plan[None]:
+        self._is_scheduled = False
+        if not self._has_attempted:
+            return
+        caller, schedd = self._submitter.caller, self._submitter.schedd
+        yield Limit((yield Now()) + caller.policy.settle_for)
+        try:
+            search = ops.find_in_queue(schedd, self._submitter.terms(every=True))
+            for found in (yield from insist(caller, search)):
+                yield from self._remove_from(found)
+        except Unprovable as reason:
+            self._warn(reason)
+        except Expired:
+            self._warn("the schedd did not answer in time")
+
+    def _remove_from(self, found: Found) -> Plan[None]:
+        positions = keys.positions_in(found.label)
+        procs = [proc for proc, position in enumerate(positions) if position in self._positions]
+        if positions and not procs:
+            return
+        jobs = Selection({found.cluster: procs or None}, {found.cluster: found.mark})
+        try:
+            yield from insist(self._submitter.caller, ops.withdraw(self._submitter.schedd, [jobs]))
+        except Unprovable as reason:
+            self._warn(reason)
+
+    def _warn(self, reason: object) -> None:
+        log.warning(
+            "A cancelled %s could not be withdrawn, so its jobs may be queued: %s. "
+            "find(%r) gives their ids.",
+            self._submitter.caller.what,
+            reason,
+            self._submitter.token(),
+        )

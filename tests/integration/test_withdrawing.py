@@ -1,0 +1,130 @@
+"""Cancelling the await of a submit with no key of the caller's takes its jobs back."""
+
+import asyncio
+import threading
+
+import pytest
+
+from condor_isolate import WorkerPool
+from support import stopped, wait_for
+from support.tripwire import AFTER_COMMIT
+
+HELD = {"executable": "/bin/true", "hold": True}
+
+
+@pytest.fixture
+def condor(private_condor):
+    return private_condor()
+
+
+def live(condor):
+    return sorted((ad["ClusterId"], ad["ProcId"]) for ad in condor.jobs("JobStatus != 3"))
+
+
+class Awaiting:
+    """A task that awaits a future, and keeps the key from its cancellation."""
+
+    def __init__(self, future):
+        self.key = None
+        self._task = asyncio.ensure_future(self._await(future))
+
+    async def _await(self, future):
+        try:
+            return await future
+        except asyncio.CancelledError as cancellation:
+            self.key = cancellation.key
+
+    async def cancel(self):
+        await asyncio.sleep(0)  # This lets the task begin.
+        self._task.cancel()
+        await self._task
+
+
+async def cancel_after_commit(tripwire, start, positions=(0,)):
+    """Cancel some of the futures that `start` gives, once their jobs are queued."""
+    committed, cancelled = threading.Event(), threading.Event()
+    fault = tripwire.kill(AFTER_COMMIT, committed.set, cancelled.wait)
+    futures = start()
+    waiting = [Awaiting(futures[position]) for position in positions]
+    assert await asyncio.to_thread(committed.wait, 60)
+    for each in waiting:
+        await each.cancel()
+    cancelled.set()
+    assert fault.fired == 1
+    assert all(futures[position].cancelled() for position in positions)
+    return futures, waiting[0].key
+
+
+def test_wait_for_and_a_retry_leave_one_job(condor):
+    async def main():
+        async with WorkerPool() as pool:
+            await pool.submit(HELD)
+            with stopped(condor.pid()):
+                for _ in range(4):
+                    with pytest.raises(asyncio.TimeoutError):
+                        await asyncio.wait_for(pool.submit(HELD), 0.3)
+            return await pool.submit(HELD)
+
+    result = asyncio.run(main())
+    assert live(condor) == [(1, 0), (result.cluster(), 0)]
+
+
+@pytest.mark.parametrize("job", [HELD, {"executable": "/bin/true", "max_idle": 1}], ids=str)
+def test_queued_jobs_are_removed_and_the_key_still_finishes(condor, tripwire, bindings, job):
+    async def main():
+        async with WorkerPool(env=tripwire.env, bindings=bindings) as pool:
+            _, key = await cancel_after_commit(tripwire, lambda: [pool.submit(job, count=3)])
+            assert await pool.find(key) == []
+            assert live(condor) == []
+            return [int(await pool.submit(job, count=3, key=key)) for _ in range(2)]
+
+    assert asyncio.run(main()) == [2, 2]
+    wait_for(lambda: live(condor))
+    assert {cluster for cluster, _ in live(condor)} == {2}
+
+
+def test_a_result_that_came_too_late_is_withdrawn(condor):
+    """The future is resolved, but its task is cancelled before it has woken."""
+
+    async def main():
+        async with WorkerPool() as pool:
+            with stopped(condor.pid()):
+                future = pool.submit(HELD)
+                waiting = Awaiting(future)
+                await asyncio.sleep(0)
+            assert future.result().cluster() == 1  # This blocks the event loop.
+            waiting._task.cancel()
+            await waiting._task
+
+    asyncio.run(main())
+    assert live(condor) == []
+
+
+def test_only_the_cancelled_jobs_of_a_campaign_are_withdrawn(condor, tripwire):
+    jobs = [{**HELD, "arguments": n} for n in range(4)]
+
+    async def main():
+        async with WorkerPool(env=tripwire.env) as pool:
+            futures, key = await cancel_after_commit(
+                tripwire, lambda: pool.submit_many(jobs), [1, 2]
+            )
+            assert await pool.find(key) == [await futures[0], await futures[3]]
+            assert live(condor) == [(1, 0), (1, 3)]
+            return [await asyncio.gather(*pool.submit_many(jobs, key=key)) for _ in range(2)]
+
+    assert asyncio.run(main()) == [[(1, 0), (2, 0), (2, 1), (1, 3)]] * 2
+    assert live(condor) == [(1, 0), (1, 3), (2, 0), (2, 1)]
+
+
+@pytest.mark.any_daemons
+def test_a_shielded_submit_goes_on(condor):
+    async def main():
+        async with WorkerPool() as pool:
+            with stopped(condor.pid()):
+                future = pool.submit(HELD)
+                with pytest.raises(asyncio.TimeoutError):
+                    await asyncio.wait_for(asyncio.shield(future), 0.3)
+            return await future
+
+    assert asyncio.run(main()).cluster() == 1
+    assert live(condor) == [(1, 0)]
