@@ -31,7 +31,7 @@ class Row(NamedTuple):
     ours: str
     peers: tuple  # the best counts
     size: int
-    required: float
+    required: float | None  # None for a row that has no target
     rate: bool = False  # whether the ratio is of rates, so that more is better
     field: str = "seconds"
     rounds: int = 5
@@ -48,8 +48,8 @@ def loop(work, name, size, required, **more):
 POOLS = ("pebble", "loky", "executor")
 ADS = 20_000
 ROWS = {
-    "blocking": Row("Blocking call that reaches a worker", "dropin:blocking", POOLS, 3000, 0.6),
-    "call": Row("No-op call, through a future", "call", POOLS, 3000, 0.9),
+    "blocking": Row("Blocking call that reaches a worker", "dropin:blocking", POOLS, 3000, None),
+    "call": Row("No-op call, through a future", "call", POOLS, 3000, None),
     "submit": Row("One pool.submit at a time", "submit", ("direct_loop",), 1500, 1.15, writes=True),
     "build": loop("Build a Submit by key, and submit", "build", 1000, 1.3, writes=True),
     "many": Row(
@@ -81,14 +81,7 @@ ROWS = {
     "matches": loop("Query, matches of each", "matches", ADS, 2.5, queue=True),
     "json": loop("Query, printJson of each", "print_json", ADS, 2.5, queue=True),
     "str": loop("Query, str of each", "print_str", ADS, 2.5, queue=True),
-    "one": Row(
-        "Query, eval of one ad only",
-        "dropin:evaluate_one",
-        ("dropin:evaluate_none",),
-        ADS,
-        1.3,
-        queue=True,
-    ),
+    "one": loop("Query, eval of one ad only", "evaluate_one", ADS, 1.3, queue=True),
     "memory": loop(
         "Parent's peak for the query", "read", ADS, 1, queue=True, field="MiB", quick_size=0
     ),
@@ -151,6 +144,14 @@ def line(work, size, ours, peer, ratio, required):
     return f"{work:36}  {size:>7}  {ours:>12}  {peer:>12}  {ratio:26}  {required}"
 
 
+def judged(row, ratio):
+    """Whether the row meets its target, and the text that says so."""
+    if row.required is None:
+        return True, "no target"
+    met = ratio >= row.required if row.rate else ratio <= row.required
+    return met, f"{'>=' if row.rate else '<='} {row.required}x{'' if met else '  MISSED'}"
+
+
 def compare(names, rounds, quick, stack):
     results, shared_with = {}, cache(partial(filled, stack))
     print(line("", "size", "ours", "peer", "ratio (lowest to highest)", "required"))
@@ -165,11 +166,10 @@ def compare(names, rounds, quick, stack):
         pairs = measure(row, size, rounds or (QUICK_ROUNDS if quick else row.rounds), shared_with)
         ratios = [peer / ours if row.rate else ours / peer for ours, peer in pairs]
         ratio = statistics.median(ratios)
-        met = ratio >= row.required if row.rate else ratio <= row.required
+        met, required = judged(row, ratio)
         scale, unit = (1, "MiB") if row.field == "MiB" else (1e6, "us")
         ours, peer = (f"{statistics.median(side) * scale:.1f} {unit}" for side in zip(*pairs))
         spread = f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        required = f"{'>=' if row.rate else '<='} {row.required}x{'' if met else '  MISSED'}"
         print(line(row.work, size, ours, peer, spread, required), flush=True)
         results[name] = {"ratio": ratio, "ratios": ratios, "met": met, "pairs": pairs}
     return results

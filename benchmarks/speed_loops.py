@@ -65,10 +65,6 @@ def evaluate_one(htcondor, classad, size):
     return polls(htcondor, size, WITH_EXPRESSIONS, two_expressions, every=False)
 
 
-def evaluate_none(htcondor, classad, size):
-    return polls(htcondor, size, WITH_EXPRESSIONS, len, every=False)
-
-
 def expression(htcondor, classad, size):
     return polls(htcondor, size, WITH_EXPRESSIONS, classad.ExprTree("Memory + Sample").eval)
 

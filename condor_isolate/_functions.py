@@ -81,8 +81,7 @@ class Functions:
         step = caller.call(ops.call_function(call.target, arguments))
         step.decoder = self._reply_decoder
         rule = Replay.READ if replay else Replay.ONCE
-        plan = self._outcome(replaying(step, caller.policy, caller.what, rule), call.target)
-        return caller.simple(plan, step, lambda reply: type(reply) not in (Raised, _LostResult))
+        return self._outcome(replaying(step, caller.policy, caller.what, rule), call.target)
 
     def _result(self, encoded: bytes) -> object:
         try:

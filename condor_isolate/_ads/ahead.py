@@ -179,5 +179,5 @@ def _ask_once(client: Client, invocation: Invocation[T]) -> T:
     caller = Caller(client, "ClassAd", hang_timeout=patience, makes_files=False)
     call = caller.call(invocation)
     once = replaying(call, caller.policy._replace(max_replays=0), caller.what)
-    reply: T = caller.wait(caller.simple(once, call), even_if_closed=True)
+    reply: T = caller.wait(once, even_if_closed=True)
     return reply

@@ -6,10 +6,9 @@ import copy
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-from .._supervisor.loan import Trip
-from .._supervisor.request import Call, Failed, Lease, Now, Plan, Request, Shortcut, Sink
+from .._supervisor.request import Call, Failed, Lease, Now, Plan, Request, Sink
 from .._supervisor.retry import Policy, replaying
 from .._wire import operations as ops
 from .._wire.invocation import Invocation
@@ -77,7 +76,6 @@ class Caller:
         timeout = client.options.timeout if timeout is None else timeout
         self.deadline = None if timeout is None else time.monotonic() + timeout
         self.lease = lease
-        self._simple: tuple[object, Shortcut] | None = None
         self.snapshot = client.context.snapshot(client.generation, credentials, makes_files)
 
     def _aim_at(self, where: Location | str | None) -> None:
@@ -119,14 +117,7 @@ class Caller:
         """The plan that makes one call, and repeats it as far as its rule allows."""
         call = self.call(invocation)
         call.slow = slow
-        return self.simple(replaying(call, self.policy, self.what, invocation.replay), call)
-
-    def simple(
-        self, plan: Plan[T], call: Call, is_result: Callable[[object], bool] = lambda reply: True
-    ) -> Plan[T]:
-        """Note that `plan` has this `Shortcut`. It counts if that is a request's whole plan."""
-        self._simple = None if call.slow else (plan, Shortcut(call, is_result))
-        return plan
+        return replaying(call, self.policy, self.what, invocation.replay)
 
     def schedd_cache(self, kind: Callable[[], T]) -> T:
         """The `kind()` shared by requests with the same `schedd=`, identity and settings."""
@@ -191,7 +182,7 @@ class Caller:
         mutex: str | None = None,
         key: Callable[[], str] | None = None,
     ) -> Request:
-        request = Request(
+        return Request(
             plan,
             sink,
             label=self.label,
@@ -202,9 +193,6 @@ class Caller:
             key=key,
             lease=self.lease,
         )
-        if self._simple and self._simple[0] is plan and not (mutex or key or self.lease):
-            request.shortcut = self._simple[1]
-        return request
 
     def future(
         self, plan: Plan[T], mutex: str | None = None, key: Callable[[], str] | None = None
@@ -212,7 +200,7 @@ class Caller:
         supervisor = self.client.supervisor
         future = new_future(supervisor, key)
         future._request = request = self.request(plan, FutureSink(future), mutex, key)
-        future._trip = self.start(request)
+        self.start(request)
         return future
 
     def wait(
@@ -226,10 +214,7 @@ class Caller:
         waiter = BlockingSink()
         request = self.request(plan, waiter, mutex, key)
         try:
-            supervisor = self.client.supervisor
-            trip = supervisor.start(request, even_if_closed=even_if_closed, blocks=True)
-            if trip and supervisor.finish_trip(trip):
-                return cast("T", trip.value)
+            self.client.supervisor.start(request, even_if_closed=even_if_closed)
             waiter.wait()
         except BaseException as interrupt:
             handle_interrupt(self.client.supervisor, request, interrupt)
@@ -241,10 +226,10 @@ class Caller:
             raise
         return result
 
-    def start(self, request: Request, *, even_if_closed: bool = False) -> Trip | None:
+    def start(self, request: Request, *, even_if_closed: bool = False) -> None:
         """Hand the request to the supervisor. If this raises without a key, nothing is queued."""
         try:
-            return self.client.supervisor.start(request, even_if_closed=even_if_closed)
+            self.client.supervisor.start(request, even_if_closed=even_if_closed)
         except BaseException as interrupt:
             handle_interrupt(self.client.supervisor, request, interrupt)
             raise

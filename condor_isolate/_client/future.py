@@ -20,7 +20,6 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._supervisor.loan import PROMPT, Trip
 from .._supervisor.observer import log
 from .._supervisor.request import Request
 from .._supervisor.supervisor import Supervisor
@@ -70,7 +69,6 @@ class Future(concurrent.futures.Future[T]):
     _done_callbacks: list[Callable[[Any], object]]
     _supervisor: Supervisor
     _request: Request | None = None  # what to withdraw if the future is cancelled
-    _trip: Trip | None = None
     _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
     _withdraw: Callable[[], None] | None = None  # takes back a submit that has begun
 
@@ -131,8 +129,6 @@ class Future(concurrent.futures.Future[T]):
 
     def result(self, timeout: float | None = None) -> T:
         try:
-            if timeout is None or timeout >= PROMPT:
-                self._finish_trip()
             return super().result(timeout)
         except KeyboardInterrupt as interrupt:
             self._condition.release_if_held()
@@ -140,24 +136,6 @@ class Future(concurrent.futures.Future[T]):
             raise
         finally:
             del self  # The exception's traceback would otherwise make a cycle.
-
-    def _finish_trip(self) -> None:
-        """If the request took the fast path, read its reply on this thread."""
-        trip, supervisor = self._trip, self._supervisor
-        if trip is None:
-            if (request := self._request) and request.shortcut:
-                supervisor.expect_awaited_futures()
-            return
-        try:
-            self._trip = None
-            if supervisor.finish_trip(trip):
-                _resolve_here(self, trip.value)
-        except BaseException:  # It was interrupted, and must not stay half done.
-            trip.loan.wake_loop()
-            if trip.is_finished:
-                supervisor.withdraw(trip.request)
-                _resolve_here(self, trip.value)
-            raise
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         try:
@@ -215,22 +193,13 @@ def resolve(future: Future[Any], value: object, error: BaseException | None) -> 
     """Set the future's outcome. If its lock is taken, another thread waits to do that."""
     if not begin(future):
         return
-    future._request = future._trip = None
+    future._request = None
     if not future._condition.acquire(False):
         return future._supervisor.results.put(_set_outcome, future, value, error)
     try:
         _set_outcome(future, value, error)
     finally:
         future._condition.release()
-
-
-def _resolve_here(future: Future[T], value: object) -> None:
-    """Like `resolve`, for a thread that can be interrupted. It can be done again from its start."""
-    with future._condition:
-        if _has_listeners(future):
-            future._supervisor.run_uninterrupted(partial(resolve, future, value, None))
-        else:
-            vars(future).update(_result=value, _state="FINISHED", _request=None)
 
 
 def _has_listeners(future: Future[T]) -> bool:

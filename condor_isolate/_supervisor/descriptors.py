@@ -20,7 +20,6 @@ import resource
 import sys
 import threading
 from contextlib import suppress
-from functools import partial
 
 _PREFERRED_LOWEST = 256
 _FIRST_FREE = 5  # A worker gets descriptors 0 to 4, and ours must not be among them.
@@ -57,16 +56,6 @@ class Descriptor:
         """Let `size` bytes be sent before any is read. By default Linux allows about 400 kB."""
         assert self._socket
         self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, size)
-
-    def sending(self, data: bytes) -> partial[int]:
-        """A function that does what `send(data)` does, and runs no Python code."""
-        assert self._socket
-        return partial(self._socket.send, data, _socket.MSG_NOSIGNAL)
-
-    def receiving(self, size: int) -> partial[bytes]:
-        """A function that reads up to `size` bytes from a socket, and runs no Python code."""
-        assert self._socket
-        return partial(self._socket.recv, size)
 
     def shutdown(self) -> None:
         """End a connection, even if another process has a copy of this descriptor."""

@@ -8,14 +8,12 @@ on the caller's thread, it cannot leave the scheduler half changed.
 
 from __future__ import annotations
 
-import math
 import os
 import select
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from time import monotonic
 
 from .._wire.frames import RECORD_MARK, Garbage
@@ -25,7 +23,6 @@ from . import descriptors
 from .callback_queue import CallbackQueue
 from .diagnosis import diagnose
 from .inspection import OverdueWatch
-from .loan import PROMPT, Loan, Trip
 from .observer import Observer
 from .process import LARGE_REPLY_BYTES, Launch, Process
 from .replies import Reply, ReplyReader, Unreadable
@@ -81,10 +78,6 @@ class IOLoop:
         self.inbox: deque[Action] = deque()
         self.connections: dict[Worker, WorkerConnection] = {}
         self.ended = False
-        self.loan: Loan | None = None  #: It exists only while the loop sleeps.
-        self.loan_is_wanted = False  #: Callers set this if they could have used a loan.
-        #: Callers set this when they wait for a future. Then futures may use the loan too.
-        self.futures_are_awaited = False
         self._launch = launch
         self._observer = observer
         self._deliver = deliver
@@ -107,14 +100,11 @@ class IOLoop:
 
     def running(self) -> dict[Request, int]:
         """The requests that workers are running, each with its worker's process id."""
-        running = {
+        return {
             request: connection.process.pid
             for worker, connection in self.connections.copy().items()
             if (request := worker.request)
         }
-        if (loan := self.loan) and (trip := loan.trip):
-            running[trip.request] = loan.process.pid
-        return running
 
     def run(self, until: Callable[[], object]) -> None:
         """Serve requests on this thread until `until()` is true."""
@@ -136,7 +126,7 @@ class IOLoop:
                 timeout_ms = 0 if timeout_ms == 0 else 1
             # Set the flag before looking at the inbox, so that `post` is either seen or wakes us.
             self._asleep = True
-            ready = self._poll.poll(0) if inbox else self._sleep(timeout_ms)
+            ready = self._poll.poll(0 if inbox else timeout_ms)
             self._asleep = False
             if self.ended:  # This is a forked child, in which gevent has kept our thread alive.
                 return
@@ -174,70 +164,6 @@ class IOLoop:
     def _post_to_self(self, function: Callable[[], object]) -> None:
         """Post a function that must not run if this loop ends, and the next inherits its inbox."""
         self.post(lambda scheduler, now: scheduler is self.scheduler and function())
-
-    # Lending a worker while asleep
-
-    def _sleep(self, timeout_ms: float | None) -> list[tuple[int, int]]:
-        """Wait for a descriptor or the timeout. Meanwhile callers may have an idle worker."""
-        worker = self.scheduler.worker_to_lend() if self.loan_is_wanted else None
-        if worker is None or self._dying:
-            return self._poll.poll(timeout_ms)
-        scheduler, connection = self.scheduler, self.connections[worker]
-        process, wake = connection.process, partial(self.post, lambda scheduler, now: None)
-        loan = Loan(
-            worker, process, connection.last_setup, scheduler.limits, scheduler.slow_lanes, wake
-        )
-        loan.serves_futures = self.futures_are_awaited
-        self._poll.register(process.channel.number, 0)  # Only the worker's death wakes us.
-        try:
-            self.loan = loan
-            return (
-                self._watch(loan, timeout_ms)
-                if loan.serves_futures
-                else self._poll.poll(timeout_ms)
-            )
-        finally:
-            if not self.ended:
-                self._recall(loan, connection)
-
-    def _watch(self, loan: Loan, timeout_ms: float | None) -> list[tuple[int, int]]:
-        """Sleep only while trips keep finishing. Nobody finishes that of an ignored future."""
-        end = monotonic() + (timeout_ms / 1000 if timeout_ms is not None else math.inf)
-        while True:
-            finished = loan.finished
-            ready = self._poll.poll(max(min(PROMPT, end - monotonic()), 0) * 1000)
-            if ready or monotonic() >= end:
-                return ready
-            if loan.finished == finished:
-                self.futures_are_awaited = False
-                return []
-
-    def _recall(self, loan: Loan, connection: WorkerConnection) -> None:
-        trip = loan.recall()
-        self._poll.register(loan.process.channel.number, select.POLLIN)
-        if loan.finished:
-            self.scheduler.served(loan.worker, loan.finished, loan.last_lane, monotonic())
-        if trip:
-            self._take_over(trip, connection)
-        self.loan = None
-        loan.forget_trip()
-
-    def _take_over(self, trip: Trip, connection: WorkerConnection) -> None:
-        """Go on with a trip from wherever its caller has got to."""
-        request, call, process = trip.request, trip.shortcut.call, connection.process
-        is_wanted = request.claim(by_loop=True)  # An interrupted caller may have taken it back.
-        was_sent = trip.sending.revoke()
-        trip.reading.revoke()
-        if not was_sent:
-            return self.scheduler.accept(request, monotonic()) if is_wanted else None
-        self.scheduler.adopt(request, connection.worker)
-        connection.reader, process.recent_output = ReplyReader(call.decoder), b""
-        if rest := call.frame[sum(trip.sending.result) :]:
-            self._write(connection, rest)
-        process.take_over(b"".join(trip.reading.result), trip.reading.error)
-        if not is_wanted:
-            self.scheduler.abort(request, monotonic())
-        self._serve_channel(connection, 0, may_have_printed=True)
 
     # Being woken
 

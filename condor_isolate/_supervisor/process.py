@@ -40,7 +40,6 @@ class Process:
         self._left_bytes_unread = False
         self._frames = FrameReader()
         self._unsent = deque([spawned.unsent])
-        self._received = b""
         self._reaped = False
 
     def send(self, *frames: bytes) -> bool:
@@ -61,18 +60,13 @@ class Process:
             self._unsent.popleft()
         return False
 
-    def take_over(self, received: bytes, error: OSError | None) -> None:
-        """Go on with a call of whose reply someone else has read this much, or met this error."""
-        self.reply_bytes, self._received = 0, received
-        self._left_bytes_unread |= isinstance(error, ConnectionResetError)
-
     def receive(self) -> list[bytearray] | None:
         """Return the messages now complete, or None if the socket has closed.
 
         Raises `Garbage` or `MemoryError`. After either, call `drop_reply`.
         """
         try:
-            data, self._received = self._received or os.read(self.channel.number, READ_BYTES), b""
+            data = os.read(self.channel.number, READ_BYTES)
         except BlockingIOError:
             return []
         except OSError as error:

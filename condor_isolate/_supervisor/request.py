@@ -83,16 +83,6 @@ class Call:
         self.slow = False
 
 
-class Shortcut(NamedTuple):
-    """Says that a plan begins with `call`, and at once returns any reply that `is_result`.
-
-    With that known, a call that goes well needs no plan. See `loan.py`.
-    """
-
-    call: Call
-    is_result: Callable[[object], bool]
-
-
 class Blocking(NamedTuple):
     """Call a function that may block, on another thread. Its error is thrown in as `Failed`.
 
@@ -215,7 +205,6 @@ class Request:
         self.key = key
         self.lease = lease
         self.open_ended = False  #: True if it may well take days, so that its age is no alarm.
-        self.shortcut: Shortcut | None = None
         # The rest belongs to the scheduler.
         self.number = 0
         self.accepted = 0.0

@@ -270,26 +270,6 @@ class Scheduler:
             request.progress += reply.failure is None
             self._resume_plan(request, now, reply.value, reply.failure)
 
-    # Lending a worker to callers; see loan.py
-
-    def worker_to_lend(self) -> Worker | None:
-        """The idle worker that was used last, unless a call is running or waiting."""
-        if self.closed or self._queues or any(worker.request for worker in self.workers):
-            return None
-        idle = [w for w in self.workers if w.state is WorkerState.IDLE and w.calls and not w.lease]
-        return max(idle, key=lambda worker: worker.since, default=None)
-
-    def served(self, worker: Worker, calls: int, lane: str | None, now: float) -> None:
-        """While it was lent, the worker answered so many calls, the last of them in `lane`."""
-        worker.calls, worker.since, worker.last_lane = worker.calls + calls, now, lane
-
-    def adopt(self, request: Request, worker: Worker) -> None:
-        """Take on a request whose first call was sent to this idle worker when it was accepted."""
-        self.accept(request, request.accepted)
-        self._begin_plan(request, request.accepted)
-        assert request.call
-        self._assign(worker, request, request.call, request.accepted)
-
     # What follows from all that
 
     def advance(self, now: float) -> float | None:
@@ -423,10 +403,6 @@ class Scheduler:
         return best
 
     def _send(self, worker: Worker, request: Request, call: Call, now: float) -> None:
-        self._assign(worker, request, call, now)
-        self._effects.send(worker, call)
-
-    def _assign(self, worker: Worker, request: Request, call: Call, now: float) -> None:
         request.queued = False
         if call.lease:
             call.lease.held = True
@@ -434,6 +410,7 @@ class Scheduler:
         worker.identity, worker.lease = call.identity, call.lease
         worker.stalled, worker.last_lane = request.lane in self.slow_lanes, request.lane
         worker.hang_deadline = None if call.hang_timeout is None else now + call.hang_timeout
+        self._effects.send(worker, call)
 
     def _enqueue(self, request: Request) -> None:
         request.queued = True

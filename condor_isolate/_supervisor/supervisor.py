@@ -23,11 +23,10 @@ from . import descriptors, program_exit
 from .callback_queue import CallbackQueue
 from .inspection import PendingRequest, describe
 from .io_loop import Action, IOLoop
-from .loan import Trip
 from .observer import Observer, PoolEvent
 from .process import Launch
 from .reports import ReportKind
-from .request import Expired, Failed, Lease, Request, Shortcut
+from .request import Expired, Failed, Lease, Request
 from .scheduler import Limits, Scheduler
 from .threads import in_uwsgi_master, new_thread
 
@@ -110,14 +109,8 @@ class Supervisor:
             if self._post_to_background(spawn):
                 spawned.wait(1)
 
-    def start(
-        self, request: Request, *, even_if_closed: bool = False, blocks: bool = False
-    ) -> Trip | None:
-        """Accept a request, or raise `PoolClosed`, `PoolFull` or `WorkerStartError`.
-
-        If this returns a trip, call `finish_trip` before waiting for the request. A caller that
-        `blocks` promises to do so at once.
-        """
+    def start(self, request: Request, *, even_if_closed: bool = False) -> None:
+        """Accept a request, or raise `PoolClosed`, `PoolFull` or `WorkerStartError`."""
         if self._pid != os.getpid():
             self._notice_fork()
         if self._user != (os.geteuid(), os.getegid()):
@@ -133,45 +126,17 @@ class Supervisor:
             )
         request.accepted = monotonic()
         self._pending.add(request)
-        if request.shortcut and (trip := self._begin_trip(request, request.shortcut, blocks)):
-            return trip
         try:
             self._hand_to_loop(_Accept(request))
         except OSError as error:
             self._pending.discard(request)
             raise _start_error(error) from error
-        return None
-
-    def _begin_trip(self, request: Request, shortcut: Shortcut, blocks: bool) -> Trip | None:
-        loop = self._background_loop
-        if loop is None or _exiting or not self._may_wait_for_background():
-            return None
-        loop.loan_is_wanted |= blocks
-        loan = loop.loan
-        if loan is None or loop.inbox or not (blocks or loan.serves_futures):
-            return None
-        return loan.begin(request, shortcut)
-
-    def finish_trip(self, trip: Trip) -> bool:
-        """Returns True if `trip.value` has the result. Otherwise the request's sink will get it."""
-        if self._pid != os.getpid() or not trip.loan.finish(trip):
-            return False
-        self._pending.discard(trip.request)
-        self.observer.request_finished(monotonic() - trip.request.accepted, False)
-        return True
-
-    def expect_awaited_futures(self) -> None:
-        """A caller waits for a future that could have been a trip, as it may for the next."""
-        if loop := self._background_loop:
-            loop.loan_is_wanted = loop.futures_are_awaited = True
 
     def take_back(self, request: Request) -> bool:
         """Undo a `start` that raised, however far it got. False if a loop has the request."""
         if not request.claim(by_loop=False):
             return False
         self._pending.discard(request)
-        if request.shortcut:  # It may have begun a trip, which the loop must then end.
-            self._post_to_all(lambda scheduler, now: None)
         return True
 
     def run_uninterrupted(self, function: Callable[[], object]) -> None:

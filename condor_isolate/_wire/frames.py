@@ -31,7 +31,7 @@ def frame(payload: bytes) -> bytes:
     return b"".join((fields, crc32(fields).to_bytes(4, "big"), payload))
 
 
-def whole_payload(data: bytes) -> bytearray | None:
+def _whole_payload(data: bytes) -> bytearray | None:
     """The payload, if `data` is exactly one sound message, as small ones usually arrive."""
     payload = data[_HEADER.size :]
     return bytearray(payload) if data == frame(payload) else None
@@ -52,7 +52,7 @@ class FrameReader:
 
     def feed(self, data: bytes) -> list[bytearray]:
         """Return the payloads that `data` completes, or raise `Garbage`."""
-        if not self._buffer and self._missing is None and (whole := whole_payload(data)):
+        if not self._buffer and self._missing is None and (whole := _whole_payload(data)):
             return [whole]
         payloads = []
         rest = memoryview(data)

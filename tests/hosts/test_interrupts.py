@@ -12,7 +12,6 @@ import pytest
 
 from condor_isolate import WorkerPool
 from condor_isolate._shared import shared_client
-from condor_isolate._supervisor.scheduler import Scheduler
 from support import wait_for
 from support.dropin import dropin, shared_pool  # noqa: F401
 
@@ -81,10 +80,8 @@ def test_an_interrupted_submit_tells_its_key_or_queues_nothing(condor, pool, tag
 
 
 @pytest.mark.once
-def test_so_does_a_submit_of_the_drop_in(condor, dropin, tag, monkeypatch):  # noqa: F811
+def test_so_does_a_submit_of_the_drop_in(condor, dropin, tag):  # noqa: F811
     """Here the instants include the wait, and the building of the result."""
-    # A read that only sometimes takes the fast path would shift the instants of the submit.
-    monkeypatch.setattr(Scheduler, "worker_to_lend", lambda self: None)
     schedd = dropin.htcondor.Schedd()
     jobs = lambda number: (schedd.submit, dropin.job(tag, **{"MY.N": str(number)}))  # noqa: E731
     check_every_instant(condor, tag, shared_client().supervisor, jobs)
