@@ -19,9 +19,9 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 import psutil
 
 from condor_isolate import JobId, WorkerPool
-from condor_isolate._client.caller import ask
-from condor_isolate._wire import operations as ops
-from condor_isolate._wire.messages import ScheddRef
+from condor_isolate._core.client import ask
+from condor_isolate._daemons.worker.locating import ScheddRef
+from condor_isolate._jobs.worker import following
 from condor_isolate.testing import LocalCondor
 from support import run_program, wait_for
 from support.following import LOGS_REQUESTS, requests_served
@@ -66,7 +66,7 @@ def history(condor, options):
         jobs = submit(pool, 10)
         cluster, times = int(jobs[0]), []
         remove(pool, JobId(cluster, 0))
-        poll = ops.ended_jobs(ScheddRef(None), {cluster: list(range(10))}, {})
+        poll = following.ended_jobs(ScheddRef(None), {cluster: list(range(10))}, {})
         for _ in range(40):
             started = time.perf_counter()
             assert [report.state for report in ask(pool._client, poll)] == ["removed"]

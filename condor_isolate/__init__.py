@@ -7,12 +7,14 @@ its assertions. Without that word pytest warns of it, which `-W error` makes fat
 import atexit as _atexit
 import sys as _sys
 
-from ._supervisor.sources import SOURCES as _SOURCES
-from ._wire.pinning import pin as _pin
+from . import _stored_names
+from ._core.sources import SOURCES as _SOURCES
+from ._core.wire.pinning import pin as _pin
 
 __version__ = "0.2.0"
 
 _pin(_sys.modules[__name__], _SOURCES)
+_stored_names.serve_former_modules()
 
 TYPE_CHECKING = False  # not from `typing`, which takes longer to import than Python to start
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ else:
 
     def __getattr__(name):
         """Import the public names on first use, so that the drop-in can start a worker first."""
+        if name in _stored_names.HOMES:
+            return _stored_names.find(name)
         if name == "__all__" or not name.startswith(("_", "htcondor", "classad")):
             from . import _api
 
@@ -40,7 +44,7 @@ def _at_exit() -> None:
 
     The supervisor registers this too, but Python never runs a hook that another hook registers.
     """
-    from ._supervisor.supervisor import at_exit
+    from ._core.supervisor import at_exit
 
     at_exit()
 

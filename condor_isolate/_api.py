@@ -1,18 +1,18 @@
 """The public names."""
 
 from ._ads.classad import ClassAd, ExprTree, Value
-from ._client.future import Future
-from ._credentials import Credentials
+from ._core.future import Future
+from ._core.inspection import PendingRequest
+from ._core.observer import PoolEvent
+from ._core.shared import configure, dropin_requests
+from ._credentials.credentials import Credentials
 from ._dropin.install import install
 from ._events.event import JobEvent, JobEventType
 from ._events.stream import EventStream
+from ._jobs.ids import JobId, SubmitResult
+from ._jobs.stalled import StalledCluster
 from ._jobs.state import JobState, JobStatus
 from ._pool import WorkerPool
-from ._shared import configure, dropin_requests
-from ._submit.factories import StalledCluster
-from ._submit.results import JobId, SubmitResult
-from ._supervisor.inspection import PendingRequest
-from ._supervisor.observer import PoolEvent
 from .errors import (
     CallTimeout,
     CredentialsError,

@@ -10,29 +10,30 @@ from typing import TYPE_CHECKING, Any, Union
 from . import _arguments
 from ._ads.classad import ClassAd, ExprTree, with_ads
 from ._arguments import Constraint
-from ._client.caller import Caller
-from ._client.client import Client
-from ._client.future import Future
-from ._client.options import DEFAULTS, Options, number
-from ._client.scalars import plain_number
-from ._credentials import Credentials
+from ._call.functions import Functions, function_call
+from ._core.client import Caller, Client
+from ._core.future import Future
+from ._core.inspection import PendingRequest
+from ._core.observer import PoolEvent
+from ._core.options import DEFAULTS, Options, number, plain_number
+from ._core.wire.naming import public
+from ._credentials.credentials import Credentials
+from ._daemons.schedd_caller import ScheddCaller
+from ._daemons.worker import collectors
 from ._events.stream import EventStream
-from ._functions import Functions, function_call
 from ._jobs import calls, selecting
+from ._jobs.ids import JobId, SubmitResult
 from ._jobs.selecting import Job, Jobs, JobSpec
+from ._jobs.stalled import StalledCluster, stalled
 from ._jobs.state import JobState, start_status
 from ._jobs.waiting import Waits
-from ._submit import description as descriptions
-from ._submit.batch import start_campaign
-from ._submit.dags import start_dag
-from ._submit.factories import StalledCluster, stalled
-from ._submit.finding import start_find, start_forgetting
-from ._submit.registers.stored import store_of
-from ._submit.results import JobId, SubmitResult
-from ._submit.single import start_submit
-from ._supervisor.inspection import PendingRequest
-from ._supervisor.observer import PoolEvent
-from ._wire import operations as ops
+from ._jobs.worker import changing
+from ._keys.finding import start_find, start_forgetting
+from ._keys.stored import store_of
+from ._submit import spooling
+from ._submit.campaign import start_campaign
+from ._submit.description import expression_of
+from ._submit.single import start_dag, start_submit
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -41,6 +42,7 @@ Description = Union[Mapping[str, Any], str, "os.PathLike[str]"]
 Schedd = Union[str, Mapping[str, Any], None]
 
 
+@public
 class WorkerPool:
     """Makes HTCondor calls in supervised worker processes. Any thread may use it.
 
@@ -207,7 +209,7 @@ class WorkerPool:
 
     def forget_keys(self, older_than: timedelta, *, timeout: float | None = None) -> Future[int]:
         """Drop the key store's entries that were finished that long ago, and count them."""
-        caller = self._caller("forget_keys", None, timeout, None, None, "key store")
+        caller = self._other_caller("forget_keys", "key store", timeout, None, None)
         return start_forgetting(caller, older_than)
 
     def stalled_clusters(
@@ -298,7 +300,7 @@ class WorkerPool:
         if not isinstance(attr, str):
             raise TypeError(f"attr must be the name of an attribute, not {attr!r}")
         jobs = _arguments.jobs_to_change(job_spec)
-        return calls.edit(caller, jobs, attr, descriptions.expression_of(attr, value))
+        return calls.edit(caller, jobs, attr, expression_of(attr, value))
 
     def spool(
         self,
@@ -311,7 +313,7 @@ class WorkerPool:
     ) -> Future[None]:
         """Send the input files of those of the jobs that are still held for them."""
         caller = self._caller("spool", schedd, timeout, hang_timeout, credentials)
-        return calls.spool(caller, selecting.jobs_or_clusters(cluster))
+        return spooling.spool(caller, selecting.jobs_or_clusters(cluster))
 
     def retrieve(
         self,
@@ -336,7 +338,7 @@ class WorkerPool:
     ) -> Future[None]:
         """Ask the schedd to negotiate for its idle jobs now."""
         caller = self._caller("reschedule", schedd, timeout, hang_timeout, credentials)
-        return caller.future(caller.write(ops.reschedule))
+        return caller.future(caller.write(changing.reschedule))
 
     def locate(
         self,
@@ -350,9 +352,9 @@ class WorkerPool:
     ) -> Future[ClassAd]:
         """The location ad of the named daemon, or of the local one."""
         lane = f"collector {collector}"
-        caller = self._caller("locate", None, timeout, hang_timeout, credentials, lane)
+        caller = self._other_caller("locate", lane, timeout, hang_timeout, credentials)
         kind = _arguments.member("daemon_type", daemon_type)
-        return caller.future(caller.plan(ops.locate(collector, kind, name)))
+        return caller.future(caller.plan(collectors.locate(collector, kind, name)))
 
     def collector_query(
         self,
@@ -367,10 +369,10 @@ class WorkerPool:
     ) -> Future[list[ClassAd]]:
         """The collector's ads of one type, such as "Startd", that match."""
         lane = f"collector {collector}"
-        caller = self._caller("collector_query", None, timeout, hang_timeout, credentials, lane)
+        caller = self._other_caller("collector_query", lane, timeout, hang_timeout, credentials)
         kind = _arguments.member("ad_type", ad_type)
         arguments = kind, _arguments.constraint(constraint), _arguments.projection(projection)
-        return caller.future(caller.plan(ops.collector_query(collector, *arguments)))
+        return caller.future(caller.plan(collectors.collector_query(collector, *arguments)))
 
     def call(
         self,
@@ -388,7 +390,7 @@ class WorkerPool:
         Say `replay` only if running it twice does no harm.
         """
         call = function_call(target, args, kwargs)
-        caller = self._caller(f"call {call.target}", None, timeout, hang_timeout, credentials, None)
+        caller = self._other_caller(f"call {call.target}", None, timeout, hang_timeout, credentials)
         return caller.future(self._functions.plan(caller, call, replay))
 
     def events(
@@ -435,12 +437,28 @@ class WorkerPool:
         timeout: float | None,
         hang_timeout: float | None,
         credentials: Credentials | None,
-        lane: str | None = "schedd",
+    ) -> ScheddCaller:
+        return ScheddCaller(
+            self._client,
+            label,
+            schedd,
+            timeout=timeout,
+            hang_timeout=hang_timeout,
+            credentials=credentials,
+        )
+
+    def _other_caller(
+        self,
+        label: str,
+        lane: str | None,
+        timeout: float | None,
+        hang_timeout: float | None,
+        credentials: Credentials | None,
     ) -> Caller:
+        """For a call that needs no schedd."""
         return Caller(
             self._client,
             label,
-            schedd=schedd,
             lane=lane,
             timeout=timeout,
             hang_timeout=hang_timeout,

@@ -1,5 +1,5 @@
 """A drop-in for the bindings' `classad2`, whose calls run in worker processes."""
 
-from ._dropin import become
+from ._dropin.start import become
 
 become(__name__)

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import logging
-import multiprocessing
 import multiprocessing.util
 
-from multiprocessing_logging import (  # type: ignore[import-untyped,unused-ignore]
-    MultiProcessingHandler,
-    install_mp_handler,
-)
+from multiprocessing_logging import MultiProcessingHandler, install_mp_handler  # type: ignore[import-untyped]
 
-from ._supervisor.supervisor import flush_all_pools
+from ._core.supervisor import flush_all_pools
 
 __all__ = ["gather"]
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
+from ._core.diagnosis import CAUSES
+from ._core.shared import shared_client
 from ._pool import WorkerPool
-from ._shared import shared_client
-from ._supervisor.diagnosis import CAUSES
 
 __all__ = ["PoolCollector"]
 

@@ -23,15 +23,15 @@ import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TypeVar
 
-from .._client.caller import Caller
-from .._client.client import Client
-from .._supervisor.retry import replaying
-from .._wire import ads as marks
-from .._wire import operations as ops
-from .._wire.invocation import Invocation
-from .._wire.messages import NO_ANSWER, AdCall, AnyValue
-from .._wire.values import Tagged
+from .._core.client import Caller, Client
+from .._core.retry import replaying
+from .._core.wire import ads as marks
+from .._core.wire.operations import Invocation
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import Tagged
+from . import worker
 from .storage import Attributes, Expression
+from .worker import NO_ANSWER, AdCall
 
 T = TypeVar("T")
 
@@ -163,10 +163,10 @@ def _answer_batch(
         numbers = [version for version in versions if type(version) is int]
         columns = None
         if len(numbers) == len(ads):
-            columns = _ask_once(client, ops.call_for_kept_ads(numbers, calls))
+            columns = _ask_once(client, worker.call_for_kept_ads(numbers, calls))
         if columns is None:
             data = json.dumps(list(_differences(ads)), check_circular=False).encode()
-            columns = _ask_once(client, ops.call_for_each_ad(data, calls))
+            columns = _ask_once(client, worker.call_for_each_ad(data, calls))
     except Exception:  # Any of the ads may be the cause, so each is left to a call of its own.
         columns = [[NO_ANSWER] * len(ads)] * len(questions)
     for question, column in zip(questions, columns):

@@ -3,8 +3,6 @@
 An ad keeps the dict that its JSON decoded to (see `_wire/ads.py`), and converts an attribute only
 when it is read. For anything that needs the bindings, a value asks a worker of its *home*: the
 client that it came from, or else the shared one.
-
-Stored pickles name this module.
 """
 
 from __future__ import annotations
@@ -15,19 +13,19 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from itertools import count
 from typing import Any
 
-from .._client.caller import ask
-from .._client.client import Client
-from .._shared import shared_client
-from .._wire import ads as marks
-from .._wire import operations as ops
-from .._wire.messages import NO_ANSWER
-from .._wire.values import Readers, Tagged, breathe
-from . import ahead
+from .._core.client import Client, ask
+from .._core.shared import shared_client
+from .._core.wire import ads as marks
+from .._core.wire.naming import pickled_as, public
+from .._core.wire.values import Readers, Tagged, breathe
+from . import ahead, worker
 from .storage import Attributes, Expression
+from .worker import NO_ANSWER
 
 _loads = json.JSONDecoder(strict=False).decode
 
 
+@public
 class Value(enum.IntEnum):
     """The two ClassAd values that Python has no type for."""
 
@@ -35,6 +33,7 @@ class Value(enum.IntEnum):
     Undefined = 2
 
 
+@public
 class ExprTree(Expression):
     """A ClassAd expression that is not a literal. Its text is parsed when it is first used."""
 
@@ -64,6 +63,7 @@ class ExprTree(Expression):
         return restore, (1, marks.expression(self._text))
 
 
+@public
 class ClassAd(Attributes, MutableMapping[str, Any]):
     """A mapping whose keys ignore case. Reading it is local; evaluating it asks a worker."""
 
@@ -72,7 +72,7 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
     def __init__(self, input: Mapping[str, Any] | str | None = None) -> None:
         self._hold({})
         if isinstance(input, str):
-            self._data = ask(default_home(), ops.parse_ad(input))._data
+            self._data = ask(default_home(), worker.parse_ad(input))._data
         elif input is not None:
             self.update(input)
 
@@ -160,7 +160,7 @@ def _call_method(home: Client, name: str, *operands: object) -> Any:
     answer = ahead.answer(home, name, operands)
     if answer is not NO_ANSWER:
         return answer
-    return ask(home, ops.call_ad_method(operands[0], name, *operands[1:]))
+    return ask(home, worker.call_ad_method(operands[0], name, *operands[1:]))
 
 
 def stored(value: object) -> object:
@@ -182,8 +182,9 @@ def stored(value: object) -> object:
     raise TypeError(f"an ad cannot hold a {type(value).__name__}")
 
 
+@pickled_as("_restore_ad")
 def restore(version: int, value: object) -> object:
-    """Pickles name this function, so it must stay where it is."""
+    """Unpickle an ad or an expression."""
     if version != 1:
         raise ValueError(f"this ad was pickled in format {version}, by a later condor_isolate")
     return ClassAd()._loaded(value)

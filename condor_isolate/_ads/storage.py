@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import weakref
 
-from .._client.client import Client
-from .._wire import ads as marks
-from .._wire.messages import AnyValue
+from .._core.client import Client
+from .._core.wire import ads as marks
+from .._core.wire.protocol import AnyValue
 
 
 class Expression:

@@ -11,18 +11,21 @@ import textwrap
 import time
 from typing import Any, NamedTuple, TypeVar
 
-from .. import _shared
 from .._ads.classad import with_ads
-from .._client.caller import Caller
-from .._client.client import Client
-from .._client.options import Options, key_store_place
-from .._submit.registers.databases import SQLite
-from .._submit.registers.stored import ask, store_of
-from .._submit.settling import EMPTY, nothing_is_lost
-from .._supervisor.retry import within_deadline
-from .._wire import operations as ops
-from .._wire.invocation import Invocation
-from .._wire.messages import ScheddRef
+from .._core import shared
+from .._core.client import Caller, Client
+from .._core.options import Options, key_store_place
+from .._core.retry import within_deadline
+from .._core.wire.operations import Invocation
+from .._core.worker import boot
+from .._daemons.worker import calling, history
+from .._daemons.worker.locating import ScheddRef
+from .._jobs.worker import reading
+from .._keys.databases import SQLite
+from .._keys.settling import EMPTY, nothing_is_lost
+from .._keys.stored import ask, store_of
+from .._keys.worker import ownership
+from .._submit.worker import issuing
 from ..errors import CallTimeout, KeyStoreError, WorkerCrashed, WorkerStartError
 
 T = TypeVar("T")
@@ -95,7 +98,7 @@ class Doctor:
     def __init__(self, chosen: dict[str, Any], schedd: str | None, timeout: float) -> None:
         self._bad_config: Finding | None = None
         try:
-            options = _shared.options_from_environment()
+            options = shared.options_from_environment()
         except ValueError as error:
             options = Options()
             self._bad_config = Finding(FAILED, str(error), "Correct that variable, or unset it.")
@@ -141,7 +144,7 @@ class Doctor:
 
     def bindings(self) -> Finding:
         try:
-            return Finding(OK, "{} {}".format(*self._ask(ops.bindings_release())))
+            return Finding(OK, "{} {}".format(*self._ask(boot.bindings_release())))
         except WorkerStartError as error:
             if "cannot import the bindings" not in error.stderr and "Config" in error.stderr:
                 advice = "Correct that line of the configuration."
@@ -174,8 +177,8 @@ class Doctor:
 
     def schedd(self) -> Finding:
         try:
-            name = self._ask(ops.name_schedd(self._schedd)).name
-            self._ask(ops.ping(self._schedd))
+            name = self._ask(calling.name_schedd(self._schedd)).name
+            self._ask(calling.ping(self._schedd))
         except CallTimeout:
             advice = "The schedd or the collector is stalled, or a firewall drops its traffic."
             return Finding(FAILED, f"no answer within {self._timeout:g} s", advice)
@@ -193,7 +196,7 @@ class Doctor:
 
     def identity(self) -> Finding:
         try:
-            identity = self._ask(ops.identity(self._schedd))
+            identity = self._ask(ownership.identity(self._schedd))
         except Exception as error:
             return Finding(FAILED, f"you may not write: {_with_causes(error)}", _AUTH_ADVICE)
         user, _, domain = identity.partition("@")
@@ -206,9 +209,9 @@ class Doctor:
     def history(self) -> Finding:
         risk = "Until then, a submit in doubt whose jobs are not queued ends in OutcomeUnknown."
         try:
-            if self._ask(ops.newest_record(self._schedd)):
+            if self._ask(history.newest_record(self._schedd)):
                 return Finding(OK, f"{self._reach()}; submits in doubt can be settled")
-            if nothing_is_lost(EMPTY, self._ask(ops.measure_history(self._schedd, EMPTY))):
+            if nothing_is_lost(EMPTY, self._ask(history.measure_history(self._schedd, EMPTY))):
                 return Finding(OK, "empty but readable, so submits in doubt can be settled")
         except Exception as error:
             advice = f"Ask the administrator to set HISTORY and to allow remote queries. {risk}"
@@ -219,7 +222,7 @@ class Doctor:
 
     def credentials(self) -> Finding:
         try:
-            names = self._ask(ops.credential_settings())
+            names = self._ask(issuing.credential_settings())
         except Exception as error:
             return Finding(FAILED, _with_causes(error), "Run this check again.")
         if not names:
@@ -253,7 +256,7 @@ class Doctor:
         limit, give_up = _FIRST_COUNT, time.monotonic() + self._timeout / 2
         reach = "too slow to count"
         while (started := time.monotonic()) < give_up:
-            scan = ops.history(self._schedd, "true", ["EnteredCurrentStatus"], limit, None)
+            scan = reading.history(self._schedd, "true", ["EnteredCurrentStatus"], limit, None)
             try:
                 ads = self._ask(scan, give_up - started)
             except CallTimeout:

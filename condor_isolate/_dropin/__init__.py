@@ -19,24 +19,3 @@ if the real class has a method of that name, so `hasattr` stays truthful.
 
 `aliases`, `children`, `install` and `modules` are the only files that patch the host.
 """
-
-import sys
-
-from .._supervisor import spawning
-
-
-def become(name: str) -> None:
-    """Fill in one of the four modules. Raises `ImportError` if the workers lack the real one."""
-    is_first = f"{name.rpartition('.')[0]}._shared" not in sys.modules  # so no pool is configured
-    if is_first:
-        spawning.start_early_worker()
-    try:
-        if is_first:  # The worker loads the bindings while the rest of this package is imported.
-            from .._shared import shared_client
-
-            shared_client().supervisor.warm_up()
-        from . import modules
-
-        modules.fill(name)
-    finally:
-        spawning.discard_early_worker()

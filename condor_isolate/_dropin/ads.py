@@ -8,15 +8,17 @@ from typing import TypeVar
 from .._ads import ahead
 from .._ads import classad as plain
 from .._ads.storage import Attributes
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import Operands
-from .._wire.messages import NO_ANSWER, AnyValue
-from .._wire.method_calls import MethodCall
-from .._wire.values import Tagged
+from .._ads.worker import NO_ANSWER
+from .._core.wire.naming import pickled_as
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import Tagged
 from . import repeats
 from .calls import Receiver
 from .gateway import Gateway, result_of
 from .proxy import Proxy, call_function, versioned
+from .worker import invoking
+from .worker.arguments import MethodCall
+from .worker.invoking import Operands
 
 T = TypeVar("T")
 
@@ -147,7 +149,7 @@ class ClassAd(Proxy, Attributes):
     def _merge(self, name: str, /, *args: object, **kwargs: object) -> object:
         """Have the bindings make a change to an empty ad, and take over its attributes."""
         call = self._gateway.pack(MethodCall(name, args, kwargs))
-        result, changed = result_of(self._gateway.ask(ops.change_ad(call), f"ClassAd.{name}"))
+        result, changed = result_of(self._gateway.ask(invoking.change_ad(call), f"ClassAd.{name}"))
         for key, value in changed._data.items():
             if name != "setdefault":
                 self._store(key, value)
@@ -237,7 +239,7 @@ class ExprTree(Proxy):
                 right = Tagged("expression", [text_of(right), None])
             return Operands(gateway.pack(left), gateway.pack(MethodCall(name, [right], {})))
 
-        invocation = ops.combine(operands(repr), operands(lambda each: f"({each._text})"))
+        invocation = invoking.combine(operands(repr), operands(lambda each: f"({each._text})"))
         return result_of(gateway.ask(invocation, f"ExprTree.{name}"))
 
 
@@ -269,14 +271,15 @@ def register(gateway: Gateway, function: Callable[..., object], name: str | None
     wants_state = bool(
         code and ("state" in code.co_varnames[: code.co_argcount] or code.co_flags & takes_keywords)
     )
-    setting = ops.register(name, wants_state)
+    setting = invoking.register(name, wants_state)
     gateway.ask(setting)
     gateway.functions[name] = function
     gateway.client.context.record(f"function {name}", gateway.catalogue.name, setting)
 
 
+@pickled_as("_restore_dropin_ad")
 def restore(version: int, kind: AnyValue, content: list[str] | dict[str, object]) -> AnyValue:
-    """An expression or an ad. Pickles name this function, so it must stay where it is."""
+    """Make an expression or an ad from its stored form."""
     if isinstance(versioned(version, content), list):
         return kind._of(*content)
     ad = object.__new__(kind)

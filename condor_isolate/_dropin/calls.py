@@ -7,17 +7,19 @@ from collections.abc import Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
-from .._client.caller import Caller
-from .._supervisor.retry import crashed
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import Constructed, Returned
-from .._wire.method_calls import MethodCall
-from .._wire.replay import Replay, rule_for
-from .._wire.values import Tagged, encode
+from .._core.client import Caller
+from .._core.retry import crashed
+from .._core.wire.operations import Replay
+from .._core.wire.values import Tagged, encode
+from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.replays import rule_for
 from . import settings, table
 from .gateway import Gateway, PinnedWorker, result_of
 from .table import Treatment
 from .values import Borrowed, extend
+from .worker import invoking
+from .worker.arguments import MethodCall
+from .worker.returning import Constructed, Returned
 
 
 class Receiver(NamedTuple):
@@ -44,7 +46,7 @@ def construct(
     owner = path.rpartition(".")[2]
     label = _label(owner, call.name)
     pinned = PinnedWorker(gateway.client) if label in table.PINNING else None
-    invocation = ops.construct(path, gateway.pack(call), bool(pinned))
+    invocation = invoking.construct(path, gateway.pack(call), bool(pinned))
     caller = gateway.caller(label, pinned, lane=_lane(path))
     plan = caller.plan(invocation.replayed_as(rule_for(owner, call.name)))
     made: Constructed = result_of(gateway.wait(caller, plan))
@@ -70,20 +72,18 @@ def send(gateway: Gateway, receiver: Receiver, call: MethodCall) -> Outcome:
     if label in table.PINNING:
         pinned = PinnedWorker(gateway.client)
     rule = Replay.ONCE if pinned else treatment.replay
+    makes_files = treatment is not Treatment.READ or owner == "Submit"
+    if receiver.location:
+        to_schedd = gateway.schedd_caller(label, receiver.location, pinned, makes_files=makes_files)
+        returned = _on_schedd(gateway, to_schedd, action or name, packed, rule)
+        return Outcome(returned, treatment, packed, files, pinned)
     patience = math.inf if pinned and name in table.WAITING else None
     lane = _lane(receiver.path, name)
     caller = gateway.caller(
-        label,
-        pinned,
-        lane=lane,
-        schedd=receiver.location,
-        hang_timeout=patience,
-        makes_files=treatment is not Treatment.READ or owner == "Submit",
+        label, pinned, lane=lane, hang_timeout=patience, makes_files=makes_files
     )
-    if receiver.location:
-        returned = _on_schedd(gateway, caller, action or name, packed, rule)
-    elif owner == "Collector":
-        invocation = ops.on_collector(_packed(gateway, receiver), packed)
+    if owner == "Collector":
+        invocation = invoking.on_collector(_packed(gateway, receiver), packed)
         returned = gateway.wait(caller, caller.plan(invocation.replayed_as(rule)))
     else:
         # Ads make their own changes, and a proxy remembers the calls that are a CHANGE.
@@ -102,16 +102,22 @@ def _packed_name(path: str) -> bytes:
     return encode(Tagged("name", path), extend)
 
 
-def _on_schedd(gateway: Gateway, caller: Caller, name: str, call: bytes, rule: Replay) -> Returned:
+def _on_schedd(
+    gateway: Gateway, caller: ScheddCaller, name: str, call: bytes, rule: Replay
+) -> Returned:
     if rule is Replay.READ or caller.lease:
-        plan = caller.plan(ops.on_schedd(caller.schedd, call, bool(caller.lease)).replayed_as(rule))
+        plan = caller.plan(
+            invoking.on_schedd(caller.schedd, call, bool(caller.lease)).replayed_as(rule)
+        )
     elif name in ("edit", "edit_multiple"):
         unmatched = Returned(_nothing_edited(gateway))
-        plan = caller.write(lambda to: ops.edit_on_schedd(to, call).replayed_as(rule), unmatched)
-    else:
-        check = partial(ops.may_repeat_release, call=call) if name == "Release" else None
         plan = caller.write(
-            lambda to: ops.on_schedd(to, call, False).replayed_as(rule), None, check
+            lambda to: invoking.edit_on_schedd(to, call).replayed_as(rule), unmatched
+        )
+    else:
+        check = partial(invoking.may_repeat_release, call=call) if name == "Release" else None
+        plan = caller.write(
+            lambda to: invoking.on_schedd(to, call, False).replayed_as(rule), None, check
         )
     return gateway.wait(caller, plan)
 
@@ -129,7 +135,7 @@ def _invoke(
     answers: list[object] = []
     while True:
         packed = gateway.pack(answers) if answers else b""
-        invocation = ops.invoke(receiver, call, bool(caller.lease), watched, packed)
+        invocation = invoking.invoke(receiver, call, bool(caller.lease), watched, packed)
         reply = gateway.wait(caller, caller.plan(invocation.replayed_as(rule)))
         if isinstance(reply, Returned):
             return reply

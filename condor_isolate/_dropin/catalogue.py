@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._wire.dropin_messages import Surface
-from .._wire.messages import AnyValue
+from .._core.wire.protocol import AnyValue
 from ..errors import OutcomeUnknown
+from .worker.surface import Surface
 
 PACKAGE = __name__.rpartition("._dropin")[0]
 

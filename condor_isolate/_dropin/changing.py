@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Generic, TypeVar, overload
 
-from .._client.cell import Cell
+from .._core.cell import Cell
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing import spawn, util
 
-from .. import _shared
+from .._core import shared
 
 # Comes before the program of a new interpreter, which may need our path to find this package.
 _PROLOGUE = (
@@ -65,7 +65,7 @@ class _ChildSetup:
         self._install = install
 
     def __reduce__(self) -> tuple[object, ...]:
-        options = _shared.configured()
+        options = shared.configured()
         for name in ("config", "env"):
             if options.get(name) is not None:
                 options[name] = dict(options[name])
@@ -81,8 +81,8 @@ class _ChildSetup:
 
 def _inherit(install: Callable[[], None], options: dict[str, object]) -> None:
     install()
-    if options != _shared.configured():
-        _shared.configure(**options)
+    if options != shared.configured():
+        shared.configure(**options)
 
 
 def _call_pickled(function: bytes, event: object) -> None:

@@ -10,14 +10,14 @@ from types import FunctionType
 
 from .._ads import classad as plain
 from .._ads.storage import Attributes
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import ClassInfo
-from .._wire.messages import AnyValue
-from .._wire.method_calls import MethodCall
-from .._wire.values import Tagged
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import Tagged
 from . import by_hand
 from .gateway import Gateway
 from .proxy import Copyable, Proxy, call_function
+from .worker import surface
+from .worker.arguments import MethodCall
+from .worker.surface import ClassInfo
 
 
 class _Signature:
@@ -41,7 +41,7 @@ class _Signature:
                     default=each.default if each.has_default else Parameter.empty,
                     annotation=each.annotation or Parameter.empty,
                 )
-                for each in self._gateway.ask(ops.signature(self._path))
+                for each in self._gateway.ask(surface.signature(self._path))
             ]
         )
 

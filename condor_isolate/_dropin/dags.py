@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import sys
 
-from .._client.caller import Caller
-from .._supervisor.reports import ReportKind
-from .._supervisor.request import Note, Plan
-from .._supervisor.retry import replaying
-from .._wire import dropin_operations as ops
-from .._wire import exceptions
-from .._wire.dags import DagFiles, look_beside
-from .._wire.dropin_messages import Printed
-from .._wire.method_calls import MethodCall
-from .._wire.replay import Replay
+from .._core.client import Caller
+from .._core.plans import Note, Plan, ReportKind
+from .._core.retry import replaying
+from .._core.wire import exceptions
+from .._core.wire.operations import Replay
+from .._submit.worker.dags import DagFiles, look_beside
 from ..errors import OutcomeUnknown, WorkerCrashed
 from .gateway import Gateway, result_of
+from .worker.arguments import MethodCall
+from .worker.from_dag import Printed, call_for_dag, repeat_for_dag
 
 
 def from_dag(gateway: Gateway, /, *args: object, **kwargs: object) -> object:
@@ -27,7 +25,7 @@ def from_dag(gateway: Gateway, /, *args: object, **kwargs: object) -> object:
 
 
 def from_dag_options(gateway: Gateway, /, *args: object, **kwargs: object) -> object:
-    invocation = ops.call_for_dag(gateway.pack(MethodCall("from_dag_options", args, kwargs)))
+    invocation = call_for_dag(gateway.pack(MethodCall("from_dag_options", args, kwargs)))
     return _shown(gateway.ask(invocation.replayed_as(Replay.READ), "Submit.from_dag_options"))
 
 
@@ -35,12 +33,12 @@ def _writing(caller: Caller, packed: bytes, before: DagFiles | None) -> Plan[Pri
     """The plan for `from_dag`, which writes a submit file and so cannot simply be replayed."""
     policy = caller.client.policy
     try:
-        return (yield from caller.plan(ops.call_for_dag(packed)))
+        return (yield from caller.plan(call_for_dag(packed)))
     except OutcomeUnknown as unknown:
         if not (before and policy.max_replays and isinstance(unknown.__cause__, WorkerCrashed)):
             raise
         yield Note(ReportKind.REPLAY, unknown.__cause__.cause)
-        call = caller.call(ops.repeat_for_dag(packed, before))
+        call = caller.call(repeat_for_dag(packed, before))
         policy = policy._replace(max_replays=policy.max_replays - 1)
         printed: Printed | None = yield from replaying(call, policy, caller.what, Replay.HARMLESS)
         if printed is None:

@@ -14,14 +14,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from .._core.wire.protocol import Ad, AnyValue
+from .._core.wire.values import Tagged
 from .._events import cursors
 from .._events.event import JobEvent as ParsedEvent
 from .._events.stream import EventStream
-from .._wire.dropin_messages import Recipe
-from .._wire.messages import Ad, AnyValue
-from .._wire.values import Tagged
 from ..errors import EventLogError, IsolateError
 from .proxy import NEW_OBJECT, Proxy, versioned
+from .worker.arguments import Recipe
 
 _MIN_PAUSE, _MAX_PAUSE = 0.01, 0.25
 #: The attributes that are left out of a pickle.

@@ -9,20 +9,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Protocol, TypeVar
 
-from .._client.caller import Caller
-from .._client.client import Client
-from .._client.context import Grant
-from .._shared import shared_client
-from .._supervisor.request import Crash, Lease, Plan
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import Recipe, Returned, Surface, read_record
-from .._wire.invocation import Invocation
-from .._wire.messages import AnyValue
-from .._wire.method_calls import MethodCall
-from .._wire.values import encode
+from .._core.client import Caller, Client
+from .._core.context import Grant
+from .._core.plans import Crash, Lease, Plan
+from .._core.shared import shared_client
+from .._core.wire.operations import Invocation
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import encode
+from .._daemons.schedd_caller import ScheddCaller
 from ..errors import IsolateError, WorkerStartError
 from . import values, warning
 from .catalogue import Catalogue
+from .worker.arguments import MethodCall, Recipe
+from .worker.returning import Returned
+from .worker.surface import Surface, describe
 
 T = TypeVar("T")
 
@@ -62,12 +62,12 @@ class _ThreadBlocks(threading.local):
     security_managers: tuple[SecurityManager, ...] = ()
 
 
-def describe(shared: Client, name: str) -> Surface:
+def ask_for_surface(shared: Client, name: str) -> Surface:
     """Ask what a generation offers. Raises `ModuleNotFoundError` if the workers lack it."""
-    client = shared.speaking(None, values.extend, lambda _: {"record": read_record})
+    client = shared.speaking(None, values.extend, lambda _: {})
     caller = Caller(client, f"import {name}", timeout=float("inf"))
     try:
-        surface = caller.wait(caller.plan(ops.describe(name)), even_if_closed=True)
+        surface = caller.wait(caller.plan(describe(name)), even_if_closed=True)
     except WorkerStartError as error:
         if "cannot import the bindings" not in error.stderr:
             raise
@@ -101,7 +101,7 @@ class Gateway:
         if shared.options.python == self._python:
             return
         name, ours = self.catalogue.name, self.catalogue.surface.version
-        if (theirs := describe(shared, name).version) != ours:
+        if (theirs := ask_for_surface(shared, name).version) != ours:
             raise WorkerStartError(
                 f"{name} was imported as {ours}, but the workers now have {theirs}; "
                 "call configure(python=...) before the import"
@@ -119,21 +119,38 @@ class Gateway:
         pinned: PinnedWorker | None = None,
         *,
         lane: str | None = None,
-        schedd: Mapping[str, str] | None = None,
         hang_timeout: float | None = None,
-        managers: Sequence[SecurityManager] | None = None,
         makes_files: bool = True,
     ) -> Caller:
-        """A call to a daemon has the identity of the last of `managers`, or of the thread."""
-        lane = "schedd" if schedd else lane
-        managers = self.blocks.security_managers if managers is None else managers
+        """A call to a daemon has the identity of the thread's last `SecMan`."""
+        managers = self.blocks.security_managers
         return Caller(
             pinned.client if pinned else self.client,
             label,
-            schedd=schedd,
             lane=lane,
             hang_timeout=hang_timeout,
             credentials=managers[-1] if managers and lane else None,
+            lease=pinned.lease if pinned else None,
+            makes_files=makes_files,
+        )
+
+    def schedd_caller(
+        self,
+        label: str,
+        schedd: Mapping[str, str],
+        pinned: PinnedWorker | None = None,
+        *,
+        managers: Sequence[SecurityManager] | None = None,
+        makes_files: bool = True,
+    ) -> ScheddCaller:
+        """The call has the identity of the last of `managers`, by default the thread's."""
+        if managers is None:
+            managers = self.blocks.security_managers
+        return ScheddCaller(
+            pinned.client if pinned else self.client,
+            label,
+            schedd,
+            credentials=managers[-1] if managers else None,
             lease=pinned.lease if pinned else None,
             makes_files=makes_files,
         )

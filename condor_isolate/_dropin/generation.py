@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import partial
 from importlib import import_module
 
-from .._shared import shared_client
-from .._wire.exceptions import class_for
-from .._wire.values import Tagged
+from .._core.shared import shared_client
+from .._core.wire.exceptions import class_for
+from .._core.wire.naming import pickled_as
+from .._core.wire.values import Tagged
 from . import classes
 from .catalogue import PACKAGE, Catalogue
-from .gateway import Gateway, describe
+from .gateway import Gateway, ask_for_surface
 from .proxy import versioned
 
 _generations: dict[str, Generation] = {}
@@ -24,7 +25,9 @@ def catalogue_of(name: str) -> Catalogue:
 class Generation:
     def __init__(self, name: str) -> None:
         shared = shared_client()
-        self.catalogue = Catalogue(name, describe(shared, name), self._build, self._build_error)
+        self.catalogue = Catalogue(
+            name, ask_for_surface(shared, name), self._build, self._build_error
+        )
         self._gateway = Gateway(self.catalogue, shared)
 
     def _build(self, path: str) -> object:
@@ -50,6 +53,7 @@ class Generation:
         return type(kind.__name__, (kind, self.catalogue.exception()), namespace)
 
 
+@pickled_as("_restore_dropin_error")
 def restore_error(
     version: int,
     generation: str,
@@ -57,7 +61,7 @@ def restore_error(
     args: tuple[object, ...],
     fields: dict[str, object],
 ) -> Exception:
-    """Pickles name this function, so it must stay where it is."""
+    """Unpickle one of our errors that is an `HTCondorException` too."""
     error = kind(*versioned(version, args))
     vars(error).update(fields)
     return catalogue_of(generation).catchable(error)

@@ -10,7 +10,8 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from .. import _shared
+from .._core import shared
+from .._core.wire.naming import public
 from ..errors import IsolateError
 from . import aliases
 
@@ -18,6 +19,7 @@ _PACKAGE = __name__.rpartition("._dropin")[0]
 _FINDER = aliases.Finder(always=True)
 
 
+@public
 def install() -> None:
     """From now on `import htcondor2`, `classad2`, `htcondor` and `classad` give the drop-in.
 
@@ -37,7 +39,7 @@ def install() -> None:
                 "program with `condor-isolate run`."
             )
     # Report a mistake now: a guarded import could swallow it later.
-    _shared.options_from_environment()
+    shared.options_from_environment()
 
     import importlib.util
 

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from .. import _shared
+from .._core import shared
 from . import aliases
 from .catalogue import PACKAGE, Catalogue
 from .generation import catalogue_of
@@ -25,7 +25,7 @@ from .generation import catalogue_of
 def fill(name: str) -> None:
     # The bindings read their configuration when `htcondor` is imported, and no earlier.
     if sys.modules.keys() & {f"{PACKAGE}.htcondor", f"{PACKAGE}.htcondor2"} == {name}:
-        _shared.refresh_configuration()
+        shared.refresh_configuration()
     catalogue, package, _ = _split_name(name)
     _offer_names(sys.modules[name], catalogue, catalogue.surface.modules[package].names)
     sys.modules[name].__path__ = []

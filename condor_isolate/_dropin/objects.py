@@ -6,17 +6,16 @@ import os
 from collections.abc import Iterable
 from functools import cache
 
-from .._client.context import Grant
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import Recipe
-from .._wire.messages import AnyValue
-from .._wire.method_calls import MethodCall
-from .._wire.values import Tagged
+from .._core.context import Grant
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import Tagged
 from . import repeats
 from .calls import Receiver
 from .changing import Changing
 from .gateway import Gateway
 from .proxy import Proxy, call_function, call_real
+from .worker import configuring
+from .worker.arguments import MethodCall, Recipe
 
 
 class Iterator(Proxy):
@@ -151,7 +150,7 @@ class SecMan(Proxy):
 
     def _grant(self) -> Grant:
         changes = list(self._proxy_changes)
-        return Grant(repr(changes), {}, [ops.enter_security(changes)])
+        return Grant(repr(changes), {}, [configuring.enter_security(changes)])
 
 
 def send_alive(

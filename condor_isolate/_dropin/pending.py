@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from .._wire.messages import AnyValue
+from .._core.wire.protocol import AnyValue
 from ..errors import IsolateError
 
 

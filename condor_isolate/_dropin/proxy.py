@@ -8,16 +8,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import Change, Constructed, Recipe
-from .._wire.messages import AnyValue
-from .._wire.method_calls import MethodCall
-from .._wire.values import Tagged
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import Tagged
 from . import calls
 from .calls import Receiver
 from .changing import Changing, attributes_of
 from .gateway import Gateway, PinnedWorker, result_of
 from .table import Treatment
+from .worker import invoking
+from .worker.arguments import MethodCall, Recipe
+from .worker.returning import Change, Constructed
 
 T = TypeVar("T")
 
@@ -156,7 +156,7 @@ class Copyable(Proxy):
     """Proxies can be pickled, and so deep-copied, if the real objects can."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        self._gateway.ask(ops.check_pickle(self._gateway.pack(self)))
+        self._gateway.ask(invoking.check_pickle(self._gateway.pack(self)))
         return NEW_OBJECT, (type(self),), (1, attributes_of(self))
 
     def __setstate__(self, state: dict[str, object] | tuple[int, dict[str, object]]) -> None:

@@ -6,14 +6,14 @@ that is chosen at random keeps its odds. They last no longer than the client's `
 
 from __future__ import annotations
 
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import Repeated
-from .._wire.messages import AnyValue
-from .._wire.method_calls import MethodCall
-from .._wire.values import Tagged
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import Tagged
 from .calls import Receiver
 from .gateway import Gateway
 from .proxy import Proxy, call_real
+from .worker import invoking
+from .worker.arguments import MethodCall
+from .worker.invoking import Repeated
 
 _PLAIN = frozenset([str, type(None), int, bool])
 # The batches grow, so that a program pays for only a few times as many calls as it makes.
@@ -32,7 +32,7 @@ class _Supply:
     def refill(self, gateway: Gateway, path: str, call: MethodCall) -> None:
         times = self.next_batch
         packed = gateway.pack(Tagged("name", path)), gateway.pack(call)
-        runs = gateway.ask(ops.repeat_call(*packed, times), path)
+        runs = gateway.ask(invoking.repeat_call(*packed, times), path)
         self.next_batch = min(times * _GROWTH, _LARGEST_BATCH) if runs else 0
         for run in reversed(runs):
             self.outcomes += [run] * run.times

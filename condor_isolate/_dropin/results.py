@@ -7,18 +7,18 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from .._client.caller import Caller
-from .._submit.exactly_once import Submitter
-from .._submit.results import StoredOrigin, to_stored
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import QueuedByCall
-from .._wire.ids import NO_MARK
-from .._wire.invocation import Invocation
-from .._wire.messages import Ad
-from .._wire.method_calls import MethodCall, SubmitCall
+from .._core.wire.operations import Invocation
+from .._core.wire.protocol import Ad
+from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.selections import NO_MARK
+from .._jobs.ids import StoredOrigin, to_stored
+from .._keys.exactly_once import Submitter
 from ..errors import OutcomeUnknown
 from .gateway import Gateway
 from .proxy import Proxy
+from .worker import queueing
+from .worker.arguments import MethodCall, SubmitCall
+from .worker.queueing import QueuedByCall
 
 T = TypeVar("T")
 
@@ -75,7 +75,11 @@ def cluster_to_spool(result: object) -> int | None:
 
 
 def queued_result(
-    gateway: Gateway, caller: Caller, submitter: Submitter, call: SubmitCall, queued: QueuedByCall
+    gateway: Gateway,
+    caller: ScheddCaller,
+    submitter: Submitter,
+    call: SubmitCall,
+    queued: QueuedByCall,
 ) -> object:
     """What the bindings return for a call that queued jobs. It fills the caller's list of ads."""
     given = call.given
@@ -84,7 +88,7 @@ def queued_result(
         ads = queued.job_ads
         if ads is None:
             size = queued.size or 0
-            lookup = ops.job_ads(submitter.schedd, submitter.terms(), queued.cluster, size)
+            lookup = queueing.job_ads(submitter.schedd, submitter.terms(), queued.cluster, size)
             ads = read_back(gateway, caller, submitter, lookup)
         given["ad_results"] += ads
     if not gives_submit_result(call):
@@ -98,7 +102,9 @@ def queued_result(
     )
 
 
-def read_back(gateway: Gateway, caller: Caller, submitter: Submitter, lookup: Invocation[T]) -> T:
+def read_back(
+    gateway: Gateway, caller: ScheddCaller, submitter: Submitter, lookup: Invocation[T]
+) -> T:
     """Ask the schedd for the results that were lost with a worker."""
     plan = caller.plan(lookup)
     try:

@@ -5,11 +5,11 @@ A `Schedd` has v2's private `_addr` and `_version`: real pickles hold them, and 
 
 from __future__ import annotations
 
-from .._wire.method_calls import MethodCall
 from . import submits, table
 from .calls import Receiver
 from .proxy import Proxy
 from .table import Treatment
+from .worker.arguments import MethodCall
 
 #: These calls become part of the thread's open transaction, although they do not name it.
 _JOIN_TRANSACTION = ("edit", "edit_multiple", "submit", "submitMany")

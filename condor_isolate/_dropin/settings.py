@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from .._client.caller import Caller
-from .._supervisor.request import Expired, Lost, Plan
-from .._supervisor.retry import Retries, crashed
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import SettingTried
-from .._wire.invocation import Invocation
-from .._wire.method_calls import MethodCall
+from .._core.client import Caller
+from .._core.plans import Expired, Lost, Plan
+from .._core.retry import Retries, crashed
+from .._core.wire.operations import Invocation
 from .gateway import Gateway
+from .worker import configuring
+from .worker.arguments import MethodCall
+from .worker.configuring import SettingTried
 
 _TAKE_FILES = ("reload_config", "registerLibrary", "load_a_config_usermap_file")
 
@@ -46,9 +46,9 @@ def change(gateway: Gateway, receiver: object, call: MethodCall) -> object:
         context = client.context.without(lambda key: key == entry.key or entry.erases(key))
         caller.snapshot = context.snapshot(generation, None)
     packed = gateway.pack(receiver), gateway.pack(call)
-    trial = _trial(caller, ops.try_setting(*packed, environment, entry.cumulative))
+    trial = _trial(caller, configuring.try_setting(*packed, environment, entry.cumulative))
     tried = gateway.wait(caller, trial)
-    setting = ops.apply_setting(*packed, environment, tried.log_settings)
+    setting = configuring.apply_setting(*packed, environment, tried.log_settings)
     client.context.record(entry.key, generation, setting, erases=entry.erases)
     return tried.result
 

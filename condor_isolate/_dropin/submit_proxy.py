@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import Constructed, Recipe, SubmitText
-from .._wire.messages import AnyValue
-from .._wire.method_calls import MethodCall
-from .._wire.values import Tagged, encode
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import Tagged, encode
 from . import results, table, values
 from .changing import Changing
 from .proxy import Proxy
 from .table import Treatment
+from .worker import submit_text
+from .worker.arguments import MethodCall, Recipe
+from .worker.returning import Constructed
+from .worker.submit_text import SubmitText
 
 _NO_ARGUMENTS = encode([*MethodCall("__call__", (), {})], values.extend)
 _SPARE_CHANGES = 16
@@ -104,7 +105,9 @@ class Submit(Proxy):
     def _as_description(self, with_statement: bool = True, exact_items: bool = True) -> SubmitText:
         if (literals := self._proxy_literals) is not None:
             return SubmitText(literals, "")
-        return self._gateway.ask(ops.submit_text(self._recipe(), with_statement, exact_items))
+        return self._gateway.ask(
+            submit_text.submit_text(self._recipe(), with_statement, exact_items)
+        )
 
     def _call_real(self, name: str, /, *args: object, **kwargs: object) -> AnyValue:
         if table.treatment("Submit", name) is Treatment.SUBMIT:
@@ -151,7 +154,7 @@ class Submit(Proxy):
 
     def _merged(self, changes: _Changes) -> _Changes:
         """A few changes with the outcome of these, so that those made in a loop do not pile up."""
-        listing = ops.submit_text(self._recipe_with(changes.calls), False, True)
+        listing = submit_text.submit_text(self._recipe_with(changes.calls), False, True)
         commands = self._gateway.ask(listing).commands
         merged = _Changes(limit=_SPARE_CHANGES + 2 * (len(commands) // 4))
         last = dict(zip(changes.names, changes.calls))

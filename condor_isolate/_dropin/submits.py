@@ -6,29 +6,28 @@ from collections.abc import Mapping
 from functools import partial
 from types import SimpleNamespace
 
-from .._client.future import attach_key
-from .._submit import description as descriptions
-from .._submit import keys
-from .._submit.exactly_once import Submitter
+from .._core.future import attach_key
+from .._core.observer import log
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import Tagged
+from .._daemons.worker.selections import Selection
+from .._keys.exactly_once import Submitter, comparison, submit_once
+from .._keys.worker import formats
+from .._keys.worker.lookup import Found
+from .._submit import description
 from .._submit.itemdata import rows_as_iterated
-from .._submit.resolving import comparison
-from .._submit.single import submit_once
-from .._supervisor.observer import log
-from .._wire import dropin_operations as ops
-from .._wire import operations
-from .._wire.dropin_messages import QueuedByCall
-from .._wire.ids import Selection
-from .._wire.messages import AnyValue, Found
-from .._wire.method_calls import MethodCall
-from .._wire.values import Tagged
+from .._submit.worker import spooling
 from ..errors import OutcomeUnknown
 from . import results, warning
 from .gateway import Gateway, result_of
 from .proxy import Proxy
+from .worker import invoking, queueing
+from .worker.arguments import MethodCall
+from .worker.queueing import QueuedByCall
 
 
 def submit(gateway: Gateway, location: Mapping[str, str], call: MethodCall) -> object:
-    caller = gateway.caller(call.name, schedd=location)
+    caller = gateway.schedd_caller(call.name, location)
     key = call.kwargs.pop("key", None)
     submitter = Submitter(caller, key)
     bound = results.bound(gateway, call)
@@ -38,10 +37,10 @@ def submit(gateway: Gateway, location: Mapping[str, str], call: MethodCall) -> o
         bound = bound.replacing("itemdata", Tagged("iterator", rows))
     packed = gateway.pack(bound.call)
     identity = results.has_submit(bound) and _identity(bound.given, rows, gateway.v1)
-    label = keys.label(keys.digest(identity or _without_proxy_ids(gateway, bound.call)))
-    same = comparison(caller, key, ops.resolve_call(packed))
+    label = formats.label(formats.digest(identity or _without_proxy_ids(gateway, bound.call)))
+    same = comparison(caller, key, queueing.resolve_call(packed))
     submitter.register.expect_look()
-    plan = submit_once(submitter, partial(ops.submit_call, call=packed), label, same)
+    plan = submit_once(submitter, partial(queueing.submit_call, call=packed), label, same)
     queued = gateway.wait(caller, plan, submitter.key.id, submitter.token)
     try:
         if isinstance(queued, Found):
@@ -69,10 +68,10 @@ def _identity(given: dict[str, AnyValue], rows: object, v1: bool) -> object:
     # Stored keys were hashed from the items as the bindings list them.
     listed = partial(given["description"]._as_description, exact_items=False)
     try:
-        job = descriptions.read(SimpleNamespace(_as_description=listed))
+        job = description.read(SimpleNamespace(_as_description=listed))
         count = int(given.get("count") or v1) or None  # v1 takes no number from the statement.
         items = None if rows is None else rows_as_iterated(rows)
-        return descriptions.identity_of(job, count, items)
+        return description.identity_of(job, count, items)
     except (TypeError, ValueError):
         return None
 
@@ -94,16 +93,16 @@ def spool(gateway: Gateway, location: Mapping[str, str], call: MethodCall) -> ob
     if cluster := results.cluster_to_spool(given):
         clusters = {cluster}
     else:
-        caller, packed = gateway.caller("spool", schedd=location), gateway.pack(call)
+        caller, packed = gateway.schedd_caller("spool", location), gateway.pack(call)
         try:
-            plan = caller.write(lambda to: ops.on_schedd(to, packed, False))
+            plan = caller.write(lambda to: invoking.on_schedd(to, packed, False))
             return result_of(gateway.wait(caller, plan))
         except OutcomeUnknown:
             if not isinstance(given, list):
                 raise
             clusters = {ad["ClusterId"] for ad in given}
     for cluster in sorted(clusters):
-        caller = gateway.caller("spool", schedd=location)
+        caller = gateway.schedd_caller("spool", location)
         jobs = Selection({cluster: None}, {})
-        gateway.wait(caller, caller.write(partial(operations.spool, jobs=jobs)))
+        gateway.wait(caller, caller.write(partial(spooling.spool, jobs=jobs)))
     return None

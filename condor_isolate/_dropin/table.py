@@ -8,7 +8,8 @@ from __future__ import annotations
 import enum
 from functools import cache
 
-from .._wire.replay import Replay, rule_for
+from .._core.wire.operations import Replay
+from .._daemons.worker.replays import rule_for
 
 
 class Treatment(str, enum.Enum):

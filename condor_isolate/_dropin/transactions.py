@@ -10,26 +10,27 @@ from itertools import takewhile
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from .._client.caller import Caller
-from .._shared import defers_transactions
-from .._submit import keys
-from .._submit.exactly_once import Submitter
-from .._submit.single import submit_once
-from .._supervisor.request import Call, Expired, Failed, Lost, Plan
-from .._supervisor.retry import Retries, crashed
-from .._wire import dropin_operations as ops
-from .._wire.dropin_messages import DeferredCall, Recipe, Returned, TransactionCall
-from .._wire.messages import ErrorKind
-from .._wire.method_calls import MethodCall, SubmitCall
-from .._wire.replay import Replay
+from .._core.plans import Call, Expired, Failed, Lost, Plan
+from .._core.retry import Retries, crashed
+from .._core.shared import defers_transactions
+from .._core.wire.operations import Replay
+from .._core.wire.protocol import ErrorKind
+from .._daemons.schedd_caller import ScheddCaller
+from .._keys.exactly_once import Submitter, submit_once
+from .._keys.worker import formats
 from ..errors import CallTimeout, OutcomeUnknown
 from . import results, table
 from .gateway import Gateway, PinnedWorker, result_of
 from .pending import Pending, Unanswered, fulfil
 from .proxy import Proxy
 from .table import Treatment
+from .worker import queueing, transacting
+from .worker.arguments import MethodCall, Recipe, SubmitCall
+from .worker.queueing import QueuedByCall
+from .worker.returning import Returned
+from .worker.transacting import DeferredCall, TransactionCall
 
-_LABEL = keys.label(keys.digest("transaction"))
+_LABEL = formats.label(formats.digest("transaction"))
 _DROPPED = (
     "the schedd dropped this transaction, so nothing in it was queued or changed. It does that "
     "when it restarts, or when a transaction is idle for 20 s; this one was idle for up to {:.0f} "
@@ -97,9 +98,9 @@ class _Block:
         grants = [manager._grant() for manager in gateway.blocks.security_managers[-1:]]
         self._managers = [SimpleNamespace(_grant=lambda: grants[0])] if grants else []
 
-    def caller(self, pinned: PinnedWorker | None = None) -> Caller:
-        return self.gateway.caller(
-            "transaction", pinned, schedd=self.location, managers=self._managers
+    def caller(self, pinned: PinnedWorker | None = None) -> ScheddCaller:
+        return self.gateway.schedd_caller(
+            "transaction", self.location, pinned, managers=self._managers
         )
 
     def add(self, sent: TransactionCall, call: SubmitCall) -> object:
@@ -128,12 +129,12 @@ class _Live(_Block):
             raise
         self._longest_idle, self._last_call = 0.0, time.monotonic()
 
-    def _beginning(self, caller: Caller) -> Plan[Returned]:
+    def _beginning(self, caller: ScheddCaller) -> Plan[Returned]:
         submitter, retries = self._submitter, Retries(caller.client.policy, caller.what)
         try:
             yield from submitter.prepare()
             stamp = submitter.stamp(_LABEL)
-            call = caller.call(ops.begin_transaction(submitter.schedd, stamp, self.opening))
+            call = caller.call(transacting.begin_transaction(submitter.schedd, stamp, self.opening))
             while True:
                 call.lease = self._pinned.lease
                 call.lease.takes_turns = True  # The schedd serves one transaction at a time.
@@ -150,7 +151,7 @@ class _Live(_Block):
 
     def add(self, sent: TransactionCall, call: SubmitCall) -> object:
         caller = self._resume()
-        plan = self._calling(caller, caller.call(ops.within_transaction(sent)))
+        plan = self._calling(caller, caller.call(transacting.within_transaction(sent)))
         try:
             result = result_of(self.gateway.wait(caller, plan))
         finally:
@@ -160,7 +161,7 @@ class _Live(_Block):
         self.queues = True
         return results.queued_result(self.gateway, caller, self._submitter, call, result)
 
-    def _resume(self) -> Caller:
+    def _resume(self) -> ScheddCaller:
         """A caller for the next call. Raises if the transaction has failed."""
         self._longest_idle = max(self._longest_idle, time.monotonic() - self._last_call)
         lost = self._pinned.lost
@@ -171,7 +172,7 @@ class _Live(_Block):
             raise self.gateway.catalogue.catchable(self._failure)
         return self.caller(self._pinned)
 
-    def _calling(self, caller: Caller, call: Call) -> Plan[Returned]:
+    def _calling(self, caller: ScheddCaller, call: Call) -> Plan[Returned]:
         try:
             returned: Returned = yield call
             return returned
@@ -195,11 +196,11 @@ class _Live(_Block):
 
     def commit(self) -> None:
         caller = self._resume()
-        call = caller.call(ops.commit_transaction())
+        call = caller.call(transacting.commit_transaction())
         plan, submitter = self._committing(caller, call), self._submitter
         self.gateway.wait(caller, plan, submitter.key.id, submitter.token)
 
-    def _committing(self, caller: Caller, call: Call) -> Plan[None]:
+    def _committing(self, caller: ScheddCaller, call: Call) -> Plan[None]:
         submitter = self._submitter
         error: Exception | None = None
         try:
@@ -279,7 +280,7 @@ class _Deferred(_Block):
         gateway, caller = self.gateway, self.caller()
         submitter = Submitter(caller, None)
         calls = _without_repeated_environments([each.call for each in recorded])
-        whole = partial(ops.whole_transaction, opening=self.opening, calls=calls)
+        whole = partial(transacting.whole_transaction, opening=self.opening, calls=calls)
         if any(each.call.queues for each in calls):
             plan = submit_once(submitter, whole, _LABEL)
             outcomes = gateway.wait(caller, plan, submitter.key.id, submitter.token)
@@ -292,11 +293,11 @@ class _Deferred(_Block):
                 caller, caller.write(lambda to: whole(to, None).replayed_as(rule))
             )
         if not isinstance(outcomes, list):  # The worker was lost, and the jobs were found by key.
-            lookup = ops.queued_under(submitter.schedd, submitter.terms(every=True))
+            lookup = queueing.queued_under(submitter.schedd, submitter.terms(every=True))
             found = results.read_back(gateway, caller, submitter, lookup)
             outcomes = [found.get(position) for position in range(len(calls))]
-        for (deferred, call, promise), outcome in zip(recorded, outcomes):
-            if outcome is not None and deferred.call.queues:
+        for (_, call, promise), outcome in zip(recorded, outcomes):
+            if isinstance(outcome, QueuedByCall):
                 outcome = results.queued_result(gateway, caller, submitter, call, outcome)
             fulfil(promise, outcome)
 

@@ -16,19 +16,21 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .._ads import classad as plain_ads
-from .._wire import exceptions
-from .._wire.dropin_messages import Constructed, read_record, write_record
-from .._wire.messages import AnyValue
-from .._wire.values import Readers, Tagged, simplified
+from .._core.wire import exceptions
+from .._core.wire.naming import pickled_as
+from .._core.wire.protocol import AnyValue
+from .._core.wire.values import Readers, Tagged, simplified
 from .catalogue import Catalogue
+from .worker.returning import Constructed
 
 _SENDABLE = (str, int, float, bytes, bytearray, tuple, list, set, frozenset, Mapping, os.PathLike)
 #: What the bindings left unread of streams that cannot be wound back.
 _leftovers: weakref.WeakKeyDictionary[object, str | bytes] = weakref.WeakKeyDictionary()
 
 
+@pickled_as("_DaemonLocation")
 class DaemonLocation(NamedTuple):
-    """Pickles name this class, so it must stay where it is."""
+    """What v1's `location` gives."""
 
     daemon_type: object
     address: str
@@ -61,7 +63,7 @@ def extend(value: AnyValue, files: list[Borrowed] | None = None) -> Tagged | Non
         return wired
     if kind is DaemonLocation:
         return Tagged("location", list(value))
-    if (tagged := write_record(value) or plain_ads.extend(value)) or isinstance(value, _SENDABLE):
+    if (tagged := plain_ads.extend(value)) or isinstance(value, _SENDABLE):
         return tagged or _with_own_str(value)
     if isinstance(value, getattr(sys.modules.get("datetime"), "datetime", ())):
         return None
@@ -134,7 +136,6 @@ def readers(catalogue: Catalogue) -> Readers:
         "location": lambda fields: DaemonLocation(*fields),
         "member": lambda fields: catalogue.member(*fields),
         "proxy": lambda fields: proxy(*fields),
-        "record": read_record,
         "values": lambda items: dict(enumerate(items)).values(),
     }
 

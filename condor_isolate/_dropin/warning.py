@@ -11,8 +11,8 @@ import sys
 import warnings
 from types import FrameType
 
-from .._wire.dropin_messages import CaughtWarning
-from .._wire.messages import AnyValue
+from .._core.wire.protocol import AnyValue
+from .worker.returning import CaughtWarning
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _shown: dict[str, AnyValue] = {}  # for each real module, the registry that `warnings` keeps in it

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from .._core.wire.naming import pickled_as, public
 from .cursors import Cursor
 
 
+@public
 class JobEventType(enum.IntEnum):
     """HTCondor's numbers for events. One that is not listed here is named like `EVENT_77`."""
 
@@ -77,6 +79,7 @@ class JobEventType(enum.IntEnum):
 _type_of = lru_cache(JobEventType)  # Calling an enum is slow.
 
 
+@public
 class JobEvent(Mapping[str, Any]):
     """An event's attributes, by names that ignore case. `str` gives it in the classic format.
 
@@ -131,8 +134,9 @@ class JobEvent(Mapping[str, Any]):
         return restore, (1, self.cursor, *fields, self._text, self._ad)
 
 
+@pickled_as("_restore_event")
 def restore(version: int, *fields: Any) -> JobEvent:
-    """Unpickle an event. Pickles name this function and its module, so neither may move."""
+    """Unpickle an event."""
     if version != 1:
         raise ValueError(f"this event was pickled in format {version}, by a later condor_isolate")
     return JobEvent(*fields)

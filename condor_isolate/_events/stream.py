@@ -15,17 +15,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from .._client.caller import Caller
-from .._client.client import Client
-from .._client.future import Future
-from .._client.options import number
-from .._supervisor.request import Plan
-from .._wire import operations as ops
-from .._wire.messages import ParsedEvents
+from .._core.client import Caller, Client
+from .._core.future import Future
+from .._core.options import number
+from .._core.plans import Plan
+from .._core.wire.naming import public
 from ..errors import CallTimeout, EventLogError, PoolClosed, WorkerCrashed
-from . import cursors
+from . import cursors, worker
 from .event import JobEvent
 from .reader import Entry, Reader
+from .worker import ParsedEvents
 
 _MIN_PAUSE, _MAX_PAUSE = 0.01, 0.5  # seconds between two looks at a log that has nothing new
 _LARGE_BATCH = 50  # events; a log with so many unread ones probably has more
@@ -52,6 +51,7 @@ class _Pause(NamedTuple):
     seconds: float
 
 
+@public
 class EventStream:
     """A log's events, for `for` and `async for`. It serves one consumer at a time.
 
@@ -192,7 +192,7 @@ class EventStream:
 
     def _request(self, entries: list[Entry]) -> tuple[Caller, Plan[ParsedEvents]]:
         caller = Caller(self._client, "events")
-        return caller, caller.plan(ops.parse_events([entry.text for entry in entries]))
+        return caller, caller.plan(worker.parse_events([entry.text for entry in entries]))
 
     @contextmanager
     def _handling_crash(self, entries: list[Entry]) -> Iterator[None]:

@@ -1,1 +1,1 @@
-"""Follow jobs to their end: `status` and `wait`."""
+"""Jobs that exist: their ids, reading and changing them, their state, and waiting for them."""

@@ -7,104 +7,95 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from .._ads.classad import ClassAd
-from .._client.caller import Caller
-from .._client.future import Future
-from .._supervisor.request import Failed, Plan
-from .._wire import operations as ops
-from .._wire.messages import JobSpec
-from .._wire.replay import rule_for
+from .._core.future import Future
+from .._core.plans import Failed, Plan
+from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.replays import rule_for
+from .._daemons.worker.selections import JobSpec
 from ..errors import IsolateError, OutcomeUnknown
 from . import selecting
 from .selecting import Chosen, Part
+from .worker import changing, reading
 
 T = TypeVar("T")
 
 
-class _OnOneSchedd(NamedTuple):
+class OnOneSchedd(NamedTuple):
     """What a call's plan is told of the jobs that it has on one schedd."""
 
-    caller: Caller
+    caller: ScheddCaller
     jobs: JobSpec
 
 
 def query(
-    caller: Caller, jobs: str | list[Chosen], projection: list[str], limit: int
+    caller: ScheddCaller, jobs: str | list[Chosen], projection: list[str], limit: int
 ) -> Future[list[ClassAd]]:
-    def read(on: _OnOneSchedd) -> Plan[list[ClassAd]]:
-        return on.caller.plan(ops.query(on.caller.schedd, on.jobs, projection, limit))
+    def read(on: OnOneSchedd) -> Plan[list[ClassAd]]:
+        return on.caller.plan(reading.query(on.caller.schedd, on.jobs, projection, limit))
 
-    return _start(caller, jobs, read, partial(_joined, limit), changes_jobs=False)
+    return on_each_schedd(caller, jobs, read, partial(_joined, limit), changes_jobs=False)
 
 
 def history(
-    caller: Caller, jobs: str | list[Chosen], projection: list[str], match: int, since: object
+    caller: ScheddCaller, jobs: str | list[Chosen], projection: list[str], match: int, since: object
 ) -> Future[list[ClassAd]]:
-    def read(on: _OnOneSchedd) -> Plan[list[ClassAd]]:
-        return on.caller.plan(ops.history(on.caller.schedd, on.jobs, projection, match, since))
+    def read(on: OnOneSchedd) -> Plan[list[ClassAd]]:
+        return on.caller.plan(reading.history(on.caller.schedd, on.jobs, projection, match, since))
 
-    return _start(caller, jobs, read, partial(_joined, match), changes_jobs=False)
+    return on_each_schedd(caller, jobs, read, partial(_joined, match), changes_jobs=False)
 
 
 def act(
-    caller: Caller, action: str, jobs: str | list[Chosen], reason: str | None
+    caller: ScheddCaller, action: str, jobs: str | list[Chosen], reason: str | None
 ) -> Future[ClassAd]:
     rule = rule_for("Schedd", f"act:{action}")
 
-    def change(on: _OnOneSchedd) -> Plan[ClassAd]:
+    def change(on: OnOneSchedd) -> Plan[ClassAd]:
         check = None
         if action.lower() == "release":
-            check = partial(ops.may_release_again, jobs=on.jobs)
+            check = partial(changing.may_release_again, jobs=on.jobs)
         return on.caller.write(
-            lambda to: ops.act(to, action, on.jobs, reason).replayed_as(rule), None, check
+            lambda to: changing.act(to, action, on.jobs, reason).replayed_as(rule), None, check
         )
 
-    return _start(caller, jobs, change, _added_up, changes_jobs=True)
+    return on_each_schedd(caller, jobs, change, _added_up, changes_jobs=True)
 
 
-def edit(caller: Caller, jobs: str | list[Chosen], attribute: str, value: str) -> Future[int]:
-    def change(on: _OnOneSchedd) -> Plan[int]:
-        return on.caller.write(lambda to: ops.edit(to, on.jobs, attribute, value), unmatched=0)
+def edit(caller: ScheddCaller, jobs: str | list[Chosen], attribute: str, value: str) -> Future[int]:
+    def change(on: OnOneSchedd) -> Plan[int]:
+        return on.caller.write(lambda to: changing.edit(to, on.jobs, attribute, value), unmatched=0)
 
-    return _start(caller, jobs, change, sum, changes_jobs=True)
-
-
-def spool(caller: Caller, jobs: list[Chosen]) -> Future[None]:
-    def send(on: _OnOneSchedd) -> Plan[None]:
-        assert not isinstance(on.jobs, str)
-        for selection in on.jobs:
-            yield from on.caller.write(partial(ops.spool, jobs=selection))
-
-    return _start(caller, jobs, send, lambda results: None, changes_jobs=True)
+    return on_each_schedd(caller, jobs, change, sum, changes_jobs=True)
 
 
-def retrieve(caller: Caller, jobs: str | list[Chosen]) -> Future[None]:
-    def fetch(on: _OnOneSchedd) -> Plan[None]:
-        return on.caller.write(partial(ops.retrieve, jobs=on.jobs))
+def retrieve(caller: ScheddCaller, jobs: str | list[Chosen]) -> Future[None]:
+    def fetch(on: OnOneSchedd) -> Plan[None]:
+        return on.caller.write(partial(changing.retrieve, jobs=on.jobs))
 
-    return _start(caller, jobs, fetch, lambda results: None, changes_jobs=True)
+    return on_each_schedd(caller, jobs, fetch, lambda results: None, changes_jobs=True)
 
 
-def _start(
-    caller: Caller,
+def on_each_schedd(
+    caller: ScheddCaller,
     jobs: str | list[Chosen],
-    plan: Callable[[_OnOneSchedd], Plan[T]],
+    plan: Callable[[OnOneSchedd], Plan[T]],
     combine: Callable[[list[T]], T],
     *,
     changes_jobs: bool,
 ) -> Future[T]:
     """Run `plan` on each schedd that has some of the jobs, and `combine` the results."""
     if isinstance(jobs, str):
-        return caller.future(plan(_OnOneSchedd(caller, jobs)))
+        return caller.future(plan(OnOneSchedd(caller, jobs)))
     parts = selecting.by_schedd(caller, jobs)
     first = parts[0].caller
     if len(parts) == 1:
-        return first.future(plan(_OnOneSchedd(first, selecting.selections(jobs))))
+        return first.future(plan(OnOneSchedd(first, selecting.selections(jobs))))
     return first.future(_on_each(parts, plan, combine, changes_jobs))
 
 
 def _on_each(
     parts: list[Part],
-    plan: Callable[[_OnOneSchedd], Plan[T]],
+    plan: Callable[[OnOneSchedd], Plan[T]],
     combine: Callable[[list[T]], T],
     changes_jobs: bool,
 ) -> Plan[T]:
@@ -112,7 +103,7 @@ def _on_each(
     done: list[str] = []
     for part in (yield from selecting.merged(parts)):
         try:
-            on = _OnOneSchedd(part.caller, selecting.selections(part.jobs))
+            on = OnOneSchedd(part.caller, selecting.selections(part.jobs))
             results.append((yield from plan(on)))
         except (Failed, IsolateError) as setback:
             if not (changes_jobs and done):

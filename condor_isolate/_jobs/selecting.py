@@ -13,14 +13,14 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, Union
 
 from .._ads.classad import ExprTree
-from .._client.caller import Caller
-from .._client.scalars import plain_number
-from .._submit.results import JobId, SubmitResult, from_stored
-from .._supervisor.request import Plan
-from .._wire import operations as ops
-from .._wire.ids import NO_MARK, Selection, by_cluster
-from .._wire.jobs import MARK_ATTRIBUTES, mark_of
-from .._wire.messages import Location, Origin, ScheddRef
+from .._core.options import plain_number
+from .._core.plans import Plan
+from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker import calling
+from .._daemons.worker.locating import Location, ScheddRef
+from .._daemons.worker.selections import NO_MARK, Selection, by_cluster
+from .ids import JobId, SubmitResult, from_stored
+from .worker.marks import MARK_ATTRIBUTES, Origin, mark_of
 
 Job = Union[str, int, JobId, SubmitResult]
 JobSpec = Union[Job, ExprTree, Iterable[Job]]
@@ -45,7 +45,7 @@ class Chosen(NamedTuple):
 class Part(NamedTuple):
     """Those of a call's jobs that are on one schedd."""
 
-    caller: Caller  #: for that schedd
+    caller: ScheddCaller  #: for that schedd
     jobs: list[Chosen]
     positions: list[int]  #: of each job among all those of the call
 
@@ -122,7 +122,7 @@ def _origin_of(job: Any) -> Origin | None:
 # Dividing the jobs among their schedds
 
 
-def by_schedd(caller: Caller, jobs: list[Chosen]) -> list[Part]:
+def by_schedd(caller: ScheddCaller, jobs: list[Chosen]) -> list[Part]:
     """Raises `ValueError` if the caller has named a schedd, and an id is of another.
 
     Two parts can still turn out to be of one schedd, as `merged` finds out.
@@ -150,7 +150,7 @@ def route_key(schedd: ScheddRef) -> Hashable:
     return schedd.where, schedd.name, schedd.last_seen
 
 
-def _route(caller: Caller, job: Chosen) -> ScheddRef | None:
+def _route(caller: ScheddCaller, job: Chosen) -> ScheddRef | None:
     """The way to a job's schedd, or None if that is the caller's own way."""
     if job.origin is None:
         return None
@@ -181,7 +181,7 @@ def merged(parts: list[Part]) -> Plan[list[Part]]:
         return parts
     by_address: dict[str, Part] = {}
     for part in parts:
-        address = yield from part.caller.plan(ops.own_address(part.caller.schedd))
+        address = yield from part.caller.plan(calling.own_address(part.caller.schedd))
         joined = by_address.setdefault(address, Part(part.caller, [], []))
         joined.jobs.extend(part.jobs)
         joined.positions.extend(part.positions)

@@ -6,18 +6,22 @@ import enum
 from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd
-from .._client.caller import Caller
-from .._client.client import Client
-from .._client.future import Future
-from .._submit.results import StoredOrigin, from_stored, job_id, to_stored
-from .._supervisor.request import Plan
-from .._wire import operations as ops
-from .._wire.ids import NO_MARK, Selection
-from .._wire.messages import JobReport, Origin, ScheddRef
+from .._core.client import Client
+from .._core.future import Future
+from .._core.plans import Plan
+from .._core.wire.naming import pickled_as, public
+from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.selections import NO_MARK, Selection
 from . import selecting
+from .ids import StoredOrigin, from_stored, job_id, to_stored
 from .selecting import Chosen, Part
+from .worker import following
+from .worker.following import JobReport
+from .worker.marks import Origin
 
 
+@public
 class JobStatus(str, enum.Enum):
     """The values of `JobState.state`. Each equals its text, and prints as that."""
 
@@ -33,6 +37,7 @@ class JobStatus(str, enum.Enum):
         return self.value
 
 
+@public
 class JobState:
     """One job at one moment. What does not apply to its state is None."""
 
@@ -83,8 +88,9 @@ class JobState:
         return f"JobState({self.id}, {self.state}{shown})"
 
 
+@pickled_as("_restore_job_state")
 def restore(*fields: Any) -> JobState:
-    """Pickles name this function, so it must stay where it is."""
+    """Unpickle a `JobState`."""
     return JobState(JobReport(*fields), None, None)
 
 
@@ -116,7 +122,7 @@ def states_of(
     return states
 
 
-def start_status(caller: Caller, jobs: list[Chosen]) -> Future[list[JobState]]:
+def start_status(caller: ScheddCaller, jobs: list[Chosen]) -> Future[list[JobState]]:
     """`WorkerPool.status`."""
     parts = selecting.by_schedd(caller, jobs)
     return parts[0].caller.future(_status(parts))
@@ -128,7 +134,7 @@ def _status(parts: list[Part]) -> Plan[list[JobState]]:
         states: dict[Asked, JobState] = {}
         for selection in selecting.selections(jobs):
             schedd = yield from caller.named_schedd()
-            reports = yield from caller.plan(ops.job_states(schedd, selection))
+            reports = yield from caller.plan(following.job_states(schedd, selection))
             states.update(states_of(reports, selection, schedd, caller.client))
         for job, position in zip(jobs, positions):
             by_position[position] = states[asked(job)]

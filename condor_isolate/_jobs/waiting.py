@@ -10,17 +10,18 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from .._client.caller import Caller
-from .._client.future import Future, is_cancelled, new_future, orphan, resolve
-from .._supervisor.request import Expired, Failed, Now, Plan, Sleep
-from .._supervisor.retry import NETWORK_KINDS
-from .._wire import operations as ops
-from .._wire.ids import by_cluster
-from .._wire.messages import ErrorKind, ScheddRef
+from .._core.future import Future, is_cancelled, new_future, orphan, resolve
+from .._core.plans import Expired, Failed, Now, Plan, Sleep
+from .._core.retry import NETWORK_KINDS
+from .._core.wire.protocol import ErrorKind
+from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.selections import by_cluster
 from ..errors import CallTimeout, PoolClosed, WorkerCrashed
 from . import selecting
 from .selecting import Chosen
 from .state import Asked, JobState, asked, states_of
+from .worker import following
 
 # The pause between polls is a share of the time since a job last ended or a wait began.
 _SHARE_OF_QUIET_TIME = 0.2
@@ -58,7 +59,7 @@ class Waits:
         self._unfinished: set[Wait] = set()
 
     def start(
-        self, pool: object, caller: Caller, jobs: list[Chosen], through_holds: bool
+        self, pool: object, caller: ScheddCaller, jobs: list[Chosen], through_holds: bool
     ) -> list[Future[JobState]]:
         """The wait keeps `pool` alive, as a pool that is collected shuts down."""
         futures: dict[int, Future[JobState]] = {}
@@ -81,7 +82,7 @@ class Wait:
         self,
         pool: object,
         unfinished: set[Wait],
-        caller: Caller,
+        caller: ScheddCaller,
         jobs: list[Chosen],
         through_holds: bool,
     ) -> None:
@@ -160,7 +161,9 @@ class Wait:
         through_holds = by_cluster(patient - ending_at_hold)
         states: dict[Asked, JobState] = {}
         for selection in selecting.selections(jobs):
-            reports = yield from self._caller.plan(ops.ended_jobs(schedd, selection, through_holds))
+            reports = yield from self._caller.plan(
+                following.ended_jobs(schedd, selection, through_holds)
+            )
             states.update(states_of(reports, selection, schedd, self._caller.client))
         resolved = 0
         for wait in waits:

@@ -11,11 +11,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd, ExprTree, Value
-from .._client.scalars import plain_number
-from .._wire.jobs import NOTHING, SEPARATOR
-from .._wire.language import INCLUDE, SUBMIT_FILE, queue_statements
+from .._core.options import plain_number
 from . import quoting
 from .quoting import Quoted
+from .worker.items import NOTHING, SEPARATOR
+from .worker.language import INCLUDE, SUBMIT_FILE, queue_statements
 
 NAME = re.compile(r"\+?[A-Za-z_][A-Za-z0-9_.-]*")
 _FORBIDDEN = re.compile(f"[\n\r\0{SEPARATOR}\ud800-\udfff]")

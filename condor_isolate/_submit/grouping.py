@@ -13,12 +13,12 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from .._wire.jobs import table
-from .._wire.language import queue_statements
-from .._wire.messages import Jobs
 from . import late
 from .description import NAME, Description, written
 from .quoting import Quoted
+from .worker.items import table_of
+from .worker.language import queue_statements
+from .worker.submitting import Jobs
 
 _MAX_RUNS = 200  # Each job's ad lists its cluster's positions, so that list must stay short.
 
@@ -265,4 +265,6 @@ def cluster_of(jobs: Sequence[Description], more: Iterable[tuple[str, str]]) -> 
     text = written([*zip(jobs[0].names, values), *more])
     if not columns:
         return Jobs(text, len(jobs))
-    return Jobs(text, 1, table([_column(number) for number in range(len(columns))], zip(*columns)))
+    return Jobs(
+        text, 1, table_of([_column(number) for number in range(len(columns))], zip(*columns))
+    )

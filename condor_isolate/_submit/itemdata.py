@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sized
 
-from .._wire.jobs import NOTHING, Table, table
-from .._wire.language import logical_lines, queue_statements
 from . import tables
 from .description import EXPRESSION, Description, UnwritableNumber, name_of, text_of
+from .worker.items import NOTHING, Table, table_of
+from .worker.language import logical_lines, queue_statements
 
 # Lines whose effect on a command's value only the bindings can work out.
 _COMPUTED = re.compile(r"(?im)^[ \t]*((if|include|use)\b(?![ \t]*=)|\S+[ \t]*@=)")
@@ -63,7 +63,7 @@ def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[st
                 for cell in cells[name]
             ]
     lines = ([_guarded(each[n]) for each in cells.values()] for n in range(len(rows)))
-    return text, table(names, lines)
+    return text, table_of(names, lines)
 
 
 def _cells(name: str, rows: list[dict[str, str]], commands: str) -> list[str]:

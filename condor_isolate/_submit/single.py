@@ -1,32 +1,33 @@
-"""One submit from start to end: look for its key, queue its cluster, and send its files."""
+"""One submit from start to end: look for its key, queue its cluster, and send its files.
+
+`WorkerPool.submit_dag`. Its files are written within an attempt, so never for a key in use.
+"""
 
 from __future__ import annotations
 
-from contextlib import suppress
+import os
+from collections.abc import Mapping
 from functools import partial
 
-from .._client.caller import Caller
-from .._client.future import Future
-from .._supervisor.reports import ReportKind
-from .._supervisor.request import Failed, Note, Plan
-from .._wire import operations as ops
-from .._wire.ids import Selection
-from .._wire.messages import ErrorKind, Found, Jobs, Queued
-from .._wire.replay import Replay
-from ..errors import IsolateError, OutcomeUnknown
-from . import description, keys
-from .exactly_once import Attempt, Submitter, T
+from .._core.future import Future
+from .._core.plans import Failed, Note, Plan, ReportKind
+from .._core.wire.protocol import ErrorKind
+from .._daemons.schedd_caller import ScheddCaller
+from .._jobs.ids import SubmitResult
+from .._keys.exactly_once import Attempt, Comparison, Submitter, comparison, submit_once
+from .._keys.worker import formats
+from . import description, quoting
+from .description import text_of
 from .itemdata import rows_of, with_items
-from .registers.register import Contended
-from .resolving import Comparison, comparison
-from .results import SubmitResult
+from .spooling import send_files
 from .withdrawal import Withdrawal
-
-DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
+from .worker import dags, submitting
+from .worker.dags import Dag, look_beside
+from .worker.submitting import Jobs, Queued
 
 
 def start_submit(
-    caller: Caller,
+    caller: ScheddCaller,
     given: object,
     count: int | None,
     itemdata: object,
@@ -45,9 +46,9 @@ def start_submit(
     jobs = Jobs(
         text, count, table, spool, records_inputs=submitter.key.own, issues_credentials=issues
     )
-    label = keys.label(keys.digest(description.identity_of(job, count, rows)))
-    is_same = comparison(caller, key, ops.resolve_jobs(jobs))
-    return start_cluster(submitter, partial(ops.submit, jobs=jobs), label, spool, is_same)
+    label = formats.label(formats.digest(description.identity_of(job, count, rows)))
+    is_same = comparison(caller, key, submitting.resolve_jobs(jobs))
+    return start_cluster(submitter, partial(submitting.submit, jobs=jobs), label, spool, is_same)
 
 
 def start_cluster(
@@ -64,32 +65,6 @@ def start_cluster(
     if not submitter.key.used:
         future._withdraw = withdrawal.withdraw
     return future
-
-
-def submit_once(
-    submitter: Submitter, attempt: Attempt[T], label: str, is_same: Comparison | None = None
-) -> Plan[T | Found]:
-    """The cluster that the key has already, or else the outcome of `attempt`.
-
-    `label` says which jobs these are, and `is_same` compares what the label cannot show.
-    """
-    while True:
-        for found in (yield from submitter.earlier(every=False)):
-            return (yield from submitter.keeping_doubt(_reused(submitter, found, label, is_same)))
-        with suppress(Contended):
-            return (yield from submitter.submit(attempt, label))
-
-
-def _reused(
-    submitter: Submitter, found: Found, label: str, is_same: Comparison | None
-) -> Plan[Found]:
-    """An earlier call's cluster, if it has the same jobs."""
-    if found.label != label or (is_same and not (yield from is_same(found))):
-        raise ValueError(DIFFERENT_JOBS.format(found.cluster))
-    if found.ad is not None:  # A key store keeps no ads.
-        return found
-    lookup = ops.ad_of_cluster(submitter.schedd, found.cluster, found.mark)
-    return found._replace(ad=(yield from submitter.caller.plan(lookup)))
 
 
 def _submit_and_spool(
@@ -118,25 +93,28 @@ def _submit_and_spool(
     return SubmitResult(queued.cluster, first_proc, queued.size, queued.ad, origin, client)
 
 
-def send_files(submitter: Submitter, cluster: int, mark: str) -> Plan[None]:
-    """Raises `Failed` only if the schedd has removed the jobs, and else `OutcomeUnknown`."""
-    caller = submitter.caller
-    jobs = Selection({cluster: None}, {cluster: mark})
-    try:
-        # Every failure is dealt with below, so the transfer needs no more care than a read.
-        yield from caller.plan(ops.spool(submitter.schedd, jobs).replayed_as(Replay.READ))
-    except (Failed, IsolateError) as setback:
-        removed = ErrorKind.SPOOL_FAILED, ErrorKind.EARLIER_SPOOL_FAILED
-        if isinstance(setback, Failed) and setback.kind in removed:
-            yield from submitter.register.discard(cluster)
-            raise  # The schedd has removed the jobs, and none of them ran.
-        is_gone = isinstance(setback, Failed) and setback.kind is ErrorKind.FORGOTTEN
-        if is_gone and submitter.register.is_lasting:
-            return  # The store knows the jobs, and they have ended long ago.
-        # The jobs are queued. On a definite error a daemon would submit them again.
-        error = setback.error if isinstance(setback, Failed) else setback
-        raise OutcomeUnknown(
-            f"{caller.what} queued cluster {cluster}, but its files may not have arrived: {error}\n"
-            f"Submit again with key={submitter.token()!r} to finish it without duplicates.",
-            key=submitter.token(),
-        ) from error
+def start_dag(
+    caller: ScheddCaller, given: object, options: object, key: object, spool: bool, issues: bool
+) -> Future[SubmitResult]:
+    if not isinstance(given, (str, os.PathLike)):
+        raise TypeError(f"path must be the path of a DAG's file, not {type(given).__name__}")
+    if not isinstance(options, (Mapping, type(None))):
+        raise TypeError(f"options must be a mapping, not {type(options).__name__}")
+    path = text_of("path", given)
+    if spool:  # DAGMan will look for its file in the spool.
+        path = os.path.relpath(path)
+        if path.startswith(os.pardir + os.sep):
+            raise ValueError(f"a spooled DAG must be within the working directory, unlike {path}")
+        quoting.check_spoolable(path)
+    if quoting.has_macro(path):  # The bindings copy the path into a submit file, unescaped.
+        raise ValueError(f"a DAG's path cannot be {path!r}: HTCondor would expand its macro")
+    values = {
+        str(name): value if isinstance(value, int) else text_of(name, value)
+        for name, value in (options or {}).items()
+    }
+    submitter = Submitter(caller, key)
+    submitter.register.expect_look()
+    # This goes into the jobs, so it is a stored format.
+    label = formats.label(formats.digest(["dag", os.path.abspath(path), sorted(values.items())]))
+    attempt = partial(dags.submit_dag, dag=Dag(look_beside(path), values, spool, issues))
+    return start_cluster(submitter, attempt, label, spool)

@@ -11,17 +11,19 @@ from __future__ import annotations
 import copy
 from typing import TypeVar
 
-from .._client.future import BlockingSink
-from .._supervisor.observer import log
-from .._supervisor.request import Expired, Limit, Now, Plan
-from .._wire import operations as ops
-from .._wire.ids import Selection
-from .._wire.invocation import Invocation
-from .._wire.messages import Found, ScheddRef, Stamp
+from .._core.future import BlockingSink
+from .._core.observer import log
+from .._core.plans import Expired, Limit, Now, Plan
+from .._core.wire.operations import Invocation
+from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.selections import Selection
+from .._jobs.worker import changing
+from .._keys.exactly_once import Attempt, Submitter
+from .._keys.settling import Unprovable, insist
+from .._keys.worker import formats, lookup
+from .._keys.worker.attempts import Stamp
+from .._keys.worker.lookup import Found
 from ..errors import IsolateError
-from . import keys
-from .exactly_once import Attempt, Submitter
-from .settling import Unprovable, insist
 
 T = TypeVar("T")
 
@@ -74,7 +76,7 @@ class Withdrawal:
         caller, schedd = self._submitter.caller, self._submitter.schedd
         yield Limit((yield Now()) + caller.policy.settle_for)
         try:
-            search = ops.find_in_queue(schedd, self._submitter.terms(every=True))
+            search = lookup.find_in_queue(schedd, self._submitter.terms(every=True))
             for found in (yield from insist(caller, search)):
                 yield from self._remove_from(found)
         except Unprovable as reason:
@@ -83,13 +85,15 @@ class Withdrawal:
             self._warn("the schedd did not answer in time")
 
     def _remove_from(self, found: Found) -> Plan[None]:
-        positions = keys.positions_in(found.label)
+        positions = formats.positions_in(found.label)
         procs = [proc for proc, position in enumerate(positions) if position in self._positions]
         if positions and not procs:
             return
         jobs = Selection({found.cluster: procs or None}, {found.cluster: found.mark})
         try:
-            yield from insist(self._submitter.caller, ops.withdraw(self._submitter.schedd, [jobs]))
+            yield from insist(
+                self._submitter.caller, changing.withdraw(self._submitter.schedd, [jobs])
+            )
         except Unprovable as reason:
             self._warn(reason)
 

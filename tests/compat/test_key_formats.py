@@ -5,7 +5,7 @@ import json
 import pytest
 
 from condor_isolate import WorkerPool
-from condor_isolate._submit.keys import key_for
+from condor_isolate._keys.worker.formats import key_for
 from condor_isolate.testing import LocalCondor
 from support import TESTS
 from support.settling import ids_of

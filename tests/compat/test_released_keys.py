@@ -9,7 +9,7 @@ import pytest
 from compat import submits
 from compat.test_key_formats import plant
 from condor_isolate import WorkerPool
-from condor_isolate._shared import refresh_configuration
+from condor_isolate._core.shared import refresh_configuration
 from condor_isolate.testing import LocalCondor
 from support import TESTS
 from support.dropin import dropin, dropin_v1, shared_pool  # noqa: F401

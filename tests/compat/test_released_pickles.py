@@ -8,7 +8,7 @@ from support import TESTS, run_program
 
 RELEASES = sorted(TESTS.glob("samples/releases/*"))
 
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
 @pytest.fixture
@@ -18,8 +18,9 @@ def folder(tmp_path):
 
 
 @pytest.mark.once
+@each_release
 def test_samples_name_every_module_that_pickles_can(release):
-    """Moving any of these modules, or what pickles name in them, fails one of the tests below."""
+    """So the tests below show that the table of former modules is right for each."""
     stored = b"".join(file.read_bytes() for file in release.glob("*.pickle"))
     modules = """_ads.classad _credentials _dropin.ads _dropin.generation _dropin.values
         _events.event _submit.factories _submit.results _supervisor.observer _wire.exceptions"""
@@ -29,6 +30,7 @@ def test_samples_name_every_module_that_pickles_can(release):
 
 
 @pytest.mark.once
+@each_release
 def test_objects_of_the_pool(release, condor, folder):
     """Results, ads, events, credentials and errors load in a new process, without the bindings."""
     program = """
@@ -45,6 +47,7 @@ def test_objects_of_the_pool(release, condor, folder):
     run_program(program, release / "pool.pickle", cwd=folder, env=condor.env)
 
 
+@each_release
 def test_objects_of_the_drop_in(release, bindings, condor, folder):
     """Proxies load in a process that has imported nothing of ours, and reach the daemons."""
     program = """
@@ -59,3 +62,20 @@ def test_objects_of_the_drop_in(release, bindings, condor, folder):
     address = condor.run("condor_status", "-schedd", "-af", "MyAddress").strip()
     file = release / f"{bindings}.pickle"
     run_program(program, file, bindings, address, cwd=folder, env=condor.env)
+
+
+def test_new_pickles_name_no_private_module(bindings, condor, folder):
+    """So any file can be moved without a new row in the table of former modules."""
+    program = """
+        import pickle, sys
+        from compat.objects import JOB, make_dropin_objects, make_pool_objects
+        from condor_isolate import PendingRequest, WorkerPool
+        with WorkerPool(workers=1) as pool:
+            state = pool.status(pool.submit(JOB).result()).result()[0]
+            request = PendingRequest("submit", None, 0.0, 1, None, "queued")
+            made = [make_pool_objects(pool), state, state.id, state.state, request]
+            stored = pickle.dumps([*made, make_dropin_objects(sys.argv[1])])
+            assert b"condor_isolate._" not in stored, stored
+            assert pickle.loads(stored)[1:5] == made[1:]
+    """
+    run_program(program, bindings, cwd=folder, env=condor.env)

@@ -4,41 +4,38 @@ Each mistake has a `type: ignore` for the error that it must cause. Strict mypy 
 that silences nothing, so the check fails as soon as one of these mistakes is accepted.
 """
 
-from condor_isolate._client.caller import Caller
-from condor_isolate._supervisor.request import Plan
-from condor_isolate._wire import operations as ops
-from condor_isolate._wire.messages import ScheddRef, SubmitLimits
+from condor_isolate._core.client import Caller
+from condor_isolate._core.plans import Plan
+from condor_isolate._core.wire.operations import Replay, operation
+from condor_isolate._daemons.worker import history
+from condor_isolate._daemons.worker.locating import ScheddRef
+from condor_isolate._submit.worker import submitting
+from condor_isolate._submit.worker.submitting import SubmitLimits
 
 
 def wrong_arguments(schedd: ScheddRef) -> None:
     """An operation takes exactly the arguments that it declares."""
-    ops.measure_history(schedd, "anchor")
-    ops.measure_history(schedd, 12)  # type: ignore[arg-type]
-    ops.measure_history(schedd)  # type: ignore[call-arg]
-    ops.measure_history(schedd, "anchor", force=True)  # type: ignore[call-arg]
+    history.measure_history(schedd, "anchor")
+    history.measure_history(schedd, 12)  # type: ignore[arg-type]
+    history.measure_history(schedd)  # type: ignore[call-arg]
+    history.measure_history(schedd, "anchor", force=True)  # type: ignore[call-arg]
 
 
 def wrong_fields(caller: Caller, schedd: ScheddRef) -> Plan[None]:
     """A reply has its declared type, in a plan and for a caller who waits."""
-    limits = yield from caller.plan(ops.submit_limits(schedd))
+    limits = yield from caller.plan(submitting.submit_limits(schedd))
     print(limits.max_jobs)
     print(limits.max_clusters)  # type: ignore[attr-defined]
-    waited = caller.wait(caller.plan(ops.submit_limits(schedd)))
+    waited = caller.wait(caller.plan(submitting.submit_limits(schedd)))
     print(waited.max_jobs.upper())  # type: ignore[attr-defined]
 
 
-def wrong_handlers() -> None:
-    """The function that serves an operation has the operation's arguments and result."""
+@operation(Replay.READ)
+def wrong_result(schedd: ScheddRef) -> SubmitLimits:
+    """An operation's own body is checked against what its callers are promised."""
+    return 1  # type: ignore[return-value]
 
-    def right(schedd: ScheddRef) -> SubmitLimits:
-        return SubmitLimits(1, False)
 
-    def wrong_argument(schedd: str) -> SubmitLimits:
-        return SubmitLimits(1, False)
-
-    def wrong_result(schedd: ScheddRef) -> int:
-        return 1
-
-    ops.submit_limits.served_by(right)
-    ops.submit_limits.served_by(wrong_argument)  # type: ignore[arg-type]
-    ops.submit_limits.served_by(wrong_result)  # type: ignore[arg-type]
+def call_within_a_worker(schedd: ScheddRef) -> SubmitLimits:
+    """Calling an operation gives an `Invocation`, which must not be taken for its result."""
+    return wrong_result(schedd)  # type: ignore[return-value]

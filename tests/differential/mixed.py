@@ -32,7 +32,7 @@ def queue(htcondor, tag):
 def _kill_a_worker(rng):
     """With the real bindings there is none."""
     choice = rng.randrange(100)
-    if shared := sys.modules.get("condor_isolate._shared"):
+    if shared := sys.modules.get("condor_isolate._core.shared"):
         pids = shared.shared_client().supervisor.worker_pids()
         if pids:
             kill(pids[choice % len(pids)])

@@ -7,7 +7,7 @@ import os
 import pytest
 
 import condor_isolate
-from condor_isolate import _shared
+from condor_isolate._core import shared as _shared
 from support import GENERATIONS, ROOT, TESTS, run_program
 from support.dropin import dropin, shared_pool  # noqa: F401
 
@@ -66,7 +66,7 @@ def test_only_installed_generations_import():
                 print(importlib.import_module("condor_isolate." + name).__name__)
             except ImportError as error:
                 assert error.name == name
-        from condor_isolate._shared import shared_client
+        from condor_isolate._core.shared import shared_client
         children = {child.pid for child in psutil.Process().children()}
         from support import assert_no_bindings, wait_for
         wait_for(lambda: children <= set(shared_client().supervisor.worker_pids()))

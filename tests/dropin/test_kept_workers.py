@@ -5,9 +5,8 @@ import json
 import pytest
 
 from condor_isolate import PoolFull
-from condor_isolate._supervisor import scheduler
-from condor_isolate._supervisor.replies import Reply
-from condor_isolate._supervisor.request import Call, Lease, Request
+from condor_isolate._core import scheduler
+from condor_isolate._core.plans import Call, Lease, Reply, Request
 from support import run_program
 
 
@@ -39,7 +38,7 @@ def test_objects_beyond_the_limit_are_refused(tmp_path):
     program = """
         import condor_isolate
         from condor_isolate import htcondor
-        from condor_isolate._supervisor import scheduler
+        from condor_isolate._core import scheduler
         scheduler.MAX_LEASES = 2
         claims = []
         try:

@@ -19,7 +19,7 @@ from support.dropin import dropin, dropin_v1, shared_pool  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*deprecated")
 
-DROP_IN = ("condor_isolate._dropin", "condor_isolate._ads", "condor_isolate._client.cell")
+DROP_IN = ("condor_isolate._dropin", "condor_isolate._ads", "condor_isolate._core.cell")
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def test_a_transaction_passes_the_calls_that_wait_for_it(private_condor):
     program = """
         import threading, condor_isolate, support
         condor_isolate.configure(workers=1)
-        from condor_isolate import _shared, htcondor
+        from condor_isolate._core import shared as _shared; from condor_isolate import htcondor
 
         schedd, job = htcondor.Schedd(), htcondor.Submit({"executable": "/bin/true"})
         stats = _shared.shared_client().supervisor.stats

@@ -7,8 +7,8 @@ import pytest
 import condor_isolate
 from condor_isolate import WorkerCrashed
 from condor_isolate._ads import ahead
-from condor_isolate._shared import shared_client
-from condor_isolate._wire.operations import call_function
+from condor_isolate._call.worker.running import call_function
+from condor_isolate._core.shared import shared_client
 from support import wait_for
 from support.dropin import dropin, dropin_v1, shared_pool  # noqa: F401
 

@@ -167,9 +167,9 @@ def on_event(event):
 def child(method, colour, generations):
     support.assert_no_bindings()
     assert htcondor.param["COLOUR"] == colour
-    from condor_isolate._client.caller import ask
-    from condor_isolate._shared import shared_client
-    from condor_isolate._wire.operations import call_function
+    from condor_isolate._core.client import ask
+    from condor_isolate._core.shared import shared_client
+    from condor_isolate._call.worker.running import call_function
 
     os.kill(ask(shared_client(), call_function("os:getpid", None)), 9)
     assert heard.wait(60)

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from condor_isolate._ads import classad
+from condor_isolate._core.wire import exceptions
+from condor_isolate._core.wire.frames import FrameReader, Garbage, frame
+from condor_isolate._core.wire.values import Decoder, Tagged, encode
 from condor_isolate._events import cursors, cutting
-from condor_isolate._submit import keys
-from condor_isolate._wire import exceptions
-from condor_isolate._wire.frames import FrameReader, Garbage, frame
-from condor_isolate._wire.values import Decoder, Tagged, encode
+from condor_isolate._keys.worker import formats as keys
 
 decode = Decoder(classad.readers(None)).decode
 

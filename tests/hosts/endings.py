@@ -10,7 +10,7 @@ import threading
 import time
 
 from condor_isolate import IsolateError, WorkerPool
-from condor_isolate._supervisor import program_exit
+from condor_isolate._core import program_exit
 from support import wait_for
 
 from . import OPTIONS, job, kill_workers, note
@@ -126,7 +126,7 @@ def is_interrupted(schedd):
 def is_interrupted_in_the_drop_in(pid):
     import importlib
 
-    from condor_isolate._shared import shared_client
+    from condor_isolate._core.shared import shared_client
     from support import GENERATIONS
 
     signal.signal(signal.SIGINT, signal.default_int_handler)

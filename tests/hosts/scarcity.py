@@ -7,7 +7,7 @@ import resource
 import threading
 
 from condor_isolate import WorkerPool, WorkerStartError
-from condor_isolate._supervisor import starts
+from condor_isolate._core import starts
 from support import wait_for
 
 from . import OPTIONS, job, kill_workers, note

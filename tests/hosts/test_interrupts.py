@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from condor_isolate import WorkerPool
-from condor_isolate._shared import shared_client
+from condor_isolate._core.shared import shared_client
 from support import wait_for
 from support.dropin import dropin, shared_pool  # noqa: F401
 

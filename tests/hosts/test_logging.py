@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from condor_isolate import WorkerPool
-from condor_isolate._supervisor import observer
+from condor_isolate._core import observer
 from hosts import Host, talkers
 from support import run_program, wait_for
 

@@ -9,8 +9,8 @@ import weakref
 import pytest
 
 from condor_isolate import WorkerPool
-from condor_isolate._client.caller import ask
-from condor_isolate._wire.operations import call_function
+from condor_isolate._call.worker.running import call_function
+from condor_isolate._core.client import ask
 from hosts.test_interrupts import interrupted
 from support import wait_for
 from support.settling import kill

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from types import SimpleNamespace
 
-from condor_isolate._shared import shared_client
+from condor_isolate._core.shared import shared_client
 from support import GENERATIONS
 
 from . import work

@@ -7,8 +7,8 @@ import pytest
 
 import condor_isolate
 from condor_isolate import WorkerPool
-from condor_isolate._client.caller import Caller
-from condor_isolate._submit.registers import survey
+from condor_isolate._core.client import Caller
+from condor_isolate._keys import registers as survey
 from condor_isolate.testing import LocalCondor
 from support import stopped, wait_for
 from support.dropin import dropin, shared_pool  # noqa: F401

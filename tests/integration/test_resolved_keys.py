@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from condor_isolate import OutcomeUnknown, WorkerPool
-from condor_isolate._submit import description, keys
+from condor_isolate._keys.worker import formats as keys
+from condor_isolate._submit import description
 from support.dropin import dropin, shared_pool  # noqa: F401
 from support.relay import Relay, commit_reply, cut
 from support.settling import ids, ids_of, kill_busy

@@ -10,9 +10,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from condor_isolate import WorkerPool
-from condor_isolate._client.caller import ask
-from condor_isolate._wire import operations as ops
-from condor_isolate._wire.messages import ScheddRef
+from condor_isolate._core.client import ask
+from condor_isolate._daemons.worker.locating import ScheddRef
 from condor_isolate.testing import LocalCondor
 from support import wait_for
 from support.relay import Relay, commit, commit_reply, cut
@@ -136,7 +135,7 @@ def test_record_can_be_written_twice(condor, pool, tag):
     log.write_bytes(before)  # as if it had died before it wrote the rest
     condor.wait_ready()
     assert history(pool)[0] == ours
-    anchor = ask(pool._client, ops.newest_record(ScheddRef(None)))
+    anchor = ask(pool._client, history.newest_record(ScheddRef(None)))
     assert anchor and "#{}.{}#".format(*ours) not in anchor
     finish(condor, tag)
     assert history(pool)[:2] == [ours, ours]

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from condor_isolate import CallTimeout, OutcomeUnknown, WorkerCrashed, WorkerPool
-from condor_isolate._submit.keys import key_for
+from condor_isolate._keys.worker.formats import key_for
 from condor_isolate.testing import LocalCondor
 from support import run_program, stopped, wait_for
 from support.relay import Relay, commit, commit_reply, cut, start_of
@@ -463,7 +463,7 @@ def test_schedd_that_moved(rig_for, private_condor, tag):
 @pytest.mark.once
 def test_local_schedd_under_a_new_name(rig_for, private_condor, tag, monkeypatch):
     """The name holds for one request, and not for the life of the pool."""
-    monkeypatch.setattr("condor_isolate._client.caller._NAME_LIFE", 0)
+    monkeypatch.setattr("condor_isolate._daemons.schedd_caller._NAME_LIFE", 0)
     condor = private_condor()
     pool = rig_for(condor, retry_for=0).pool
     results = ids_of(pool.submit(job(tag)).result())

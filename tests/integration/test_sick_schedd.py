@@ -8,10 +8,9 @@ from unittest.mock import Mock
 import pytest
 
 from condor_isolate import WorkerPool
-from condor_isolate._supervisor.replies import Reply
-from condor_isolate._supervisor.request import Call, Crash, Request
-from condor_isolate._supervisor.retry import Policy, replaying
-from condor_isolate._supervisor.scheduler import Limits, Scheduler
+from condor_isolate._core.plans import Call, Crash, Reply, Request
+from condor_isolate._core.retry import Policy, replaying
+from condor_isolate._core.scheduler import Limits, Scheduler
 from support import alive, stopped, wait_for
 from support.schedds import two_schedds
 

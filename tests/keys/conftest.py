@@ -2,7 +2,7 @@
 
 import pytest
 
-from condor_isolate._submit import exactly_once
+from condor_isolate._keys import exactly_once
 from condor_isolate.testing import LocalCondor
 from support.postgres import Postgres
 

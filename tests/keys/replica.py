@@ -6,9 +6,9 @@ import signal
 import sys
 
 from condor_isolate import WorkerPool
-from condor_isolate._submit import exactly_once
-from condor_isolate._submit.registers.databases import Session
-from condor_isolate._submit.registers.store import KeyStore
+from condor_isolate._keys import exactly_once
+from condor_isolate._keys.databases import Session
+from condor_isolate._keys.store import KeyStore
 from support.settling import job
 
 

@@ -12,8 +12,8 @@ from functools import partial
 import pytest
 
 from condor_isolate import KeyStoreError, WorkerPool
-from condor_isolate._submit.registers import databases
-from condor_isolate._submit.registers.store import KeyStore
+from condor_isolate._keys import databases
+from condor_isolate._keys.store import KeyStore
 from support import run_program
 from support.settling import ids, job
 
@@ -105,7 +105,7 @@ def test_password_reaches_no_worker(condor, postgres, tag):
     program = """
         import sys
         from pathlib import Path
-        from condor_isolate import _shared, htcondor2
+        from condor_isolate._core import shared as _shared; from condor_isolate import htcondor2
 
         submit = htcondor2.Submit({"executable": "/bin/true", "getenv": "CONDOR_*"})
         submit.setQArgs("01")

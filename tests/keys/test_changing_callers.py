@@ -19,7 +19,8 @@ from typing import Callable, NamedTuple
 
 import pytest
 
-from condor_isolate import WorkerPool, _shared
+from condor_isolate import WorkerPool
+from condor_isolate._core import shared as _shared
 from condor_isolate.testing import LocalCondor
 from support import wait_for
 from support.dropin import dropin, shared_pool  # noqa: F401

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from condor_isolate import CallTimeout, WorkerPool
-from condor_isolate._submit.registers.store import KeyStore
+from condor_isolate._keys.store import KeyStore
 from support import TESTS, alive, run_program, stopped, wait_for
 from support.relay import Relay, commit, cut
 from support.settling import ids, ids_of, job, kill
@@ -117,7 +117,7 @@ def test_server_trouble_in_mid_submit(condor, postgres, tag, monkeypatch, troubl
         fired.append(trouble)
         return deadline
 
-    monkeypatch.setattr("condor_isolate._submit.exactly_once._FIRST_DEADLINE", 60.0)
+    monkeypatch.setattr("condor_isolate._keys.exactly_once._FIRST_DEADLINE", 60.0)
     monkeypatch.setattr(KeyStore, "begin", begin_and_disturb)
     try:
         first = submitted(store, tag)
@@ -137,7 +137,7 @@ def test_waiter_is_bound_by_its_own_timeout(condor, store, tag, tripwire, monkey
             submitted(store, tag, timeout=1.5)
         waited.append(ids(condor, tag))
 
-    monkeypatch.setattr("condor_isolate._submit.exactly_once._FIRST_DEADLINE", 60.0)
+    monkeypatch.setattr("condor_isolate._keys.exactly_once._FIRST_DEADLINE", 60.0)
     waited = []
     tripwire.kill(BEFORE_COMMIT, wait_in_vain)
     with WorkerPool(workers=1, key_store=store, env=tripwire.env) as pool:

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from condor_isolate import WorkerPool
-from condor_isolate._submit.registers.databases import Session
-from condor_isolate._submit.registers.store import KeyStore
-from condor_isolate._worker import key_locks
+from condor_isolate._keys.databases import Session
+from condor_isolate._keys.store import KeyStore
+from condor_isolate._keys.worker import locks
 from support import run_program, wait_for
 from support.settling import finish, ids, ids_of, job
 
@@ -144,7 +144,7 @@ def test_shutdown_closes_the_connection(condor, postgres, tag, wait):
 
 def test_lock_file_is_ours_and_bounded(tmp_path, monkeypatch):
     """Others' files, links and folders with our prefix are left alone. One small file serves."""
-    monkeypatch.setattr(key_locks, "_FOLDERS", [str(tmp_path)])
+    monkeypatch.setattr(locks, "_FOLDERS", [str(tmp_path)])
     prefix = f"{tmp_path}/condor-isolate-keys-{os.geteuid()}-"
     (tmp_path / "target").write_text("untouched")
     os.symlink(tmp_path / "target", prefix + "link")
@@ -154,10 +154,10 @@ def test_lock_file_is_ours_and_bounded(tmp_path, monkeypatch):
         os.chown(prefix + "theirs", 1, 1)
     before = set(tmp_path.iterdir())
     for key in (f"1:{n:032x}" for n in range(500)):
-        (version,) = key_locks.versions([key])
-        with key_locks.guarding(key, key_locks.Guard(version=version, caller=os.urandom(8))):
+        (version,) = locks.key_versions.function([key])
+        with locks.guarding(key, locks.Guard(version=version, caller=os.urandom(8))):
             pass
-        assert key_locks.versions([key]) != [version]
+        assert locks.key_versions.function([key]) != [version]
     (file,) = set(tmp_path.iterdir()) - before
     assert file.stat().st_size <= 2**20
     assert Path(prefix + "link").read_text() == "untouched"
@@ -167,19 +167,19 @@ def test_fork_inherits_no_hold(tmp_path):
     """A key is held against the holder's own child, and is free as soon as the holder dies."""
     program = """
         import os, sys
-        from condor_isolate._worker import key_locks
+        from condor_isolate._keys.worker import locks
         from support import wait_for
 
-        key_locks._FOLDERS, key = sys.argv[1:], "1:" + "0" * 32
-        guard = key_locks.Guard(version=key_locks.versions([key])[0], caller=os.urandom(8))
+        locks._FOLDERS, key = sys.argv[1:], "1:" + "0" * 32
+        guard = locks.Guard(version=locks.key_versions.function([key])[0], caller=os.urandom(8))
         reader, writer = os.pipe()
-        with key_locks.guarding(key, guard):
+        with locks.guarding(key, guard):
             if os.fork():
                 os.read(reader, 1)
                 os._exit(0)
-            print(key_locks.versions([key]))
+            print(locks.key_versions.function([key]))
             os.write(writer, b".")
-            print(wait_for(lambda: key_locks.versions([key])[0]) != guard.version)
+            print(wait_for(lambda: locks.key_versions.function([key])[0]) != guard.version)
     """
     assert run_program(program, tmp_path).stdout == "[None]\nTrue\n"
 

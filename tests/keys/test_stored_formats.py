@@ -10,8 +10,8 @@ from compat import submits
 from compat.test_released_keys import plant_all
 
 from condor_isolate import WorkerPool
-from condor_isolate._submit.registers.store import Intent, KeyStore, Scope
-from condor_isolate._wire.messages import Found
+from condor_isolate._keys.store import Intent, KeyStore, Scope
+from condor_isolate._keys.worker.lookup import Found
 from support import TESTS
 
 pytestmark = pytest.mark.once

@@ -5,10 +5,10 @@ The store is the real one, with its real SQL, in memory and on simulated time.
 
 import sqlite3
 
-from condor_isolate._submit.registers import store
-from condor_isolate._submit.registers.databases import Session, SQLite
-from condor_isolate._supervisor.request import Failed
-from condor_isolate._wire.messages import ErrorKind
+from condor_isolate._core.plans import Failed
+from condor_isolate._core.wire.protocol import ErrorKind
+from condor_isolate._keys import store
+from condor_isolate._keys.databases import Session, SQLite
 
 
 class Machine:

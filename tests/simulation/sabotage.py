@@ -1,10 +1,10 @@
 """Schedules in which the product lacks one of its protections."""
 
-from condor_isolate._submit.exactly_once import Submitter
-from condor_isolate._submit.settling import Search
-from condor_isolate._supervisor.request import Crash
-from condor_isolate._supervisor.scheduler import Scheduler, WorkerState
-from condor_isolate._wire import operations as ops
+from condor_isolate._core.plans import Crash
+from condor_isolate._core.scheduler import Scheduler, WorkerState
+from condor_isolate._keys.exactly_once import Submitter
+from condor_isolate._keys.settling import Search
+from condor_isolate._keys.worker import lookup
 from simulation.keys import Machine, Store
 from simulation.schedule import Schedule
 from simulation.workers import Workers
@@ -20,7 +20,7 @@ class HistoryFirst(Search):
         self.postponed = True
         yield from super()._prove(anchor)
         self.postponed = False
-        self._add((yield from self._insist(ops.find_in_queue(self._schedd, self._terms))))
+        self._add((yield from self._insist(lookup.find_in_queue(self._schedd, self._terms))))
 
     def _insist(self, lookup):
         if lookup.name == "find_in_queue" and self.postponed:

@@ -11,20 +11,17 @@ from condor_isolate import (
     WorkerCrashed,
     WorkerStartError,
 )
-from condor_isolate._client.caller import Caller
-from condor_isolate._client.client import Client
-from condor_isolate._client.context import Snapshot
-from condor_isolate._client.options import Options
-from condor_isolate._submit.exactly_once import Submitter
-from condor_isolate._submit.keys import key_for
-from condor_isolate._submit.registers.stored import _Opened
-from condor_isolate._submit.single import submit_once
-from condor_isolate._supervisor.request import Call, Request
-from condor_isolate._supervisor.retry import Policy
-from condor_isolate._supervisor.scheduler import Limits, Scheduler
-from condor_isolate._wire import operations as ops
-from condor_isolate._wire.invocation import Invocation
-from condor_isolate._wire.replay import Replay
+from condor_isolate._core.context import Snapshot
+from condor_isolate._core.options import Options
+from condor_isolate._core.plans import Call, Request
+from condor_isolate._core.retry import Policy
+from condor_isolate._core.scheduler import Limits, Scheduler
+from condor_isolate._core.wire.operations import Invocation, Replay
+from condor_isolate._daemons.schedd_caller import Client, ScheddCaller
+from condor_isolate._keys.exactly_once import Submitter, submit_once
+from condor_isolate._keys.stored import _Opened
+from condor_isolate._keys.worker.formats import key_for
+from condor_isolate._submit.worker import submitting
 from simulation.clock import Clock
 from simulation.keys import Machine, Store
 from simulation.schedd import Schedd
@@ -43,7 +40,7 @@ class ModelClient(Client):
         self.cache(_Opened).store = store
 
 
-class UserCall(Caller):
+class UserCall(ScheddCaller):
     """One call of the API. It is both the request's `Caller` and its sink."""
 
     what, where, _of_ids = "", None, None
@@ -168,13 +165,15 @@ class Schedule:
             if retry_of and clock.random() < 0.5:
                 call.client = ModelClient(self.policy, self.store)  # as after a restart
             submitter = self.submitter_class(call, key)
-            plan = submit_once(submitter, lambda to, stamp: ops.submit(to, stamp, None), "label")
+            plan = submit_once(
+                submitter, lambda to, stamp: submitting.submit(to, stamp, None), "label"
+            )
             mutex, call.attribute = submitter.key.id, submitter.key.attribute
         elif kind == "query":
-            plan = call.plan(Invocation("query", Replay.READ, (None,), {}))
+            plan = call.plan(Invocation("", "query", Replay.READ, (None,), {}))
             lane = clock.pick("schedd", "collector")
         else:
-            plan, lane = call.plan(Invocation("write", Replay.ONCE, (), {})), None
+            plan, lane = call.plan(Invocation("", "write", Replay.ONCE, (), {})), None
         deadline = clock.now + 0.05 + clock.soon() if clock.random() < 0.15 else None
         call.request = Request(plan, call, lane=lane, mutex=mutex, deadline=deadline)
         program.scheduler.accept(call.request, clock.now)

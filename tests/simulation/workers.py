@@ -7,19 +7,12 @@ import signal
 from itertools import takewhile
 
 from condor_isolate import KeyStoreError
-from condor_isolate._supervisor.replies import Reply
-from condor_isolate._supervisor.reports import ReportKind
-from condor_isolate._supervisor.request import Crash, Failed
-from condor_isolate._wire.jobs import key_digest
-from condor_isolate._wire.messages import (
-    ErrorKind,
-    Found,
-    HistoryExtent,
-    HistoryKeys,
-    HistoryScan,
-    KeyedCluster,
-    Queued,
-)
+from condor_isolate._core.plans import Crash, Failed, Reply, ReportKind
+from condor_isolate._core.wire.protocol import ErrorKind
+from condor_isolate._daemons.worker.history import HistoryExtent
+from condor_isolate._keys.worker.formats import key_digest
+from condor_isolate._keys.worker.lookup import Found, HistoryKeys, HistoryScan, KeyedCluster
+from condor_isolate._submit.worker.submitting import Queued
 from simulation.schedd import IDLE_LIMIT
 
 MAX_KILL_LAG = 2.0

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from condor_isolate import _shared
+from condor_isolate._core import shared as _shared
 from support import assert_no_bindings
 from support.settling import kill, kill_busy
 

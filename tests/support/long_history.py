@@ -6,7 +6,7 @@ import re
 import time
 
 from condor_isolate import WorkerPool
-from condor_isolate._submit.keys import key_for
+from condor_isolate._keys.worker.formats import key_for
 from support.settling import finish, job
 
 FIRST_CLUSTER = 1_000_000  # far above the ids that the schedd will give out

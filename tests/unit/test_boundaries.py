@@ -1,4 +1,4 @@
-"""Imports run one way, and only the worker imports the bindings."""
+"""Imports run one way: features depend on the core, and a worker's files only on each other."""
 
 import ast
 import graphlib
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from condor_isolate._core.sources import is_for_workers
 from support import BINDINGS, ROOT, run_program
 
 pytestmark = pytest.mark.once
@@ -21,17 +22,16 @@ BELOW = "any part above it in this table"
 LAYERS = {
     # part: (our parts that it may import, others' packages that it may import)
     "errors": ([], []),
-    "_wire": ([], ["typing_extensions"]),  # for mypy only
-    "_supervisor": (["errors", "_wire"], ["psutil"]),
-    "_worker": (["_wire"], BINDINGS),  # Another interpreter runs it, so no part imports it.
-    "_client": (BELOW, []),
-    "_credentials": (BELOW, []),
-    "_shared": (BELOW, []),
+    "_stored_names": ([], []),
+    "_core": (["errors"], ["psutil", "typing_extensions"]),  # The second is for mypy only.
     "_ads": (BELOW, []),
-    "_submit": (BELOW, ["psycopg"]),
-    "_events": (BELOW, []),
+    "_daemons": (BELOW, []),
+    "_credentials": (BELOW, []),
     "_jobs": (BELOW, []),
-    "_functions": (BELOW, []),
+    "_keys": (BELOW, ["psycopg"]),
+    "_submit": (BELOW, []),
+    "_events": (BELOW, []),
+    "_call": (BELOW, []),
     "_arguments": (BELOW, []),
     "_pool": (BELOW, []),
     "_dropin": (BELOW, []),
@@ -52,15 +52,19 @@ LAYERS = {
 # either may change. Each speaks of its "private names" in its docstring.
 MARKED = [
     "_cli.run",
-    "_client.future",
+    "_core.future",
+    "_core.program_exit",
+    "_core.wire.protocol",
+    "_core.worker.internals",
     "_dropin.aliases",
     "_dropin.events",
     "_dropin.results",
     "_dropin.warning",
-    "_supervisor.program_exit",
-    "_wire.environment",
-    "_worker.internals",
 ]
+
+# The files of the core that run requests. The others build them, or run in a worker.
+SUPERVISOR = """callback_queue descriptors diagnosis inspection io_loop observer plans process
+    program_exit retry scheduler sections sources spawning starts supervisor""".split()
 
 SOURCES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts): file.read_text(encoding="utf-8")
@@ -70,6 +74,10 @@ SOURCES = {
 
 def part_of(module):
     return module.split(".")[1]
+
+
+def runs_in_workers(module):
+    return is_for_workers(module.partition(".")[2].replace(".", "/") + ".py")
 
 
 def imports(module, nodes):
@@ -109,11 +117,14 @@ def trespasses(module, source):
     part, parts = part_of(module), list(LAYERS)
     ours, others = LAYERS[part]
     if ours is BELOW:
-        ours = set(parts[: parts.index(part)]) - {"_worker"}
+        ours = parts[: parts.index(part)]
+    if runs_in_workers(module):  # Another interpreter runs it, which has only the bindings.
+        others = [*BINDINGS, "typing_extensions"]
 
     def allowed(name):
         if name in SOURCES:
-            return part_of(name) in (part, *ours)
+            is_within_reach = runs_in_workers(name) or not runs_in_workers(module)
+            return is_within_reach and part_of(name) in (part, *ours)
         return name in others or is_standard(name)
 
     return sorted({n for n in imports(module, ast.walk(ast.parse(source))) if not allowed(n)})
@@ -139,12 +150,15 @@ def test_imports_follow_the_table():
         ("_ads.classad", "def f():\n    from classad import ClassAd", "classad"),
         ("_dropin.ads", "importlib.import_module('classad2._value')", "classad2"),
         ("_cli.demo", "import_module(f'htcondor{generation}')", "htcondor"),
-        ("_client.caller", "__import__('htcondor')", "htcondor"),
-        ("_pool", "from ._worker import boot", f"{PACKAGE}._worker.boot"),
-        ("_supervisor.scheduler", "from .._ads.classad import ClassAd", f"{PACKAGE}._ads.classad"),
-        ("_client.caller", "from .. import WorkerPool", f"{PACKAGE}.__init__"),
-        ("_worker.main", "from .. import errors", f"{PACKAGE}.errors"),
-        ("_worker.main", "import psutil", "psutil"),
+        ("_core.client", "__import__('htcondor')", "htcondor"),
+        ("_core.scheduler", "from .._ads.classad import ClassAd", f"{PACKAGE}._ads.classad"),
+        ("_core.worker.main", "from ..._ads import worker", f"{PACKAGE}._ads.worker"),
+        ("_keys.settling", "from .._submit import single", f"{PACKAGE}._submit.single"),
+        ("_core.client", "from .. import WorkerPool", f"{PACKAGE}.__init__"),
+        ("_ads.worker", "from .._core import supervisor", f"{PACKAGE}._core.supervisor"),
+        ("_ads.worker", "from . import classad", f"{PACKAGE}._ads.classad"),
+        ("_core.worker.main", "from ... import errors", f"{PACKAGE}.errors"),
+        ("_core.worker.main", "import psutil", "psutil"),
     ],
 )
 def test_a_trespass_is_noticed(module, source, culprit):
@@ -170,7 +184,7 @@ def test_no_modules_import_each_other():
 @pytest.mark.parametrize("place", ["if TYPE_CHECKING:", "def late():"])
 def test_a_hidden_circle_is_noticed(place):
     """The check sees an import that does not run when its module is loaded."""
-    frames = f"{PACKAGE}._wire.frames"
+    frames = f"{PACKAGE}._core.wire.frames"
     assert frames in circle_in({**SOURCES, frames: f"{place}\n    from .values import encode"})
 
 
@@ -203,18 +217,18 @@ def test_private_names_of_others_stay_in_marked_files():
 
 
 def test_supervisor_knows_nothing_of_htcondor():
-    """Apart from the docstring that says so, its source has none of HTCondor's words."""
+    """Its source has none of HTCondor's words."""
     words = re.compile(r"htcondor|condor_config|schedd|classad|\bcluster|\bjob", re.IGNORECASE)
     found = {
         module: words.findall(source)
         for module, source in SOURCES.items()
-        if part_of(module) == "_supervisor" and not module.endswith("__init__")
+        if part_of(module) == "_core" and module.split(".")[2] in SUPERVISOR
     }
     assert found == {module: [] for module in found} != {}
 
 
 def test_importing_everything_loads_no_bindings():
-    """Names that are computed escape the table, so every module of the parent is also run."""
+    """Names that are computed escape the table, so every module is also run."""
     program = """
         import contextlib, importlib, sys, support
         for name in sys.argv[1:]:
@@ -224,5 +238,5 @@ def test_importing_everything_loads_no_bindings():
                 importlib.import_module(f"condor_isolate.{name}")
         support.assert_no_bindings()
     """
-    modules = [name for name in SOURCES if part_of(name) not in ("_worker", *BINDINGS)]
+    modules = [name for name in SOURCES if part_of(name) not in BINDINGS]
     run_program(program, *(name.removesuffix(".__init__") for name in modules))

@@ -1,13 +1,26 @@
-"""A record that is missing from `RECORDS` arrives as a plain tuple, and mypy cannot see that."""
+"""A named tuple that lacks `@record` arrives as a plain tuple, and mypy cannot see that."""
+
+import re
+from importlib import import_module
 
 import pytest
 
-from condor_isolate._wire import messages
+from condor_isolate._core.sources import SOURCES, is_for_workers
+from condor_isolate._core.wire.operations import Operation
+from condor_isolate._core.wire.values import RECORDS
 
 pytestmark = pytest.mark.once
 
 
-def test_every_record_is_listed():
-    """Each named tuple that `messages.py` defines or imports is in its `RECORDS`."""
-    records = {name for name, value in vars(messages).items() if hasattr(value, "_fields")}
-    assert records == set(messages.RECORDS)
+def test_every_named_tuple_of_an_operation_is_a_record():
+    """That includes the named tuples within those."""
+    paths = [path.removesuffix(".py") for path in SOURCES if is_for_workers(path)]
+    modules = [import_module("condor_isolate." + path.replace("/", ".")) for path in paths]
+    things = [thing for module in modules for thing in vars(module).values()]
+    signatures = [each.function for each in things if isinstance(each, Operation)]
+    annotations = " ".join(str(each.__annotations__) for each in [*signatures, *RECORDS.values()])
+    tuples = {
+        each.__name__ for each in things if isinstance(each, type) and hasattr(each, "_fields")
+    }
+    sent = tuples & set(re.findall(r"\w+", annotations))
+    assert "ScheddRef" in sent and sent - RECORDS.keys() == set()

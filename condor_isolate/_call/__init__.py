@@ -1,0 +1,1 @@
+"""`WorkerPool.call`: run the caller's own function in a worker."""

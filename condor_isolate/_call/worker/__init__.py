@@ -1,0 +1,1 @@
+"""A worker's part in `call`, and the further values that it carries."""

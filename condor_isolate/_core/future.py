@@ -1,0 +1,335 @@
+"""Futures, and the two sinks through which a request's outcome reaches its caller.
+
+The I/O loop must never wait for a future's lock. The thread that holds the lock may be interrupted
+by a finaliser or a signal handler, which may in turn be waiting for the loop.
+
+Ctrl-C can interrupt the caller's thread at any instant. So `cancel` does only what can be
+done again from its start, and leaves it to another thread to wake waiters and to run callbacks.
+
+For both reasons this file uses private names of the standard library's `Future` and `Condition`.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import sys
+import threading
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .observer import log
+from .plans import Request
+from .supervisor import Supervisor
+from .wire.naming import public
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+T = TypeVar("T")
+
+# Beginning and cancelling race to set this entry of a future's `__dict__`. `setdefault` is atomic,
+# so exactly one of them wins, and no lock is needed.
+_WINNER = "_race_winner"
+_BEGUN, _CANCELLED = object(), object()
+# While a cancelled future has this entry, its listeners have not been told. It holds the waiters.
+_UNTOLD = "_untold_waiters"
+
+
+class _Condition(threading.Condition):
+    """A condition whose lock an interrupt leaves neither held nor released twice."""
+
+    # The inherited methods are Python code, which can be interrupted once it has the lock.
+    __enter__: Any = property(attrgetter("_lock.__enter__"))
+    __exit__: Any = property(attrgetter("_lock.__exit__"))
+
+    def wait(self, timeout: float | None = None) -> bool:
+        try:
+            return super().wait(timeout)
+        except BaseException:
+            if not self._is_owned():  # type: ignore[attr-defined]
+                self.acquire()
+            raise
+
+    def release_if_held(self) -> None:
+        """From Python 3.14 on, an interrupt can come between taking a lock and its `with` block."""
+        if self._is_owned():  # type: ignore[attr-defined]
+            self.release()
+
+
+@public
+class Future(concurrent.futures.Future[T]):
+    """A `concurrent.futures.Future` that can also be awaited.
+
+    It can be cancelled until its request begins. Callbacks run on threads of their own. Cancelling
+    a task that awaits a submit with no key of the caller's withdraws that submit at any stage.
+    """
+
+    _condition: _Condition
+    _done_callbacks: list[Callable[[Any], object]]
+    _supervisor: Supervisor
+    _request: Request | None = None  # what to withdraw if the future is cancelled
+    _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
+    _withdraw: Callable[[], None] | None = None  # takes back a submit that has begun
+
+    def __await__(self) -> Generator[object, None, T]:
+        import asyncio
+
+        if not self.done():
+            # `asyncio.wrap_future` would queue behind the user's callbacks, which may block.
+            loop = asyncio.get_running_loop()
+            done = loop.create_future()
+
+            def wake(_: object) -> None:
+                if not done.done():
+                    done.set_result(None)
+
+            super().add_done_callback(partial(_call_on_loop, wake, loop=loop))
+            try:
+                yield from done
+            except asyncio.CancelledError as interrupt:
+                self._give_up(interrupt)
+                raise
+        if self.cancelled():
+            raise asyncio.CancelledError
+        return self.result()
+
+    def _give_up(self, interrupt: BaseException) -> None:
+        """The task that awaits this future is cancelled, so it will never learn the outcome."""
+        if self.cancel():
+            return
+        if self._withdraw is None:
+            attach_key(interrupt, self._key)
+            return
+        _mark_cancelled(self, "RUNNING")
+        if _UNTOLD in self.__dict__:
+            self._supervisor.run_uninterrupted(partial(_announce_cancellation, self))
+        self._withdraw()
+        interrupt.__dict__["key"] = self._key and self._key()
+
+    def cancel(self) -> bool:
+        try:
+            if self.__dict__.setdefault(_WINNER, _CANCELLED) is _BEGUN:
+                return False
+            self._finish_cancelling()
+        except BaseException:  # It was interrupted, and must not stay half done.
+            self._condition.release_if_held()
+            if self.__dict__.get(_WINNER) is _CANCELLED:
+                self._finish_cancelling()
+            raise
+        return True
+
+    def _finish_cancelling(self) -> None:
+        _mark_cancelled(self)
+        if _UNTOLD in self.__dict__:
+            self._supervisor.run_uninterrupted(partial(_announce_cancellation, self))
+        if request := self._request:
+            self._supervisor.withdraw(request)
+            self._request = None
+
+    def result(self, timeout: float | None = None) -> T:
+        try:
+            return super().result(timeout)
+        except KeyboardInterrupt as interrupt:
+            self._condition.release_if_held()
+            attach_key(interrupt, self._key)
+            raise
+        finally:
+            del self  # The exception's traceback would otherwise make a cycle.
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        try:
+            return super().exception(timeout)
+        except KeyboardInterrupt as interrupt:
+            self._condition.release_if_held()
+            attach_key(interrupt, self._key)
+            raise
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        if getattr(fn, "__module__", None) == "asyncio.tasks":
+            # `asyncio.wait` takes this for one of its own futures, which call back on the loop.
+            loop = sys.modules["asyncio"].get_running_loop()
+            return super().add_done_callback(partial(_call_on_loop, fn, loop=loop))
+        callbacks = self._supervisor.callbacks
+        super().add_done_callback(fn if self.done() else partial(callbacks.put, fn))
+
+    def remove_done_callback(self, fn: Callable[[Any], object]) -> int:
+        """As in asyncio: take back each `add_done_callback(fn)`, and return how many there were."""
+        with self._condition:
+            before = self._done_callbacks
+            self._done_callbacks = [each for each in before if getattr(each, "args", ()) != (fn,)]
+            return len(before) - len(self._done_callbacks)
+
+
+def _call_on_loop(fn: Callable[[Any], object], future: object, *, loop: AbstractEventLoop) -> None:
+    with suppress(RuntimeError):  # The loop is closed.
+        loop.call_soon_threadsafe(fn, future)
+
+
+def new_future(supervisor: Supervisor, key: Callable[[], str] | None = None) -> Future[Any]:
+    """Return a pending future, whose callbacks run on the supervisor's callback threads."""
+    future: Future[Any] = Future()
+    future._supervisor, future._key, future._condition = supervisor, key, _Condition()
+    return future
+
+
+def begin(future: Future[T]) -> bool:
+    """Make it too late to cancel the future. Returns False if it was cancelled already."""
+    if future.__dict__.setdefault(_WINNER, _BEGUN) is not _BEGUN:
+        if future._state == "PENDING" or _UNTOLD in future.__dict__:  # `cancel` may not get to it.
+            future._supervisor.results.put(_announce_cancellation, future)
+        return False
+    if future._state == "PENDING":
+        future._state = "RUNNING"
+    return True
+
+
+def is_cancelled(future: Future[T]) -> bool:
+    """Like `future.cancelled()`, but it takes no lock."""
+    return future._state.startswith("CANCELLED")
+
+
+def resolve(future: Future[Any], value: object, error: BaseException | None) -> None:
+    """Set the future's outcome. If its lock is taken, another thread waits to do that."""
+    if not begin(future):
+        return
+    future._request = None
+    if not future._condition.acquire(False):
+        return future._supervisor.results.put(_set_outcome, future, value, error)
+    try:
+        _set_outcome(future, value, error)
+    finally:
+        future._condition.release()
+
+
+def _has_listeners(future: Future[T]) -> bool:
+    blocked_threads = future._condition._waiters  # type: ignore[attr-defined]
+    return bool(blocked_threads or future._waiters or future._done_callbacks)
+
+
+def _set_outcome(future: Future[T], value: T, error: BaseException | None) -> None:
+    with suppress(concurrent.futures.InvalidStateError):
+        if error is None:
+            future.set_result(value)
+        else:
+            future.set_exception(error)
+
+
+def _mark_cancelled(future: Future[T], from_state: str = "PENDING") -> None:
+    with future._condition:
+        if future._state == from_state:
+            if _has_listeners(future):
+                future.__dict__[_UNTOLD] = future._waiters.copy()
+            future._state = "CANCELLED_AND_NOTIFIED"
+
+
+def _announce_cancellation(future: Future[T]) -> None:
+    """Wake those who wait for the future, and run its callbacks. Only the first call does that."""
+    _mark_cancelled(future)
+    with future._condition:
+        waiters = future.__dict__.pop(_UNTOLD, None)
+        if waiters is None:
+            return
+        future._condition.notify_all()
+        for waiter in waiters:
+            waiter.add_cancelled(future)
+    future._invoke_callbacks()  # type: ignore[attr-defined]
+
+
+def orphan(future: Future[T], error: Exception) -> None:
+    """In a forked child, fail the future unless it is done: its request belongs to the parent.
+
+    Its lock is replaced either way, as one of the parent's threads may have held it at the fork.
+    """
+    if future._state.startswith(("FINISHED", "CANCELLED")):
+        future._condition = _Condition()
+    else:
+        concurrent.futures.Future.__init__(future)  # This also drops the parent's callbacks.
+        future.__dict__[_WINNER] = _BEGUN
+        future.set_exception(error)
+
+
+class FutureSink:
+    """A sink that resolves a future."""
+
+    __slots__ = ("_future",)
+
+    def __init__(self, future: Future[T]) -> None:
+        self._future = future
+
+    def begin(self) -> bool:
+        return begin(self._future)
+
+    def finish(self, value: object, error: Exception | None) -> None:
+        resolve(self._future, value, error)
+
+    def cancel(self) -> bool:
+        return self._future.cancel()
+
+    def orphan(self, error: Exception) -> None:
+        orphan(self._future, error)
+
+
+class BlockingSink:
+    """A sink for a caller that blocks. It is cheaper than a future, and safe in a finaliser."""
+
+    def __init__(self) -> None:
+        self._finished = False
+        self._value: object = None
+        self._error: Exception | None = None
+        self._done = threading.Lock()
+        self._done.acquire()
+
+    def begin(self) -> bool:
+        return True
+
+    def finish(self, value: object, error: Exception | None) -> None:
+        self._value, self._error, self._finished = value, error, True
+        self._done.release()
+
+    def cancel(self) -> bool:
+        return False
+
+    def orphan(self, error: Exception) -> None:
+        if not self._finished:
+            self.finish(None, error)
+
+    def wait(self) -> None:
+        """Return once the request has finished."""
+        self._done.acquire()
+
+    def result(self) -> Any:
+        """Return the finished request's result, or raise its error."""
+        if self._error is None:
+            return self._value
+        try:
+            raise self._error
+        finally:
+            self._error = None  # The exception's traceback would otherwise make a cycle.
+
+
+def handle_interrupt(supervisor: Supervisor, request: Request, interrupt: BaseException) -> None:
+    """Deal with a request whose caller is leaving with `interrupt`, as after Ctrl-C."""
+    if supervisor.take_back(request):
+        return
+    if request.key:  # A submit goes on, since aborting it would leave it in doubt.
+        attach_key(interrupt, request.key)
+    else:
+        supervisor.abort(request)
+
+
+def attach_key(interrupt: BaseException, key: Callable[[], str] | None) -> None:
+    """Tell a user who interrupts a submit how to repeat it safely: in the log and the traceback."""
+    if key is not None and "key" not in interrupt.__dict__:
+        note = (
+            "The submit goes on in the background. If the program ends first, submit again with "
+            f"key={key()!r} to finish it without duplicates."
+        )
+        log.warning("Interrupted. %s", note)
+        interrupt.__dict__["key"] = key()
+        interrupt.__dict__.setdefault("__notes__", []).append(note)
+        shows_notes = hasattr(interrupt, "add_note")  # from Python 3.11 on
+        if isinstance(interrupt, KeyboardInterrupt) and not interrupt.args and not shows_notes:
+            interrupt.args = (note,)

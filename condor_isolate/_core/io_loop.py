@@ -1,0 +1,402 @@
+"""The supervisor's I/O: one loop that polls the workers, and tells the scheduler what happened.
+
+Only the loop's thread touches the scheduler. Another thread that wants something done appends an
+action to the loop's inbox, and writes a byte to a socket to wake the loop. That takes no lock, so a
+signal handler or a finaliser can do it at any moment without a deadlock. And since Ctrl-C is raised
+on the caller's thread, it cannot leave the scheduler half changed.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from . import descriptors
+from .callback_queue import CallbackQueue, new_thread
+from .diagnosis import diagnose
+from .inspection import OverdueWatch
+from .observer import Observer
+from .plans import Blocking, Call, Crash, Failed, Reply, ReportKind, Request
+from .process import LARGE_REPLY_BYTES, Launch, Process, ReplyReader, Unreadable
+from .scheduler import KillReason, Limits, Scheduler, Worker, WorkerState
+from .wire.frames import RECORD_MARK, Garbage
+from .wire.protocol import Versions
+from .wire.values import Decoder
+
+#: Something to do on the loop's thread. It is called with the scheduler and the time.
+Action = Callable[[Scheduler, float], object]
+
+_MAX_ACTIONS_AT_ONCE = 500  # A burst of requests must not hold up the replies.
+_STACK_DUMP_TIME = 0.1  # seconds that a hung worker gets to print its stack before it is killed
+# A process in an uninterruptible wait outlives SIGKILL, but it runs no more code of its own. So
+# after this many seconds it is treated as dead.
+_REAP_TIMEOUT = 2.0
+_HOST_CLOSING_TIME = 0.05  # seconds that a host gets to finish closing all its descriptors
+_MAX_LINE_BYTES = 65536  # A longer line of a worker's output is passed on without its end.
+_BOOT_DECODER = Decoder({})
+
+
+class WorkerConnection:
+    """One worker's process, and the state of the loop's exchange with it."""
+
+    def __init__(self, worker: Worker, process: Process) -> None:
+        self.worker = worker
+        self.process = process
+        self.last_setup = b""  #: the `Call.setup` that the worker was sent last
+        #: Reads the reply that is due, if one is. The first is the reply to `Launch.boot`.
+        self.reader: ReplyReader | None = ReplyReader(_BOOT_DECODER)
+        self.versions: Versions | None = None  #: its answer to `Launch.boot`
+        self.decoding = False  #: True while another thread decodes its reply
+        self.partial_line = b""  #: its output since the last newline
+        self.kill_at: float | None = None  #: None until the loop has decided to end it
+        self.killed = False
+        #: The cause of its death, where the loop knows better than the exit status can tell.
+        self.known_cause: str | None = None
+
+
+class IOLoop:
+    """Owns a scheduler, and is its `Effects`. Other threads may call `post` and `running`."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        launch: Launch,
+        observer: Observer,
+        deliver: Callable[[Request, object, Exception | None], None],
+        *,
+        may_start_threads: bool = True,
+    ) -> None:
+        self.scheduler = Scheduler(limits, self)
+        self.inbox: deque[Action] = deque()
+        self.connections: dict[Worker, WorkerConnection] = {}
+        self.ended = False
+        self._launch = launch
+        self._observer = observer
+        self._deliver = deliver
+        self._may_start_threads = may_start_threads
+        self._overdue = OverdueWatch()
+        self._blocking = CallbackQueue("blocking", None)
+        self._asleep = False
+        self._poll = select.poll()
+        self._open_wakeup_sockets()
+        self._by_descriptor: dict[int, WorkerConnection] = {}
+        self._dying: list[WorkerConnection] = []
+        self._unreaped: list[Process] = []  # those that outlived SIGKILL
+
+    def post(self, action: Action) -> None:
+        """Have the loop run `action` soon."""
+        self.inbox.append(action)
+        if self._asleep:
+            with suppress(OSError):
+                self._wakeup_sender.send(b".")
+
+    def running(self) -> dict[Request, int]:
+        """The requests that workers are running, each with its worker's process id."""
+        return {
+            request: connection.process.pid
+            for worker, connection in self.connections.copy().items()
+            if (request := worker.request)
+        }
+
+    def run(self, until: Callable[[], object]) -> None:
+        """Serve requests on this thread until `until()` is true."""
+        scheduler, inbox = self.scheduler, self.inbox
+        while True:
+            now = monotonic()
+            for _ in range(min(len(inbox), _MAX_ACTIONS_AT_ONCE)):
+                inbox.popleft()(scheduler, now)
+            if self._dying:
+                self._reap_dying(now)
+            wake = scheduler.advance(now)
+            if until():
+                return
+            if scheduler.requests:
+                due = self._warn_of_overdue(now)
+                wake = due if wake is None else min(wake, due)
+            timeout_ms = None if wake is None else min(max(wake - now, 0), 3600) * 1000
+            if self._dying:  # No descriptor tells when a process can be reaped, so look again soon.
+                timeout_ms = 0 if timeout_ms == 0 else 1
+            # Set the flag before looking at the inbox, so that `post` is either seen or wakes us.
+            self._asleep = True
+            ready = self._poll.poll(0 if inbox else timeout_ms)
+            self._asleep = False
+            if self.ended:  # This is a forked child, in which gevent has kept our thread alive.
+                return
+            for descriptor, events in ready:
+                connection = self._by_descriptor.get(descriptor)
+                if connection is None:
+                    if descriptor == self._wakeup_receiver.number:
+                        self._drain_wakeup_socket()
+                elif descriptor == connection.process.output.number:
+                    self._read_output(connection)
+                else:
+                    self._serve_channel(connection, events, may_have_printed=len(ready) > 1)
+
+    def close(self) -> None:
+        """Kill any workers, and close the descriptors."""
+        self.ended = True
+        processes = [connection.process for connection in self.connections.values()]
+        self.connections.clear()
+        for process in processes:
+            process.kill()
+            process.close()
+        self._close_wakeup_sockets()
+        deadline = monotonic() + _REAP_TIMEOUT
+        for process in processes:
+            while not process.reap() and monotonic() < deadline:
+                time.sleep(0.001)
+
+    def _warn_of_overdue(self, now: float) -> float:
+        """Log the requests that take long. Returns the time at which to do so again."""
+        if now >= self._overdue.due:
+            for warning in self._overdue.check(self.scheduler.requests, self.running(), now):
+                self._observer.report(ReportKind.WARNING, *warning)
+        return self._overdue.due
+
+    def _post_to_self(self, function: Callable[[], object]) -> None:
+        """Post a function that must not run if this loop ends, and the next inherits its inbox."""
+        self.post(lambda scheduler, now: scheduler is self.scheduler and function())
+
+    # Being woken
+
+    def _open_wakeup_sockets(self) -> None:
+        self._wakeup_receiver, sender = descriptors.pair()
+        self._wakeup_sender = sender.set_nonblocking()
+        self._poll.register(self._wakeup_receiver.number, select.POLLIN)
+
+    def _close_wakeup_sockets(self) -> None:
+        self._wakeup_receiver.close()
+        self._wakeup_sender.close()
+
+    def _drain_wakeup_socket(self) -> None:
+        try:
+            if os.read(self._wakeup_receiver.number, 4096):
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        # The host is closing all descriptors, as a daemon does, so these sockets must be replaced.
+        # The workers' sockets need no special care: losing one is handled as the worker's death.
+        self._poll.unregister(self._wakeup_receiver.number)
+        self._close_wakeup_sockets()
+        time.sleep(_HOST_CLOSING_TIME)
+        self._open_wakeup_sockets()
+
+    # The scheduler's `Effects`
+
+    def spawn(self, worker: Worker) -> None:
+        self._unreaped = [process for process in self._unreaped if not process.reap()]
+        try:
+            process = Process(self._launch)
+        except (OSError, ValueError) as error:
+            crash = Crash("unknown", stderr=f"cannot run {self._launch.argv[0]}: {error}")
+            self._post_to_self(lambda: self.scheduler.died(worker, crash, False, monotonic()))
+            return
+        connection = self.connections[worker] = WorkerConnection(worker, process)
+        for descriptor in (process.output.number, process.channel.number):
+            self._by_descriptor[descriptor] = connection
+            self._poll.register(descriptor, select.POLLIN)
+        self._write(connection, self._launch.boot)
+
+    def send(self, worker: Worker, call: Call) -> None:
+        connection = self.connections[worker]
+        connection.reader = ReplyReader(call.decoder)
+        connection.process.recent_output = b""  # A crash report quotes only this call's output.
+        has_setup, connection.last_setup = connection.last_setup is call.setup, call.setup
+        if has_setup or not call.setup:
+            self._write(connection, call.frame)
+        else:
+            self._write(connection, call.setup, call.frame)
+
+    def kill(self, worker: Worker, reason: KillReason) -> None:
+        connection = self.connections.get(worker)
+        if connection and reason is KillReason.HANG and connection.kill_at is None:
+            connection.process.dump_stack()
+            self._end_worker(connection, "hang", delay=_STACK_DUMP_TIME)
+        elif connection:
+            self._end_worker(connection)
+
+    def run_blocking(self, request: Request, step: Blocking) -> None:
+        def run() -> None:
+            try:
+                reply = Reply(step.function())
+            except Exception as error:
+                reply = Reply(failure=Failed(error))
+            self._post_to_self(lambda: self.scheduler.returned(request, step, reply, monotonic()))
+
+        self._blocking.put(run) if self._may_start_threads else run()
+
+    def finish(self, request: Request, value: object, error: Exception | None) -> None:
+        self._observer.request_finished(monotonic() - request.accepted, error is not None)
+        self._deliver(request, value, error)
+
+    def report(
+        self,
+        kind: ReportKind,
+        cause: Crash | str | None,
+        worker: Worker | None,
+        request: Request | None,
+    ) -> None:
+        connection = self.connections.get(worker) if worker else None
+        pid = connection.process.pid if connection else None
+        self._observer.report(kind, cause, pid, str(request) if request else None)
+
+    # Talking to workers
+
+    def _write(self, connection: WorkerConnection, *frames: bytes) -> None:
+        """Send what fits into the socket, and ask `poll` to tell when there is room for more."""
+        process = connection.process
+        if process.send(*frames) and process.channel.number in self._by_descriptor:
+            self._poll.modify(process.channel.number, select.POLLIN | select.POLLOUT)
+
+    def _serve_channel(
+        self, connection: WorkerConnection, events: int, may_have_printed: bool
+    ) -> None:
+        """Send more of the worker's call, and read what there is of its reply."""
+        process = connection.process
+        if events & select.POLLOUT and not process.send():
+            self._poll.modify(process.channel.number, select.POLLIN)
+        try:
+            return self._read_reply(connection, may_have_printed)
+        except Garbage:
+            problem = Unreadable.GARBAGE
+        except MemoryError:
+            problem = Unreadable.NO_MEMORY
+        self._give_up_on_reply(connection, problem)
+
+    def _read_reply(self, connection: WorkerConnection, may_have_printed: bool) -> None:
+        payloads = connection.process.receive()
+        if payloads is None:
+            return self._disconnect(connection)
+        for payload in payloads:
+            reader = connection.reader
+            if reader is None:  # The worker has spoken without being asked.
+                return self._disconnect(connection, "garbage")
+            if reader.add_piece(payload):
+                continue
+            connection.reader = None
+            if may_have_printed:  # Read that first, while it is known which request printed it.
+                self._read_output(connection)
+            large = len(payload) >= LARGE_REPLY_BYTES
+            if not (large and self._decode_on_thread(connection, reader, payload)):
+                self._handle_reply(connection, reader.read(payload))
+
+    def _decode_on_thread(
+        self, connection: WorkerConnection, reader: ReplyReader, payload: bytearray
+    ) -> bool:
+        """Decode a reply on a new thread. Returns False if no thread can be started."""
+
+        def decode() -> None:
+            reply = reader.read(payload)
+            self._post_to_self(lambda: self._handle_reply(connection, reply))
+
+        if not self._may_start_threads:
+            return False
+        try:
+            new_thread("decoding", decode).start()
+        except (RuntimeError, MemoryError):
+            return False
+        connection.decoding = True
+        connection.worker.hang_deadline = None  # The worker has answered, so it has not hung.
+        return True
+
+    def _handle_reply(self, connection: WorkerConnection, reply: Reply | Unreadable) -> None:
+        connection.decoding, worker = False, connection.worker
+        if worker not in self.connections:
+            return
+        if isinstance(reply, Unreadable):
+            self._give_up_on_reply(connection, reply)
+        elif worker.state is WorkerState.BUSY:
+            self.scheduler.replied(worker, reply, monotonic())
+        elif worker.state is WorkerState.STARTING:
+            connection.versions = reply.value if isinstance(reply.value, Versions) else None
+            self.scheduler.ready(worker, monotonic())
+
+    def _give_up_on_reply(self, connection: WorkerConnection, problem: Unreadable) -> None:
+        """End the worker, so that its plan treats the call as one that may have taken effect."""
+        connection.reader = None
+        connection.process.drop_reply()
+        if problem is Unreadable.GARBAGE:
+            self._disconnect(connection, "garbage")
+        elif connection.process.reply_bytes >= LARGE_REPLY_BYTES:
+            self._disconnect(connection, "memory")
+        else:  # Something else has taken the memory, so the call may be replayed.
+            self._disconnect(connection, "unknown")
+
+    def _read_output(self, connection: WorkerConnection, *, last: bool = False) -> None:
+        """Give the observer the whole lines that the worker has printed; if `last`, all of it."""
+        data = connection.process.read_output()
+        if data is None:
+            self._stop_polling(connection.process.output)
+        too_long = len(connection.partial_line) > _MAX_LINE_BYTES
+        text = connection.partial_line + (data or b"")
+        end = len(text) if last or too_long else text.rfind(b"\n") + 1
+        connection.partial_line = text[end:]
+        if end:
+            request = connection.worker.request
+            label = str(request) if request else None
+            self._observer.worker_printed(text[:end], connection.process.pid, label)
+
+    # Ending workers
+
+    def _disconnect(self, connection: WorkerConnection, cause: str | None = None) -> None:
+        """Stop listening to a worker whose socket has closed or holds garbage, and end it."""
+        self._stop_polling(connection.process.channel)
+        self._end_worker(connection, cause)
+
+    def _stop_polling(self, descriptor: descriptors.Descriptor) -> None:
+        if self._by_descriptor.pop(descriptor.number, None):
+            self._poll.unregister(descriptor.number)
+
+    def _end_worker(
+        self, connection: WorkerConnection, cause: str | None = None, delay: float = 0
+    ) -> None:
+        """Kill the worker now, or leave that to `_reap_dying` after `delay` seconds."""
+        connection.known_cause = connection.known_cause or cause
+        if connection.kill_at is None:
+            connection.kill_at = monotonic() + delay
+            self._dying.append(connection)
+        if not delay and not connection.killed:
+            connection.killed = True
+            connection.process.kill()
+
+    def _reap_dying(self, now: float) -> None:
+        """Kill the workers whose delay is over, and report those that are dead."""
+        for connection in self._dying.copy():
+            if connection.kill_at is None or now < connection.kill_at:
+                continue
+            self._end_worker(connection)
+            if connection.decoding and connection.worker.kill_reason is None:
+                continue  # It answered before it died. The scheduler must get that answer first.
+            if not connection.process.reap():
+                if now < connection.kill_at + _REAP_TIMEOUT:
+                    continue
+                self._unreaped.append(connection.process)
+            self._report_death(connection, now)
+
+    def _report_death(self, connection: WorkerConnection, now: float) -> None:
+        process = connection.process
+        with suppress(Garbage, MemoryError):
+            process.receive()  # This shows whether the worker had read its call.
+        self._read_output(connection, last=True)
+        lines = process.recent_output.split(b"\n")
+        output = b"\n".join(line for line in lines if not line.startswith(RECORD_MARK))
+        crash = diagnose(process.status, output.decode(errors="replace"), connection.known_cause)
+        if request := connection.worker.request:
+            crash = crash._replace(call=request.label)
+        if versions := connection.versions:
+            crash = crash._replace(
+                bindings_version=versions.bindings, python_version=versions.python
+            )
+        self._dying.remove(connection)
+        self._stop_polling(process.output)
+        self._stop_polling(process.channel)
+        process.close()
+        self.scheduler.died(connection.worker, crash, process.may_have_begun, now)
+        del self.connections[connection.worker]  # Last, as the scheduler's report needs the pid.

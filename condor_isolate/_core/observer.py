@@ -1,0 +1,173 @@
+"""Count what happens, and tell the host's `logging` and `on_event` without waiting for either."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from .callback_queue import CallbackQueue
+from .plans import Crash, ReportKind
+from .wire.frames import RECORD_MARK
+from .wire.naming import public
+
+_COUNTER_NAMES = {
+    ReportKind.CRASH: "crashes",
+    ReportKind.HANG: "hangs",
+    ReportKind.REPLAY: "replays",
+    ReportKind.RETRY: "retries",
+    ReportKind.RETIRE: "retired",
+    ReportKind.SETTLED: "settled",
+    ReportKind.UNKNOWN: "unknown",
+}
+_LOG_LEVELS = {  # All others are logged at INFO.
+    ReportKind.CRASH: logging.WARNING,
+    ReportKind.HANG: logging.WARNING,
+    ReportKind.UNKNOWN: logging.ERROR,
+}
+_SENT_TO_ON_EVENT = (ReportKind.CRASH, ReportKind.HANG, ReportKind.REPLAY, ReportKind.RETIRE)
+_BACKLOG = 8 * 2**20  # bytes of workers' output that may wait for the host's log handlers
+_BACKLOG_ENTRY_BYTES = 256  # the memory that a waiting entry takes, beyond its text
+
+log = logging.getLogger("condor_isolate")
+log.addHandler(logging.NullHandler())  # Without a handler, warnings would go to stderr.
+
+
+@public
+class PoolEvent(NamedTuple):
+    """What `on_event` is called with."""
+
+    kind: str  #: "crash", "hang", "replay" or "retire"
+    cause: str | None
+    pid: int | None  #: the worker, where one is concerned
+    request: str | None  #: such as "submit #12"
+    time: float  #: seconds since the epoch
+
+
+class Observer:
+    """The counters and the logs of one pool. In its methods, `request` is a request's label."""
+
+    def __init__(self, on_event: Callable[[PoolEvent], object] | None) -> None:
+        self.echo = False  #: whether workers' output is also copied to our stderr
+        self._on_event = on_event
+        self._counts = dict.fromkeys(["completed", "failed", *_COUNTER_NAMES.values()], 0)
+        self._crashes_by_cause: dict[str, int] = {}
+        self._latencies: deque[float] = deque(maxlen=1024)
+        self._latency_sum = 0.0
+        self._events = CallbackQueue("events", log.name, capacity=10_000)
+        # Reports have their own queue, so that a flood of output cannot push out a crash report.
+        self._reports = CallbackQueue("logging", None, capacity=1000)
+        self._output = CallbackQueue("logging", None)
+        # The backlog is the difference of these two. Each has one writer, so they need no lock.
+        self._bytes_queued = self._bytes_logged = 0
+        self._reported_drops = 0
+
+    def report(
+        self, kind: ReportKind, cause: Crash | str | None, pid: int | None, request: str | None
+    ) -> None:
+        """Count and log something that has happened. For a warning, `cause` is the message."""
+        if kind is ReportKind.WARNING:
+            return self._reports.put(_log, log, logging.WARNING, cause, pid, request)
+        message = f"{kind.value} ({cause})" if cause else kind.value
+        if isinstance(cause, Crash):
+            message = f"{cause.versions}: {message}" if cause.versions else message
+            message += f":\n{cause.stderr.rstrip()}" if cause.stderr.strip() else ""
+            cause = cause.cause
+            self._crashes_by_cause[cause] = self._crashes_by_cause.get(cause, 0) + 1
+            self._counts["crashes"] += kind is ReportKind.HANG  # A hang counts as both.
+        self._counts[_COUNTER_NAMES[kind]] += 1
+        self._reports.put(_log, log, _LOG_LEVELS.get(kind, logging.INFO), message, pid, request)
+        if self._on_event and kind in _SENT_TO_ON_EVENT:
+            event = PoolEvent(kind.value, cause, pid, request, time.time())
+            self._events.put(self._on_event, event)
+
+    def request_finished(self, seconds: float, failed: bool) -> None:
+        self._counts["failed" if failed else "completed"] += 1
+        self._latencies.append(seconds)
+        self._latency_sum += seconds
+
+    def worker_printed(self, lines: bytes, pid: int, request: str | None) -> None:
+        """Log a worker's output, or drop it if the host's handlers are too far behind."""
+        if self._bytes_queued - self._bytes_logged > _BACKLOG:
+            self._output.dropped += 1
+        else:
+            self._bytes_queued += len(lines) + _BACKLOG_ENTRY_BYTES
+            self._output.put(self._log_output, lines, pid, request)
+
+    def stats(self) -> dict[str, object]:
+        """The counters of `WorkerPool.stats`."""
+        recent = sorted(self._latencies.copy()) or [0.0]
+        return {
+            **self._counts,
+            "crashes_by_cause": self._crashes_by_cause.copy(),
+            "latency": {
+                "p50": recent[len(recent) // 2],
+                "p99": recent[len(recent) * 99 // 100],
+                "max": recent[-1],
+                "sum": self._latency_sum,
+            },
+            "dropped_logs": self._output.dropped + self._reports.dropped,
+            "dropped_events": self._events.dropped,
+        }
+
+    def flush(self, patience: float) -> None:
+        """Wait until the host has been told everything, unless it blocks for `patience` seconds."""
+        for queue in (self._output, self._reports, self._events):
+            queue.flush(patience)
+
+    def clear(self) -> None:
+        """Drop what the host has not yet been told."""
+        for queue in (self._output, self._reports, self._events):
+            queue.clear()
+
+    def _log_output(self, lines: bytes, pid: int, request: str | None) -> None:
+        """Log plain text at DEBUG, and the worker's own logging records at their levels."""
+        self._bytes_logged += len(lines) + _BACKLOG_ENTRY_BYTES
+        if self._output.dropped > self._reported_drops:
+            self._reported_drops = self._output.dropped
+            _log(log, logging.WARNING, "output came too fast, and some was dropped", pid, request)
+        output_log = log.getChild("output")
+        if not (self.echo or RECORD_MARK in lines or output_log.isEnabledFor(logging.DEBUG)):
+            return
+        for line in lines.splitlines():
+            text, _, record = line.partition(RECORD_MARK)
+            if text:
+                _log(output_log, logging.DEBUG, text.decode(errors="replace"), pid, request)
+                if self.echo:
+                    with suppress(OSError):
+                        os.write(2, text + b"\n")
+            if record:
+                try:
+                    name, level, message = json.loads(record)
+                    _log(_worker_logger(name), int(level), str(message), pid, request)
+                except (ValueError, TypeError, OverflowError, RecursionError):
+                    _log(output_log, logging.DEBUG, record.decode(errors="replace"), pid, request)
+
+
+_worker_logger_names: set[str] = set()
+
+
+def _worker_logger(name: str) -> logging.Logger:
+    """Our logger for one of a worker's. Loggers are never freed, so their number is limited."""
+    if len(_worker_logger_names) < 1000 and name != "root":
+        _worker_logger_names.add(name[:200] or "root")
+    return log.getChild(f"worker.{name}" if name in _worker_logger_names else "worker")
+
+
+def _log(
+    logger: logging.Logger, level: int, message: str, pid: int | None, request: str | None
+) -> None:
+    """Log a record that has the attributes `worker` and `request`."""
+    if logger.isEnabledFor(level):
+        origin = ", ".join(filter(None, [f"worker {pid}" if pid else None, request]))
+        arguments = origin and f"[{origin}] ", message
+        record = logger.makeRecord(logger.name, level, __file__, 0, "%s%s", arguments, None)
+        # Passing these as `extra` would raise if the host's record factory sets the same names.
+        record.__dict__.update(worker=pid, request=request)
+        with suppress(Exception):  # A broken filter or handler loses only this record.
+            logger.handle(record)

@@ -1,0 +1,286 @@
+"""Encode values as bytes, and back.
+
+A payload is a run of parts, each with a four-byte length. The last part is JSON, in which lists
+and scalars stand for themselves and an object is always `{tag: content}`. Earlier parts are blobs,
+which the JSON names by number. Long lists are cut into blobs, because one call of the JSON decoder
+holds the GIL from start to end.
+
+One list of a reply may be sent *ahead* of it, in pieces that are messages of their own. The parent
+then decodes one piece while the worker encodes the next.
+
+Types beyond Python's own are added by the caller: `extend` turns them into a `Tagged`, and
+`readers` turn each tag's content back into a value.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import Any, TypeVar
+
+from .frames import Garbage, check_room, check_size
+
+MAX_DEPTH = 100
+_AS_THEY_ARE = frozenset([type(None), bool, float])
+_LENGTH = struct.Struct("!I")
+_CHUNK_VALUES = 4000
+_LONG_TEXT = 4096
+_MAX_COLLISIONS = 1000
+_CHECK_ROOM_AFTER = 2**17  # bytes of a message, which can take twenty times as much once decoded
+
+Readers = Mapping[str, Callable[[Any], Any]]
+
+
+R = TypeVar("R", bound=type)
+#: The named tuples that keep their class on the way, by their names.
+RECORDS: dict[str, Any] = {}
+
+
+def record(kind: R) -> R:
+    """Let a named tuple keep its class on the way. Any other arrives as a plain tuple."""
+    if RECORDS.setdefault(kind.__name__, kind) is not kind:
+        raise TypeError(f"two records are named {kind.__name__}")
+    return kind
+
+
+class Tagged:
+    """A value of a further type, as a tag and content that can itself be encoded."""
+
+    __slots__ = ("content", "tag")
+
+    def __init__(self, tag: str, content: object) -> None:
+        self.tag = tag
+        self.content = content
+
+
+AHEAD = Tagged("ahead", None)  #: stands for the list that was sent ahead
+
+Extend = Callable[[Any], "Tagged | None"]
+
+_dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def encode(value: object, extend: Extend) -> bytes:
+    """Raises `TypeError` for a value that cannot be sent, `ValueError` for one beyond a limit."""
+    writer = _Writer(extend)
+    writer.blob(_dumps(writer.plain(value, 0)).encode())
+    return b"".join(writer.parts)
+
+
+class _Writer:
+    __slots__ = ("extend", "parts", "size", "weight")
+
+    def __init__(self, extend: Extend) -> None:
+        self.extend = extend
+        self.parts: list[bytes] = []
+        self.size = 0
+        self.weight = 0  # values in the JSON text being built
+
+    def blob(self, data: bytes) -> int:
+        self.size += len(data) + 4
+        check_size(self.size)
+        self.parts += (_LENGTH.pack(len(data)), data)
+        return len(self.parts) // 2 - 1
+
+    def plain(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            # JSON would join two lone surrogates into one character.
+            if len(value) < _LONG_TEXT and (value.isascii() or value.isprintable()):
+                return value
+            return {"text": self.blob(value.encode("utf-8", "surrogatepass"))}
+        if kind in _AS_THEY_ARE:
+            return value
+        if kind is int:
+            return value if -(2**64) < value < 2**64 else {"int": hex(value)}
+        if kind is bytes:
+            return {"bytes": self.blob(value)}
+        if depth > MAX_DEPTH:
+            raise ValueError(f"a value is nested over {MAX_DEPTH} levels deep, or contains itself")
+        if kind is list:
+            return self.items(value, depth)
+        if kind is dict:
+            return {"dict": self.items(chain.from_iterable(value.items()), depth)}
+        if kind is tuple or kind is set or kind is frozenset:
+            return {kind.__name__: self.items(value, depth)}
+        if kind is Tagged:
+            return {value.tag: self.plain(value.content, depth + 1)}
+        if RECORDS.get(kind.__name__) is kind:
+            return {"record": self.items([kind.__name__, *value], depth)}
+        return self.plain(self.extend(value) or simplified(value), depth)
+
+    def items(self, values: Iterable[Any], depth: int) -> Any:
+        start = self.weight
+        run: list[Any] = []
+        chunks = []
+        for value in values:
+            kind = type(value)  # The commonest cases of `plain` are repeated here, to save a call.
+            if (
+                kind is str and len(value) < _LONG_TEXT and value.isascii()
+            ) or kind in _AS_THEY_ARE:
+                run.append(value)
+            else:
+                run.append(self.plain(value, depth + 1))
+            self.weight += 1
+            if self.weight - start > _CHUNK_VALUES:
+                chunks.append(self.blob(_dumps(run).encode()))
+                run, self.weight = [], start
+        return {"chunks": [chunks, run]} if chunks else run
+
+
+def simplified(value: Any) -> object:
+    """`value` as the plain type that it is based on, such as `int` for a subclass of that."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    kinds: tuple[Any, ...] = (int, float, bytes, tuple, list, set, frozenset)
+    for kind in kinds:
+        if isinstance(value, kind):
+            return kind(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, (bytearray, memoryview)):
+        return bytes(value)
+    if isinstance(value, os.PathLike):
+        return Tagged("path", os.fsdecode(value))
+    datetime = sys.modules.get("datetime")  # no such value exists unless it was imported
+    if datetime and isinstance(value, datetime.datetime):
+        return Tagged("datetime", value.isoformat())
+    if datetime and isinstance(value, datetime.timedelta):
+        return Tagged("timedelta", [value.days, value.seconds, value.microseconds])
+    raise TypeError(
+        f"a {type(value).__qualname__} cannot be sent to or from a worker; use None, numbers, "
+        "text, bytes, paths, times, ads, and lists, tuples, sets or dicts of those"
+    )
+
+
+def _path(text: str) -> object:
+    from pathlib import Path
+
+    return Path(text)
+
+
+def _datetime(text: str) -> object:
+    from datetime import datetime
+
+    return datetime.fromisoformat(text)
+
+
+def _timedelta(fields: list[int]) -> object:
+    from datetime import timedelta
+
+    return timedelta(*fields)
+
+
+def _keys(keys: list[Any]) -> list[Any]:
+    """Refuse keys made to share a hash, as storing those would take quadratic time."""
+    if len(keys) > _MAX_COLLISIONS and max(Counter(map(hash, keys)).values()) > _MAX_COLLISIONS:
+        raise ValueError("too many keys have the same hash")
+    return keys
+
+
+# The three imports above are fixed, and late only because few programs need them.
+_READERS: Readers = {
+    "int": lambda text: int(text, 16),
+    "dict": lambda flat: dict(zip(_keys(flat[::2]), flat[1::2])),
+    "record": lambda fields: RECORDS[fields[0]](*fields[1:]),
+    "tuple": tuple,
+    "set": lambda keys: set(_keys(keys)),
+    "frozenset": lambda keys: frozenset(_keys(keys)),
+    "path": _path,
+    "datetime": _datetime,
+    "timedelta": _timedelta,
+}
+
+
+def breathe() -> None:
+    """Offer the GIL to other threads now, rather than make each wait a switch interval for it."""
+    time.sleep(0)
+
+
+class Decoder:
+    """Decodes payloads. Any number of threads may share one."""
+
+    def __init__(self, readers: Readers) -> None:
+        self._readers = readers
+        self._spare: list[_Reader] = []  # Making one costs more than decoding a small message.
+
+    def decode(self, payload: bytes | memoryview, ahead: list[object] | None = None) -> Any:
+        """Raises `Garbage` or `MemoryError`, and nothing else."""
+        try:
+            reader = self._spare.pop()
+        except IndexError:
+            reader = _Reader(self._readers)
+        try:
+            return reader.read(memoryview(payload), ahead)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise Garbage(f"a message cannot be decoded: {error!r:.200}") from None
+        finally:
+            self._spare.append(reader)
+
+
+class _Reader:
+    def __init__(self, readers: Readers) -> None:
+        self._parse = json.JSONDecoder(object_hook=self._tagged).raw_decode
+        self._blobs: dict[int, memoryview] = {}
+        self._unchecked_bytes = 0
+        self._ahead: list[list[Any]] = []
+        # A blob is used up when it is read, so a small message cannot unfold into a huge value.
+        self._readers: Readers = {
+            **_READERS,
+            **readers,
+            "bytes": lambda number: bytes(self._blobs.pop(number)),
+            "text": self.text,
+            "chunks": self._chunks,
+            "ahead": lambda _: self._ahead.pop(),
+        }
+
+    def read(self, payload: memoryview, ahead: list[Any] | None) -> Any:
+        at, size, blobs, self._unchecked_bytes = 0, len(payload), self._blobs, 0
+        self._ahead = [ahead] if ahead else []
+        try:
+            while at < size:
+                start = at + 4
+                at = start + _LENGTH.unpack_from(payload, at)[0]
+                blobs[len(blobs)] = payload[start:at]
+            if at > size:
+                raise ValueError("a part is cut short")
+            return self._json(len(blobs) - 1)
+        finally:
+            blobs.clear()
+            self._ahead.clear()
+
+    def text(self, number: int) -> str:
+        blob = self._blobs.pop(number)
+        self._unchecked_bytes += len(blob)
+        if self._unchecked_bytes > _CHECK_ROOM_AFTER:
+            self._unchecked_bytes = 0
+            check_room(len(blob))
+        return str(blob, "utf-8", "surrogatepass")
+
+    def _json(self, number: int) -> Any:
+        text = self.text(number)
+        value, end = self._parse(text)
+        if end != len(text):
+            raise ValueError("a part has more than one value")
+        return value
+
+    def _tagged(self, pair: dict[str, Any]) -> Any:
+        ((tag, content),) = pair.items()
+        return self._readers[tag](content)
+
+    def _chunks(self, content: list[list[Any]]) -> list[Any]:
+        numbers, last = content
+        values: list[Any] = []
+        for number in numbers:
+            values += self._json(number)
+            breathe()
+        values += last
+        return values

@@ -1,0 +1,76 @@
+"""The bindings that the current call uses, and how things in them are named."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from ..wire.protocol import AnyValue
+from ..wire.values import record
+
+
+@record
+class Release(NamedTuple):
+    module: str  #: "htcondor2" or "htcondor"
+    version: str
+
+
+class Bindings:
+    """The generation of the bindings that the current call uses."""
+
+    htcondor: Any  #: the module `htcondor2` or `htcondor`
+    classad: Any  #: the module `classad2` or `classad`
+    v1 = False
+    default = ""  #: the generation for calls that name none
+
+    def use(self, generation: str | None) -> None:
+        name = generation or self.default
+        modules = import_module(name), import_module(name.replace("htcondor", "classad"))
+        self.htcondor, self.classad = modules
+        self.v1 = name == "htcondor"
+
+    def enum(self, kind: str, member: str) -> object:
+        """A member of one of the bindings' enums, by its name in any case."""
+        members = getattr(self.htcondor, kind + "s", None) or getattr(self.htcondor, kind)
+        names = members.names if self.v1 else members.__members__
+        for name, value in names.items():
+            if name.lower() == member.lower():
+                return value
+        raise ValueError(f"{member!r} is no {kind}; try one of {', '.join(names)}")
+
+    @contextmanager
+    def settings(self, values: dict[str, str]) -> Iterator[None]:
+        """Change these settings for the length of the block."""
+        param = self.htcondor.param
+        before = {name: str(param.get(name, "")) for name in values}
+        try:
+            for name, value in values.items():
+                param[name] = value
+            yield
+        finally:
+            for name, value in before.items():
+                param[name] = value
+
+    def release(self) -> Release:
+        return Release(self.htcondor.__name__, str(self.htcondor.version()).split()[1])
+
+
+#: The bindings that the current call uses, as in `bindings.htcondor.Schedd()`.
+bindings = Bindings()
+
+
+def resolve(path: str) -> AnyValue:
+    return reduce(getattr, path.split("."), bindings)
+
+
+def path_of(kind: type) -> str:
+    package = "classad" if kind.__module__.startswith("classad") else "htcondor"
+    return f"{package}.{kind.__qualname__}"
+
+
+def is_theirs(value: object) -> bool:
+    """Whether `value` is an instance of one of the bindings' classes."""
+    return type(value).__module__.startswith(("htcondor", "classad"))

@@ -1,0 +1,67 @@
+"""What a worker remembers from one call to the next.
+
+A worker is a process with one thread, so it has exactly one `WorkerState`. Nothing in it is needed
+for a correct result after a crash: a new worker learns it all again.
+
+How an operation tells the parent what its error means for the call.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, cast
+
+from ..wire.protocol import Ad, ErrorKind, Setup
+
+T = TypeVar("T")
+
+
+class KeptAds(NamedTuple):
+    """The ads that a daemon gave last, which the caller may be about to evaluate."""
+
+    first_number: int
+    ads: list[Ad]
+
+
+class WorkerState:
+    def __init__(self) -> None:
+        self._learnt: dict[type, object] = {}
+        #: Raises if this worker must not make calls any more, as when its token has expired.
+        self.check_before_call: Callable[[], None] = lambda: None
+        #: These can take much memory. So they go before any call to a daemon, and in any pause.
+        self.kept_ads: KeptAds | None = None
+
+        # The caller's context: see context.py.
+        self.boot_environment = dict(os.environ)
+        self.boot_path = sys.path.copy()
+        self.setup: Setup | None = None  #: the context that the parent sent last
+        self.setup_in_force = True  #: False if the next call must first apply `setup`
+        self.applied_settings: dict[str, int] = {}  #: the serial number of each, by its key
+
+        # The current call.
+        self.must_retire = False  #: Set this to have the worker replaced after its reply.
+        self.has_asked_daemon = False
+        #: Sends part of a list ahead of the reply. None once a list has been sent that way.
+        self.send_piece: Callable[[object], None] | None = None
+
+    def learnt(self, kind: type[T]) -> T:
+        """The one `kind()` in which a feature keeps what holds while the settings stay the same."""
+        if kind not in self._learnt:
+            self._learnt[kind] = kind()
+        return cast("T", self._learnt[kind])
+
+    def forget_what_was_learnt(self) -> None:
+        self._learnt.clear()
+
+
+state = WorkerState()
+
+
+class ClassifiedError(Exception):
+    """Raised to send `error` with a kind. Any other exception is sent as `ErrorKind.FINAL`."""
+
+    def __init__(self, error: Exception, kind: ErrorKind) -> None:
+        self.error = error
+        self.kind = kind

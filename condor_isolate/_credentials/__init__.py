@@ -1,0 +1,1 @@
+"""Make a call as someone else, by a token or a proxy."""

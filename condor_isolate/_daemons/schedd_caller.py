@@ -1,0 +1,150 @@
+"""`ScheddCaller`: build a request that stays with one schedd through all its replays."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from .._core.client import Caller, Client
+from .._core.context import Credentials
+from .._core.plans import Failed, Lease, Now, Plan
+from .._core.retry import replaying
+from .._core.wire.operations import Invocation, Replay
+from ..errors import IsolateError
+from .worker import calling
+from .worker.locating import Location, ScheddRef
+
+T = TypeVar("T")
+
+_NAME_LIFE = 10.0  # seconds after which a schedd's name is looked up again
+
+
+class _ScheddName:
+    """The result of the last lookup of a schedd's name."""
+
+    ref: ScheddRef | None = None
+    fresh_until = float("-inf")
+
+
+class ScheddCaller(Caller):
+    """Builds a request to one schedd. The other arguments are those of `Caller`."""
+
+    def __init__(
+        self,
+        client: Client,
+        label: str,
+        schedd: object,
+        *,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+        lease: Lease | None = None,
+        makes_files: bool = True,
+    ) -> None:
+        """`schedd` is a name or a location ad, or None for the local schedd."""
+        super().__init__(
+            client,
+            label,
+            timeout=timeout,
+            hang_timeout=hang_timeout,
+            credentials=credentials,
+            lease=lease,
+            makes_files=makes_files,
+        )
+        self._of_ids: ScheddRef | None = None  # the schedd that the call's ids remember
+        self._aim_at(None if schedd is None else where_of(schedd))
+
+    def _aim_at(self, where: Location | str | None) -> None:
+        self.where = where
+        name, place = where[:2] if isinstance(where, Location) else (where, where)
+        name = name or place
+        self.lane = f"schedd {place or ''}"
+        if name:
+            self.daemon = f"schedd {name}"
+            self.what = f'{self.label} to schedd "{name}"'
+        else:
+            self.daemon = "schedd"
+            self.what = f"{self.label} to the local schedd"
+
+    def to(self, schedd: ScheddRef) -> ScheddCaller:
+        """A caller with the same context and deadline, for the schedd that some ids remember."""
+        other = copy.copy(self)
+        other._aim_at(schedd.where)
+        other._of_ids = schedd if schedd.name else None
+        return other
+
+    def schedd_cache(self, kind: Callable[[], T]) -> T:
+        """The `kind()` shared by requests with the same `schedd=`, identity and settings."""
+        return self.client.cache(kind, self.where, self.snapshot.identity, self.snapshot.settings)
+
+    @property
+    def schedd(self) -> ScheddRef:
+        """The schedd for a read, which need not be the same one on a replay."""
+        if self._of_ids:
+            return self._of_ids
+        known = isinstance(self.where, Location) and self.schedd_cache(_ScheddName).ref
+        return known._replace(name=None) if known else ScheddRef(self.where)
+
+    def named_schedd(self) -> Plan[ScheddRef]:
+        """The schedd for a write. Its name keeps a replay on it, whatever the settings say then."""
+        if self._of_ids:
+            return self._of_ids
+        known, now = self.schedd_cache(_ScheddName), (yield Now())
+        if known.ref is None or now >= known.fresh_until:
+            found = yield from self.plan(calling.name_schedd(self.schedd))
+            # A restarting schedd cannot tell its name. Then keep the name that it gave before.
+            silent = isinstance(found.where, Location) and found.name == found.where.address
+            known.ref = known.ref if silent and known.ref else found
+            known.fresh_until = now + _NAME_LIFE
+        return known.ref
+
+    def write(
+        self,
+        change: Callable[[ScheddRef], Invocation[T]],
+        unmatched: object = None,
+        may_replay: Callable[[ScheddRef, float], Invocation[bool]] | None = None,
+    ) -> Plan[T]:
+        """The plan for a change to the schedd. A replayed edit of no job gives `unmatched`.
+
+        `may_replay` asks whether a change that was first sent at a given time is safe to repeat.
+        """
+        guess = self._of_ids or self.schedd_cache(_ScheddName).ref or ScheddRef(self.where)
+        rule = change(guess).replay
+        once = rule is Replay.ONCE
+        call = self.call(change(guess._replace(ping_first=once)))  # It checks the arguments now.
+
+        def confirm(question: Invocation[bool]) -> Plan[bool]:
+            try:
+                return (yield from self.plan(question))
+            except (Failed, IsolateError):
+                return False
+
+        def plan() -> Plan[T]:
+            schedd = yield from self.named_schedd()
+            named = call if schedd == guess else self.call(change(schedd._replace(ping_first=once)))
+            safe = Replay.UNTIL_SENT if once else rule
+            check = may_replay and partial(confirm, may_replay(schedd, (yield Now())))
+            result: T = yield from replaying(named, self.policy, self.what, safe, unmatched, check)
+            return result
+
+        return plan()
+
+
+def where_of(schedd: Any) -> Location | str:
+    """The schedd that a caller names, by its name or by a location ad."""
+    if isinstance(schedd, str) and schedd:
+        return schedd
+    if not hasattr(schedd, "keys"):  # v1's ads are no Mapping.
+        raise TypeError(f"schedd must be a name or a location ad, not {schedd!r}")
+    fields = {str(key).lower(): key for key in schedd.keys()}
+    name, address, version = (
+        str(schedd[fields[key]]) if key in fields else ""
+        for key in ("name", "myaddress", "condorversion")
+    )
+    if not (name or address):
+        raise ValueError("a schedd's location ad needs MyAddress or Name")
+    if not address:
+        return name
+    return Location(name if name not in ("", address) else None, address, version)

@@ -1,0 +1,27 @@
+"""Ask a collector."""
+
+from __future__ import annotations
+
+from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Ad, Ads
+from ..._core.worker import codec
+from ..._core.worker.bindings import bindings
+from . import constraints
+from .calling import with_collector
+
+
+@operation(Replay.READ)
+def locate(collector: str | None, daemon_type: str, name: str | None) -> Ad:
+    """The location ad of a daemon."""
+    arguments = (bindings.enum("DaemonType", daemon_type), *([name] if name else []))
+    return with_collector(collector, lambda found: found.locate(*arguments))
+
+
+@operation(Replay.READ)
+def collector_query(
+    collector: str | None, ad_type: str, constraint: str, projection: list[str]
+) -> Ads:
+    """The collector's ads of one type that match."""
+    constraint = constraints.checked(constraint)
+    arguments = (bindings.enum("AdType", ad_type), constraint, projection)
+    return with_collector(collector, lambda found: codec.ads(found.query(*arguments)))

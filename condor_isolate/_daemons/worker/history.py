@@ -1,0 +1,177 @@
+"""Read the schedd's history: its records, its newest record, and its extent."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any, NamedTuple
+
+from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import ErrorKind
+from ..._core.wire.values import record
+from ..._core.worker.bindings import bindings
+from ..._core.worker.state import ClassifiedError
+from . import constraints
+from .calling import with_schedd
+from .locating import Located, ScheddRef
+
+#: With no more rotated files than this, a file is overwritten only after all older ones are gone.
+SAFE_OLD_FILES = 2
+
+_PAGE = 5000  # whole records that are held in memory at once
+_MAX_SCANS = 3
+_SMALLEST_RECORD = 300  # bytes
+_BANNER = 120  # bytes of the line that follows each record in the file
+_DEFAULT_FILE_SIZE = 20 * 1024 * 1024
+_OFF = r"undefined in remote configuration|history has been disabled|No history file"
+_BUSY = r"Cowardly refusing|Failed to launch history helper"
+
+
+@record
+class HistoryExtent(NamedTuple):
+    """How much of the history is newer than an anchor, and the schedd's limits on its history."""
+
+    records: int
+    size: int  #: in bytes
+    max_records: int  #: that one scan reads
+    max_size: float  #: of one file
+    old_files: int  #: how many rotated files are kept
+    rotates_by_clock: bool
+
+    @property
+    def is_within_one_file(self) -> bool:
+        """Whether it was counted in full, and is too small to include a full file.
+
+        The margin is for attributes that the schedd writes but does not show.
+        """
+        return self.records < self.max_records and self.size < 0.85 * self.max_size
+
+
+def records(
+    found: Located, constraint: str, projection: list[str], limit: int, after: str | None = None
+) -> list[Any]:
+    """Up to `limit` records that match, newest first. The scan stops before the record `after`."""
+    return scan(found, constraint, projection, limit, is_record(after) if after else None)
+
+
+def scan(
+    found: Located, constraint: str, projection: list[str], limit: int, since: object
+) -> list[Any]:
+    try:
+        return list(found.schedd.history(constraint, projection, limit, stop_at(since)))
+    except Exception as error:
+        for words, kind in ((_OFF, ErrorKind.HISTORY_OFF), (_BUSY, ErrorKind.UNREACHABLE)):
+            if re.search(words, str(error)):
+                raise ClassifiedError(error, kind) from None
+        raise
+
+
+def stop_at(since: object) -> object:
+    """`since` in a form that all releases read alike. As text, v2 misreads or refuses much."""
+    if not isinstance(since, str):
+        return since
+    is_id = re.fullmatch(r"[0-9]+(\.[0-9]+)?", since)
+    return bindings.classad.ExprTree(constraints.of_ids([since]) if is_id else since)
+
+
+def is_record(anchor: str) -> str:
+    return f"GlobalJobId =?= {bindings.classad.quote(anchor)}"
+
+
+@operation(Replay.READ)
+def newest_record(schedd: ScheddRef) -> str:
+    """The id of the history's newest record, to serve as an anchor, or "" if it has none."""
+    return with_schedd(schedd, newest)
+
+
+def newest(found: Located) -> str:
+    """The id of the newest record in the history, or "" if there is none.
+
+    A schedd that dies between writing a record and dropping its job writes it again later, perhaps
+    after the jobs that we will look for. So the record of a job that is still queued will not do.
+    """
+    usable = "GlobalJobId =!= undefined"
+    while ads := records(found, usable, ["GlobalJobId", "ClusterId", "ProcId"], 1):
+        record, cluster, proc = (ads[0][key] for key in ("GlobalJobId", "ClusterId", "ProcId"))
+        if not found.schedd.query(f"ClusterId == {cluster} && ProcId == {proc}", ["ProcId"]):
+            return str(record)
+        usable += f" && !({is_record(record)})"
+    return ""
+
+
+def all_records(
+    found: Located,
+    constraint: str,
+    projection: list[str],
+    after: str | None,
+    last: str | None = None,
+) -> list[Any]:
+    """Every record that matches, from after `after` up to `last`. Newer ones and repeats may come.
+
+    `last` is by default the newest record. `projection` must be enough to evaluate `constraint`.
+
+    A rotation makes a scan skip the file that was being written. If that file has any record up to
+    `last`, it has `last` too. So ask for that record as well, and scan again if it does not come.
+    """
+    last = newest(found) if last is None else last
+    either = f"({constraint}) || {is_record(last)}"
+    ads: list[Any] = []
+    for _ in range(_MAX_SCANS):
+        ads += records(found, either, [*projection, "GlobalJobId"], -1, after)
+        if not last or any(ad.get("GlobalJobId") == last for ad in ads):
+            break
+    sought = bindings.classad.ExprTree(constraint)
+    return [ad for ad in ads if ad.get("GlobalJobId") != last or sought.eval(ad) is True]
+
+
+@operation(Replay.READ)
+def measure_history(schedd: ScheddRef, anchor: str) -> HistoryExtent:
+    """Measure the records that are newer than `anchor`, as far as a proof of absence needs.
+
+    Measure the records that are newer than `anchor`, as far as a proof of absence needs.
+    """
+
+    def measure(found: Located) -> HistoryExtent:
+        if not records(found, "true", ["ClusterId"], 1, anchor):
+            return HistoryExtent(0, 0, 1, 1, 0, False)  # Nothing is lost, whatever the limits.
+        limits = _limits(found)
+        if anchor and limits.old_files <= SAFE_OLD_FILES:
+            return limits
+        most = int(min(limits.max_records, limits.max_size / _SMALLEST_RECORD + 1))
+        count = len(records(found, "true", ["ClusterId"], most, anchor))
+        measured = limits._replace(records=count, max_records=most)
+        pages = count // _PAGE + 1
+        for page in range(pages):
+            if measured.is_within_one_file:
+                share = f"((ClusterId ?: 0) + (ProcId ?: 0)) % {pages} == {page}"
+                size = sum(map(_size, records(found, share, [], -1, anchor)))
+                measured = measured._replace(size=measured.size + size)
+        return measured
+
+    return with_schedd(schedd, measure)
+
+
+def _limits(found: Located) -> HistoryExtent:
+    settings = found.settings()
+
+    def setting(name: str, default: float) -> float:
+        text = settings.get(name)
+        return float(bindings.classad.ExprTree(str(text)).eval()) if text else default
+
+    rotates = setting("ENABLE_HISTORY_ROTATION", True)
+    by_clock = any(setting(f"ROTATE_HISTORY_{period}", False) for period in ("DAILY", "MONTHLY"))
+    return HistoryExtent(
+        records=0,
+        size=0,
+        max_records=int(setting("HISTORY_HELPER_MAX_HISTORY", 0)) or 2**31 - 1,
+        max_size=setting("MAX_HISTORY_LOG", _DEFAULT_FILE_SIZE) if rotates else math.inf,
+        old_files=int(setting("MAX_HISTORY_ROTATIONS", 2)) if rotates else 0,
+        rotates_by_clock=bool(rotates and by_clock),
+    )
+
+
+def _size(ad: Any) -> int:
+    try:
+        return len(ad.printOld()) + _BANNER
+    except UnicodeDecodeError:
+        return len(repr(ad)) + _BANNER

@@ -1,0 +1,46 @@
+"""`Submit.from_dag` and `from_dag_options`, which print for the user to read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..._core.wire import exceptions
+from ..._core.wire.exceptions import ErrorDescription
+from ..._core.wire.operations import Replay, operation
+from ..._core.wire.values import record
+from ..._core.worker.bindings import bindings
+from ..._core.worker.scratch import captured
+from ..._submit.worker.dags import DagFiles, clear_lost_attempt
+from .arguments import make_call
+from .returning import Returned, portable, reporting
+
+
+@record
+class Printed(NamedTuple):
+    """A call's outcome, with what it wrote to the standard streams."""
+
+    stdout: bytes
+    stderr: bytes
+    returned: Returned | None
+    error: ErrorDescription | None  #: if nothing was returned
+
+
+@operation(Replay.ONCE)
+def call_for_dag(call: bytes) -> Printed:
+    """Call `Submit.from_dag` or `from_dag_options`, and keep what it prints."""
+    returned = error = None
+    with captured(1) as stdout, captured(2) as stderr:
+        try:
+            returned = reporting(lambda: portable(make_call(bindings.htcondor.Submit, call)))
+        except Exception as raised:
+            error = exceptions.describe(raised)
+        return Printed(stdout(), stderr(), returned, error)
+
+
+@operation(Replay.HARMLESS)
+def repeat_for_dag(call: bytes, before: DagFiles) -> Printed | None:
+    """Call `from_dag` again, given the DAG's files from before the attempt that was lost.
+
+    The result is None, and no file is touched, if the DAG has been submitted or has run since.
+    """
+    return call_for_dag.function(call) if clear_lost_attempt(before) else None

@@ -1,0 +1,167 @@
+"""v1's transactions. A live one is `begin`, `within` and `commit`; a deferred one comes `whole`."""
+
+from __future__ import annotations
+
+import os
+import select
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import AnyValue, ErrorKind
+from ..._core.wire.values import record
+from ..._core.worker import context
+from ..._core.worker.state import ClassifiedError, state
+from ..._daemons.worker.calling import with_schedd
+from ..._daemons.worker.locating import Located, ScheddRef
+from ..._jobs.worker.marks import STEP
+from ..._keys.worker.attempts import Stamp, judging_commit
+from .arguments import Recipe, build, make_call
+from .queueing import bound, queue
+from .remembered import remembered
+from .returning import Returned, portable, reporting
+
+
+@record
+class TransactionCall(NamedTuple):
+    submit: Recipe | None  #: the receiver, or None for the transaction's Schedd
+    call: bytes
+    queues: bool  #: whether it queues jobs, or only edits them
+
+
+@record
+class DeferredCall(NamedTuple):
+    """A call of a deferred transaction, with the context in which the program made it."""
+
+    call: TransactionCall
+    folder: str
+    environment: dict[str, str] | None  #: None if it is that of the call before
+
+
+class _Transaction:
+    def __init__(self, schedd: object, stamp: dict[str, str], opening: bytes) -> None:
+        before = _sockets()
+        self._schedd, self.stamp = schedd, stamp
+        self._manager = make_call(schedd, opening)
+        self._transaction = self._manager.__enter__()
+        self._connections = _sockets() - before
+        #: By proxy id, each Submit that was queued, with the changes that it has had.
+        self._submits: dict[bytes, tuple[AnyValue, list[bytes]]] = {}
+
+    def call(self, call: TransactionCall) -> object:
+        if not call.queues:
+            return portable(make_call(self._schedd, call.call))
+        receiver = self._schedd if call.submit is None else self._submit(call.submit)
+        return queue(receiver, self.stamp, bound(call.call).replacing("txn", self._transaction))
+
+    def _submit(self, recipe: Recipe) -> object:
+        """A Submit that is queued again adds to its cluster, so it must be the same object."""
+        changes = recipe.changes
+        submit, made = self._submits.get(recipe.proxy_id) or (build(recipe), changes)
+        for change in changes[len(made) :] if changes[: len(made)] == made else changes:
+            make_call(submit, change)
+        self._submits[recipe.proxy_id] = submit, changes
+        return submit
+
+    def is_dropped(self) -> bool:
+        """Whether the schedd has closed the connection."""
+        poll = select.poll()
+        for number in self._connections:
+            poll.register(number, select.POLLRDHUP)
+        return bool(poll.poll(0))
+
+    def hang_up(self) -> None:
+        """Have the schedd abort the transaction now. This worker is of no use afterwards."""
+        import socket
+
+        state.must_retire = True
+        for number in self._connections:
+            with suppress(OSError), socket.socket(fileno=os.dup(number)) as connection:
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def commit(self) -> None:
+        with judging_commit():
+            self._manager.__exit__(None, None, None)
+
+
+#: The last is the open one. One that went wrong stays here until the worker is killed, since
+#: letting go of it would commit what it holds, or abort the process.
+_transactions: list[_Transaction] = []
+
+
+def _sockets() -> set[int]:
+    found = set()
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
+                found.add(int(name))
+    return found
+
+
+@operation(Replay.READ)
+def begin_transaction(schedd: ScheddRef, stamp: Stamp, opening: bytes) -> Returned:
+    """Open a live transaction. `opening` is the call of `Schedd.transaction`."""
+
+    def start(found: Located) -> None:
+        _transactions.append(_Transaction(found.schedd, stamp.attributes(), opening))
+
+    return with_schedd(schedd, lambda found: reporting(lambda: start(found)))
+
+
+@operation(Replay.ONCE)
+def within_transaction(call: TransactionCall) -> Returned:
+    """Make a call in the open transaction. If it queues jobs, the result is a `QueuedByCall`."""
+    transaction = _transactions[-1]
+    try:
+        return reporting(lambda: transaction.call(call))
+    except Exception as error:
+        if transaction.is_dropped():
+            raise ClassifiedError(error, ErrorKind.TRANSACTION_DROPPED) from None
+        raise
+
+
+@operation(Replay.ONCE)
+def commit_transaction() -> bool:
+    """Commit the open transaction. False if the schedd had dropped it."""
+    if _transactions[-1].is_dropped():
+        return False
+    _transactions[-1].commit()
+    _transactions.pop()
+    return True
+
+
+@operation(Replay.ONCE)
+def whole_transaction(
+    schedd: ScheddRef, stamp: Stamp | None, opening: bytes, calls: list[DeferredCall]
+) -> list[object]:
+    """Run a deferred transaction, and return each call's result. One that queues has a stamp."""
+
+    def run(found: Located) -> list[object]:
+        if stamp is None:
+            return _run_deferred(found.schedd, {}, opening, calls)
+        with judging_commit():
+            return _run_deferred(found.schedd, stamp.attributes(), opening, calls)
+
+    return with_schedd(schedd, run)
+
+
+def _run_deferred(
+    schedd: object, stamp: dict[str, str], opening: bytes, calls: list[DeferredCall]
+) -> list[object]:
+    results = []
+    remembered.begin_request()
+    _transactions.append(transaction := _Transaction(schedd, stamp, opening))
+    environment: dict[str, str] = {}
+    try:
+        for position, deferred in enumerate(calls):
+            environment = deferred.environment or environment
+            os.chdir(deferred.folder)
+            transaction.stamp = {**stamp, STEP: f"1:{position}"}
+            with context.environment(environment):
+                results.append(transaction.call(deferred.call))
+        transaction.commit()
+    except BaseException:
+        transaction.hang_up()
+        raise
+    _transactions.pop()
+    return results

@@ -1,0 +1,1 @@
+"""A worker's operations on jobs that exist."""

@@ -1,0 +1,266 @@
+"""Act on jobs and edit them: exactly those that were meant, built or not.
+
+The schedd takes either ids or a constraint, and an id cannot carry a mark. So the clusters' own ads
+are read first. They show which of the selected clusters are still queued, and which of those have
+jobs that a factory has yet to build. HTCondor cannot change one such job, but only the factory,
+which stands for all of them.
+"""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Ad
+from ..._core.worker import internals
+from ..._core.worker.bindings import bindings
+from ..._daemons.worker import constraints
+from ..._daemons.worker.calling import with_schedd
+from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.replays import rule_for
+from ..._daemons.worker.selections import (
+    Ids,
+    JobSpec,
+    Selection,
+    among,
+    by_cluster,
+    constraint_for,
+    constraint_for_clusters,
+)
+from . import factories
+from .factories import FactoryState
+from .marks import WITHDRAWN
+
+_PROMPT_ANSWER = 3.0  # seconds
+_REMOVALS = ("remove", "removex")
+_SUBMITTED_ON_HOLD = 15  # a value of HoldReasonCode
+# With this flag of `Schedd.edit`, which condor_qedit sets too, a constraint can match a cluster's
+# own ad. A value that is set there overrides what the factory would give a job.
+_EDIT_CLUSTER_ADS = 1 << 7
+
+
+class _Factory(NamedTuple):
+    state: FactoryState
+    holds_its_jobs: bool  #: whether it builds each job on hold
+
+
+class _Targets(NamedTuple):
+    """The selected jobs, by the numbers that they have in the queue now."""
+
+    procs: Ids
+    factories: list[_Factory]  #: those that have yet to build one of the jobs
+    gone: int  #: how many single ids were left out, as their clusters have left the queue
+
+
+@operation(Replay.ONCE)
+def act(schedd: ScheddRef, action: str, jobs: JobSpec, reason: str | None) -> Ad:
+    """Hold, remove or otherwise act on jobs. The rule for replays depends on the action."""
+    bindings.enum("JobAction", action)  # A wrong name is reported even if the schedd is down.
+    if isinstance(jobs, str):
+        constraint = constraints.checked(jobs)
+        return with_schedd(schedd, lambda found: _act(found, action, constraint, reason))
+    return with_schedd(schedd, lambda found: _act_on_ids(found, action.lower(), jobs, reason))
+
+
+@operation(Replay.HARMLESS)
+def withdraw(schedd: ScheddRef, jobs: list[Selection]) -> None:
+    """Remove jobs in such a way that they do not count under their key."""
+    with_schedd(schedd, lambda found: withdraw_from(found, jobs))
+
+
+def withdraw_from(found: Located, jobs: list[Selection]) -> None:
+    counts = _act_on_ids(found, "remove", jobs, WITHDRAWN)
+    if counts["TotalPermissionDenied"] or counts["TotalError"]:
+        raise PermissionError("the schedd refused to remove the jobs")
+
+
+@operation(rule_for("Schedd", "edit"))
+def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:
+    """Set an attribute to an expression."""
+    constraint = constraints.of_jobs(jobs)
+    constraints.check_syntax(value)  # The schedd would take it, and leave the attribute undefined.
+
+    def change(found: Located) -> int:
+        if isinstance(jobs, str):
+            return int(found.schedd.edit(constraint, attribute, value))
+        targets = _resolve(found, jobs)
+        if not targets.factories:
+            return int(found.schedd.edit(_ids_or_constraint(targets.procs), attribute, value))
+        for factory in targets.factories:
+            _check_covers_unbuilt("edit", factory.state, targets.procs)
+            _check_covers_built(found, factory.state, targets.procs)
+        return _edit_with_clusters(found, _with_factories(targets), attribute, value)
+
+    return with_schedd(schedd, change, edited=constraint)
+
+
+@operation(Replay.READ)
+def may_release_again(schedd: ScheddRef, since: float, jobs: JobSpec) -> bool:
+    """Whether none of the jobs was released and held again `since` that monotonic time."""
+    named = constraints.of_jobs(jobs)
+
+    def ask(found: Located) -> bool:
+        # The schedd's clock need not be ours, so the hold is dated by its age.
+        age = time.monotonic() - since + _PROMPT_ANSWER
+        held_again = (
+            f"({named}\n) && JobStatus == 5 && time() - EnteredCurrentStatus <= {age + 1} "
+            "&& (LastHoldReason =!= undefined || LastReleaseReason =!= undefined)"
+        )
+        any_job = found.schedd.query(held_again, ["ProcId"], limit=1)
+        return not any_job and time.monotonic() - since < age
+
+    return with_schedd(schedd, ask)
+
+
+def _act_on_ids(found: Located, action: str, jobs: list[Selection], reason: str | None) -> Ad:
+    targets = _resolve(found, jobs)
+    changed = [factory for factory in targets.factories if _changes(action, factory)]
+    for factory in changed:
+        _check_covers_unbuilt(action, factory.state, targets.procs)
+        if action == "release" and factory.holds_its_jobs:
+            raise ValueError(
+                f"nothing was released: the schedd will build the other jobs of cluster "
+                f"{factory.state.cluster} on hold. Release those that are built by a constraint."
+            )
+    if not changed:
+        counts = _act(found, action, _ids_or_constraint(targets.procs), reason)
+    else:
+        counts = _act(found, action, _with_factories(targets._replace(factories=changed)), reason)
+    if changed and action in _REMOVALS:
+        _record_removal(found, changed)
+    counts["TotalNotFound"] += targets.gone
+    return counts
+
+
+def _changes(action: str, factory: _Factory) -> bool:
+    """Whether the action means anything for a job that is not built, and so is not running."""
+    if action == "release":
+        return factory.state.paused == factories.HELD or factory.holds_its_jobs
+    return action == "hold" or action in _REMOVALS
+
+
+def _act(found: Located, action: str, jobs: str | list[str], reason: str | None) -> Ad:
+    arguments = [bindings.enum("JobAction", action), jobs]
+    if reason and bindings.v1:
+        arguments.append(reason)
+    elif reason:
+        arguments.append((reason, None))  # v2 drops a reason that comes alone.
+    return found.schedd.act(*arguments)
+
+
+def _record_removal(found: Located, removed: list[_Factory]) -> None:
+    """The schedd notes a factory's removal only in memory, where no query sees it.
+
+    It would also forget it in a restart, if any job of the cluster is left by then.
+    """
+    with suppress(Exception):  # The clusters may have left the queue already.
+        paused = str(factories.REMOVED)
+        _edit_with_clusters(found, _own_ads(removed), "JobMaterializePaused", paused)
+
+
+def _edit_with_clusters(found: Located, constraint: str, attribute: str, value: str) -> int:
+    name = "TransactionFlags" if bindings.v1 else "TransactionFlag"
+    flags = getattr(bindings.htcondor, name)(_EDIT_CLUSTER_ADS)
+    return int(found.schedd.edit(constraint, attribute, value, flags))
+
+
+def _resolve(found: Located, selections: list[Selection]) -> _Targets:
+    ids: list[tuple[int, int | None]] = []
+    building: dict[int, _Factory] = {}
+    gone = 0
+    for selection in selections:
+        clusters = _cluster_ads(found, selection)
+        for cluster, procs in selection.procs.items():
+            if cluster in selection.marks and cluster not in clusters:
+                gone += len(procs or ())
+            elif procs is None:
+                ids.append((cluster, None))
+            else:
+                ids += ((cluster, proc) for proc in procs)
+        for cluster, ad in clusters.items():
+            if "JobMaterializeDigestFile" in ad:
+                building[cluster] = _factory(found, ad)
+    selected = by_cluster(ids)
+    needed = [each for each in building.values() if _must_build(each.state, selected)]
+    return _Targets(selected, needed, gone)
+
+
+def _cluster_ads(found: Located, selection: Selection) -> dict[int, Ad]:
+    """The own ads of the selected clusters that are queued."""
+    constraint = f"ProcId =?= undefined && {constraint_for_clusters(selection)}"
+    projection = [*factories.FIELDS, "JobMaterializeDigestFile", "HoldReasonCode"]
+    options = bindings.enum("QueryOpt", "IncludeClusterAd")
+    return {ad["ClusterId"]: ad for ad in found.schedd.query(constraint, projection, opts=options)}
+
+
+def _factory(found: Located, ad: Ad) -> _Factory:
+    asks_for_hold = ad.get("HoldReasonCode") == _SUBMITTED_ON_HOLD
+    heeds_hold = internals.release_of(found.schedd) < (25, 13)
+    return _Factory(factories.state_of(ad), asks_for_hold and heeds_hold)
+
+
+def _must_build(factory: FactoryState, selected: Ids) -> bool:
+    """Whether one of the selected jobs is still to come from this factory."""
+    if factory.finished or factory.paused == factories.REMOVED:
+        return False
+    procs = selected[factory.cluster]
+    return procs is None or bool(factory.unbuilt(procs))
+
+
+def _check_covers_unbuilt(verb: str, factory: FactoryState, selected: Ids) -> None:
+    procs = selected[factory.cluster]
+    if procs is None:
+        return
+    unbuilt = factory.unbuilt(procs)
+    if factory.total is None or len(unbuilt) < factory.total - factory.built:
+        raise ValueError(
+            f"no job was changed: job {factory.cluster}.{unbuilt[0]} is not built yet, and "
+            f"HTCondor can {verb} such jobs only all together. Pass every job of cluster "
+            f"{factory.cluster}, or only those that are built."
+        )
+
+
+def _check_covers_built(found: Located, factory: FactoryState, selected: Ids) -> None:
+    """Jobs that are built inherit from the cluster's ad, so its edit would change them too."""
+    procs = selected[factory.cluster]
+    if procs is None:
+        return
+    others = f"ClusterId == {factory.cluster} && JobStatus != 3 && !({among('ProcId', procs)})"
+    for job in found.schedd.query(others, ["ProcId"], limit=1):
+        raise ValueError(
+            f"no job was changed: editing the unbuilt jobs of cluster {factory.cluster} would "
+            f"change job {factory.cluster}.{job['ProcId']} too. Pass every job of the cluster."
+        )
+
+
+def _ids_or_constraint(selected: Ids) -> str | list[str]:
+    """Ids if they will do, as the schedd then also counts those that it could not change."""
+    if not selected or None in selected.values():
+        return constraint_for(Selection(selected, {}))
+    return [f"{cluster}.{proc}" for cluster, procs in selected.items() for proc in procs or ()]
+
+
+def _with_factories(targets: _Targets) -> str:
+    """A constraint for the jobs and the factories. It covers jobs that are built meanwhile too."""
+    jobs = constraint_for(Selection(targets.procs, {}))
+    return f"ProcId =?= undefined ? {_own_ads(targets.factories)} : {jobs}"
+
+
+def _own_ads(chosen: list[_Factory]) -> str:
+    clusters = sorted(factory.state.cluster for factory in chosen)
+    return f"{factories.IS_FACTORY} && {among('ClusterId', clusters)}"
+
+
+@operation(rule_for("Schedd", "retrieve"))
+def retrieve(schedd: ScheddRef, jobs: JobSpec) -> None:
+    """Fetch the output of spooled jobs."""
+    constraint = constraints.of_jobs(jobs)
+    with_schedd(schedd, lambda found: found.schedd.retrieve(constraint))
+
+
+@operation(rule_for("Schedd", "reschedule"))
+def reschedule(schedd: ScheddRef) -> None:
+    """Ask the schedd to negotiate now."""
+    with_schedd(schedd, lambda found: found.schedd.reschedule())

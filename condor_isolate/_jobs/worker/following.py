@@ -1,0 +1,195 @@
+"""Find out what state jobs are in, from the queue and the history."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import ErrorKind
+from ..._core.wire.values import record
+from ..._core.worker import codec
+from ..._core.worker.bindings import bindings
+from ..._core.worker.state import ClassifiedError
+from ..._daemons.worker.calling import with_schedd
+from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.selections import (
+    Ids,
+    Selection,
+    constraint_for,
+    constraint_for_clusters,
+    pairs,
+)
+from . import factories, marks, reading
+
+_Id = tuple[int, int]
+
+# By JobStatus, in which 6 is the transfer of the output. Any other value comes before a job runs.
+_STATES = {2: "running", 3: "removed", 4: "completed", 5: "held", 6: "running", 7: "suspended"}
+_UNBUILT_STATES = {factories.HELD: "held", factories.REMOVED: "removed"}
+_ENDS = ("completed", "removed", "unknown")
+_PAGE = 10_000  # whole ads that are held in memory at once
+_HELD_FOR_SPOOLING = 16  # a value of HoldReasonCode
+_STATE_FIELDS = ["ClusterId", "ProcId", "JobStatus", "HoldReasonCode", *factories.FIELDS]
+
+_NO_RECORD = (
+    "the job is neither in the queue nor in the history: it never existed, was removed before it "
+    "was built, or is too old"
+)
+_NO_HISTORY = "the job is not in the queue, and the schedd's history is off or empty"
+
+
+@record
+class JobReport(NamedTuple):
+    """The state of one job. `JobState` shows it to the user."""
+
+    cluster: int
+    proc: int
+    state: str  #: a value of `JobStatus`
+    exit_code: int | None = None
+    signal: int | None = None
+    reason: str | None = None
+    ad: bytes | None = None  #: as JSON, since few callers read it
+    mark: str = ""  #: of its cluster, if the job was asked for without one
+
+
+class _Unbuilt(NamedTuple):
+    """Stands for the ad of a job that a factory has not built."""
+
+    state: str
+    reason: str | None
+    mark: str
+
+
+@operation(Replay.READ)
+def job_states(schedd: ScheddRef, jobs: Selection) -> list[JobReport]:
+    """The state of each job, in no order."""
+    return with_schedd(schedd, lambda found: _reports(found, jobs))
+
+
+@operation(Replay.READ)
+def ended_jobs(schedd: ScheddRef, jobs: Selection, through_holds: Ids) -> list[JobReport]:
+    """Those of `jobs` that have ended, or that are held and are not among `through_holds`.
+
+    While no job has ended, this costs one query for a few attributes.
+    """
+    patient = pairs(through_holds)
+
+    def has_ended(job: _Id, state: str) -> bool:
+        return state in _ENDS or (state == "held" and job not in patient)
+
+    def poll(found: Located) -> list[JobReport]:
+        rest = pairs(jobs.procs)
+        for job, ad in _in_queue(found, jobs, _STATE_FIELDS).items():
+            if not has_ended(job, _state_of(ad)):
+                rest.remove(job)
+        reports = _reports(found, jobs.only(rest))
+        return [each for each in reports if has_ended((each.cluster, each.proc), each.state)]
+
+    return with_schedd(schedd, poll)
+
+
+def _reports(found: Located, jobs: Selection) -> list[JobReport]:
+    ordered = sorted(pairs(jobs.procs))
+    pages = (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE))
+    return [report for page in pages for report in _look_up(found, jobs.only(page))]
+
+
+def _look_up(found: Located, jobs: Selection) -> list[JobReport]:
+    """Look in the queue first: the schedd writes a job's record before it drops the job.
+
+    One look can still miss a job. A scan skips a file if the history rotates meanwhile, and a job
+    can be built while the queue is being read. So it takes two fruitless looks to give up.
+    """
+    reports: list[JobReport] = []
+    missing, fruitless, reason = pairs(jobs.procs), 0, _NO_RECORD
+    while missing and fruitless < 2:
+        ads = _in_queue(found, jobs.only(missing), [])
+        if left := missing - ads.keys():
+            try:
+                # The scan runs newest first and stops at its limit, so it reads no older records.
+                records = reading.records_of(found, [jobs.only(left)], [], len(left))
+            except ClassifiedError as failure:
+                if failure.kind is not ErrorKind.HISTORY_OFF:
+                    raise
+                records, reason = [], _NO_HISTORY
+            ads.update((reading.id_of(record), record) for record in reversed(records))
+        for job, ad in ads.items():
+            report = _report(job, ad)
+            if report.cluster not in jobs.marks:
+                report = report._replace(mark=_mark_of(ad))
+            reports.append(report)
+        missing -= ads.keys()
+        fruitless += not ads
+    return reports + [JobReport(*job, "unknown", reason=reason) for job in missing]
+
+
+def _in_queue(found: Located, jobs: Selection, projection: list[str]) -> dict[_Id, Any]:
+    """The ads of the jobs that are queued, with an `_Unbuilt` for each that is yet to be built."""
+    is_factory = f"{factories.IS_FACTORY} && {constraint_for_clusters(jobs)}"
+    constraint = f"ProcId =?= undefined ? {is_factory} : {constraint_for(jobs)}"
+    options = bindings.enum("QueryOpt", "IncludeClusterAd")
+    ads: dict[_Id, Any] = {}
+    for ad in found.schedd.query(constraint, projection, opts=options):
+        if "ProcId" in ad:
+            ads[reading.id_of(ad)] = ad
+            continue
+        factory = factories.state_of(ad)
+        state = _UNBUILT_STATES.get(factory.paused, "idle")
+        reason = factory.reason if state == "held" else None
+        unbuilt = _Unbuilt(state, reason, marks.of_ad(ad))
+        for proc in factory.unbuilt(jobs.procs[factory.cluster] or []):
+            ads.setdefault((factory.cluster, proc), unbuilt)
+    return ads
+
+
+def _mark_of(ad: Any) -> str:
+    return ad.mark if isinstance(ad, _Unbuilt) else marks.of_ad(ad)
+
+
+def _state_of(ad: Any) -> str:
+    if isinstance(ad, _Unbuilt):
+        return ad.state
+    state = _STATES.get(_number(ad, "JobStatus") or 0, "idle")
+    if state == "removed" and _STATES.get(_number(ad, "LastJobStatus") or 0) == "completed":
+        return "completed"  # It stayed in the queue, as a spooled job does, and was cleared away.
+    awaits_input = state == "held" and _number(ad, "HoldReasonCode") == _HELD_FOR_SPOOLING
+    return "idle" if awaits_input else state
+
+
+def _report(job: _Id, ad: Any) -> JobReport:
+    if isinstance(ad, _Unbuilt):
+        return JobReport(*job, ad.state, reason=ad.reason)
+    state = _state_of(ad)
+    report = JobReport(*job, state, ad=codec.ad_json(ad).encode())
+    if state == "completed" and ad.get("ExitBySignal") is True:
+        return report._replace(signal=_number(ad, "ExitSignal"))
+    if state == "completed" and "ExitCode" not in ad and _is_noop(ad):
+        # The schedd skipped the job. This is the result that it writes to the job's event log.
+        code, signal = _number(ad, "NoopJobExitCode"), _number(ad, "NoopJobExitSignal")
+        if code is None and signal:
+            return report._replace(signal=signal)
+        return report._replace(exit_code=code or 0)
+    if state == "completed":
+        return report._replace(exit_code=_number(ad, "ExitCode"))
+    if state in ("held", "removed"):
+        return report._replace(
+            reason=_text(ad, "HoldReason" if state == "held" else "RemoveReason")
+        )
+    return report
+
+
+def _is_noop(ad: Any) -> bool:
+    return "IsNoopJob" in ad and ad.eval("IsNoopJob") is True
+
+
+def _number(ad: Any, name: str) -> int | None:
+    value = ad.get(name)
+    return value if type(value) is int else None
+
+
+def _text(ad: Any, name: str) -> str | None:
+    try:
+        value = ad.get(name)
+    except UnicodeDecodeError as error:  # A reason can quote the name of a file, in any encoding.
+        return error.object.decode(errors="replace")
+    return value if isinstance(value, str) else None

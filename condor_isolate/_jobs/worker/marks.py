@@ -1,0 +1,98 @@
+"""Read the mark of a job's cluster from its ad. `_wire/ids.py` says what a mark is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import NamedTuple
+
+from ..._core.wire.protocol import Ad
+from ..._core.wire.values import record
+from ..._daemons.worker.locating import ScheddRef
+
+# These stay in job ads, so they are stored formats. `_submit/keys.py` gives their values.
+KEY = "CondorIsolateKey"
+JOBS = "CondorIsolateJobs"
+USER = "CondorIsolateUser"
+ATTEMPT = "CondorIsolateAttempt"
+START = "CondorIsolateStart"
+STEP = "CondorIsolateStep"
+COUNT = "CondorIsolateCount"
+RESOLVED = "CondorIsolateResolved"
+
+#: The attributes that `mark_of` reads.
+MARK_ATTRIBUTES = (KEY, JOBS, USER, ATTEMPT, "QDate")
+#: Release 0.1.0 asked for its identity without authenticating, and could stamp jobs with this.
+UNAUTHENTICATED = "unauthenticated@unmapped"
+#: The beginning of the RemoveReason of jobs that do not count under their key. A stored format.
+WITHDRAWN = "condor_isolate withdrew the submit"
+_PLAIN_VALUE = re.compile(r"[\w:.]+", re.ASCII)
+
+
+@record
+class Origin(NamedTuple):
+    """What an id knows beyond its numbers."""
+
+    schedd: ScheddRef
+    mark: str  #: of its cluster; see `ids.py`
+
+
+def user_value(user: str) -> str:
+    """The value of `USER` for the caller whom the schedd knows by this name."""
+    return f"1:{sha256(user.encode()).hexdigest()[:16]}"
+
+
+def mark_of(attributes: Mapping[str, object]) -> str:
+    """The mark of the cluster that has these attributes; see `ids.py`.
+
+    Our own clusters carry a random value. Any other is known by the second of its submit.
+    """
+    ours = {
+        name: f'{name}=?="{value}"'
+        for name, value in attributes.items()
+        if isinstance(value, str) and _PLAIN_VALUE.fullmatch(value)
+    }
+    if KEY not in ours or JOBS not in ours:
+        queued_at = attributes.get("QDate")
+        terms = [f"QDate=?={queued_at}"] if type(queued_at) is int else []
+        if KEY not in attributes:
+            terms.append(f"{KEY}=?=undefined")
+        return "&&".join(terms)
+    # The label tells apart the clusters of one campaign, which share the other values.
+    if ATTEMPT in ours:
+        return f"{ours[ATTEMPT]}&&{ours[JOBS]}"
+    if USER in ours:  # The key is the caller's own, which other users may have chosen too.
+        users = f'({ours[USER]}||{USER}=?="{user_value(UNAUTHENTICATED)}")'
+        return f"{ours[KEY]}&&{ours[JOBS]}&&{users}"
+    return f"{ours[KEY]}&&{ours[JOBS]}"
+
+
+def of_ad(ad: Ad) -> str:
+    attributes = {}
+    for name in MARK_ATTRIBUTES:
+        try:
+            if name in ad:
+                attributes[name] = ad[name]
+        except UnicodeDecodeError:  # Anyone can put anything into these attributes.
+            attributes[name] = None
+    return mark_of(attributes)
+
+
+class SubmittedJobs:
+    """What the `SubmitResult`s of parent and worker share: the ids of one submit's jobs."""
+
+    _ids: tuple[int, int, int]
+    _origin: object = None
+
+    def cluster(self) -> int:
+        return self._ids[0]
+
+    def first_proc(self) -> int:
+        return self._ids[1]
+
+    def num_procs(self) -> int:
+        return self._ids[2]
+
+    def __int__(self) -> int:
+        return self.cluster()

@@ -1,0 +1,62 @@
+"""Read jobs from the queue and the history."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Ads
+from ..._core.worker import codec
+from ..._core.worker.bindings import bindings
+from ..._daemons.worker import constraints
+from ..._daemons.worker.calling import with_schedd
+from ..._daemons.worker.history import scan, stop_at
+from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.selections import JobSpec, Selection, constraint_for_any
+from .marks import MARK_ATTRIBUTES
+
+_LONGEST_CONSTRAINT = 60_000  # It passes through a command line, which may have 100,000 bytes.
+
+
+@operation(Replay.READ)
+def query(schedd: ScheddRef, jobs: JobSpec, projection: list[str], limit: int) -> Ads:
+    """The queued jobs that match."""
+    constraint = constraints.of_jobs(jobs)
+    return with_schedd(
+        schedd, lambda found: codec.ads(found.schedd.query(constraint, projection, limit=limit))
+    )
+
+
+@operation(Replay.READ)
+def history(schedd: ScheddRef, jobs: JobSpec, projection: list[str], match: int, since: Any) -> Ads:
+    """The records of the history that match, newest first."""
+    if isinstance(since, str):
+        since = stop_at(constraints.checked(since))
+    if not isinstance(jobs, str):
+        return with_schedd(
+            schedd, lambda found: codec.ads(records_of(found, jobs, projection, match, since))
+        )
+    constraint = constraints.checked(jobs)
+    return with_schedd(
+        schedd, lambda found: codec.ads(found.schedd.history(constraint, projection, match, since))
+    )
+
+
+def records_of(
+    found: Located, jobs: list[Selection], projection: list[str], limit: int, since: object = None
+) -> list[Any]:
+    """Up to `limit` records of these jobs, newest first."""
+    constraint = constraint_for_any(jobs)
+    if len(constraint) <= _LONGEST_CONSTRAINT:
+        return scan(found, constraint, projection, limit, since)
+    # Ask for all that lie between the first and the last, and choose among them here.
+    clusters = [cluster for selection in jobs for cluster in selection.procs]
+    between = f"ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)}"
+    needed = projection and [*projection, "ClusterId", "ProcId", *MARK_ATTRIBUTES]
+    sought = bindings.classad.ExprTree(constraint)
+    ads = [ad for ad in scan(found, between, needed, -1, since) if sought.eval(ad) is True]
+    return ads if limit < 0 else ads[:limit]
+
+
+def id_of(ad: Any) -> tuple[int, int]:
+    return ad["ClusterId"], ad["ProcId"]

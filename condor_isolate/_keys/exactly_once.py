@@ -1,0 +1,385 @@
+"""Submit under a key, exactly once. No I/O: these are plans for the supervisor.
+
+An *attempt* puts a stamp on its jobs, by which they can be found. It is *in doubt* after a crash, a
+hang, or an error at the commit that is not the schedd's own refusal. Then it is settled, as
+`settling.py` describes. If its jobs are found, they are the result. If they are proved absent, the
+attempt is made again. Otherwise the caller gets `OutcomeUnknown`.
+
+A key that others may know has a *register*, which keeps their attempts apart from ours.
+
+Start reading at `Submitter.submit`, which is that loop. A *label* says which jobs a cluster has:
+`keys.py` gives its format.
+
+Tell whether a repeated key means the same jobs, where the call alone does not show them.
+
+A description can take its items from a file, a pattern or a command, and can include other files.
+Only a worker sees what these resolve to, so it stores a digest of that in the jobs that it queues.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from .._core.plans import Call, Expired, Failed, Lost, Note, Plan, ReportKind
+from .._core.retry import Retries, within_deadline
+from .._core.wire.operations import Invocation
+from .._core.wire.protocol import ErrorKind
+from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.selections import Selection
+from .._jobs.worker.marks import Origin, mark_of
+from ..errors import IsolateError, OutcomeUnknown
+from .registers import Contended, LocalRegister, Register
+from .settling import EMPTY, Search, Unprovable, current_anchor
+from .stored import StoredRegister, store_of
+from .worker import ownership
+from .worker.attempts import Stamp
+from .worker.formats import as_token, key_for
+from .worker.locks import Guard
+from .worker.lookup import Found, KeySearch, ad_of_cluster, withdrawn_procs
+
+T = TypeVar("T")
+#: Gives the call that makes one attempt.
+Attempt = Callable[[ScheddRef, Stamp], Invocation[T]]
+
+
+# With a key store, an attempt has a deadline, and the key of a dead caller waits until then. So it
+# is short, and doubles whenever an attempt needs longer.
+_FIRST_DEADLINE = 15.0  # seconds
+
+#: Tells whether the call still gives the jobs of a cluster that was found by its key.
+Comparison = Callable[[Found], Plan[bool]]
+
+DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
+
+
+class _Reply(Protocol):
+    """What a submit with a key of its caller's tells of its cluster."""
+
+    @property
+    def cluster(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def resolved(self) -> object: ...
+
+
+class _Doubt(NamedTuple):
+    setback: Lost | Failed
+    story: str  #: what happened to the submit, as in "lost its worker"
+
+
+class _LastUser:
+    """Who a schedd took the caller for when it was last asked."""
+
+    name: str | None = None
+
+
+class Submitter:
+    """Makes all the attempts of one request."""
+
+    def __init__(self, caller: ScheddCaller, key: object) -> None:
+        self.caller = caller
+        self.key = key_for(key)  #: From the first attempt on, it has what a later retry needs.
+        self.schedd = caller.schedd._replace(name=self.key.schedd)
+        self.seen: list[Found] = []  #: what the last search found, even if it then failed
+        # With a key of the caller's own, who the schedd takes the caller for. `_look` asks.
+        self._user: str | None = None
+        # True once jobs may exist under this key. From then on its anchor must not advance.
+        self._may_have_jobs = False
+        self._is_retry = self.key.schedd is not None  # The key is that of an OutcomeUnknown.
+        self._is_campaign = False
+        # Anyone may choose the same key, so a random id marks the jobs that are surely ours.
+        self._attempt_id = f"1:{os.urandom(8).hex()}" if self.key.own else None
+        self._seconds = _FIRST_DEADLINE
+        self._retries: Retries | None = None  # They last until the cluster at hand is queued.
+        self.register = self._choose_register()
+
+    def token(self) -> str:
+        """The `key=` with which a later call can finish this one."""
+        return self.key.token()
+
+    def terms(self, label: str | None = None, *, every: bool = False) -> KeySearch:
+        """What to search for: jobs with this key, and with `label` if one is given."""
+        return KeySearch(self.key.attribute, label, self._user, every, self._attempt_id)
+
+    def stamp(self, label: str) -> Stamp:
+        """What an attempt puts on its jobs."""
+        key = self.key
+        marks_start = self._is_campaign and key.own and key.anchor is not None
+        start = f"1:{key.anchor}" if marks_start else None
+        return Stamp(key.attribute, label, self._user, self._attempt_id, start)
+
+    def mark_for(self, label: str, queued: object) -> str:
+        """The mark of the cluster that `submit` has just returned for this label."""
+        if isinstance(queued, Found):
+            return queued.mark
+        return mark_of(self.stamp(label).attributes())
+
+    def origin(self, mark: str) -> Origin:
+        """What the ids of a cluster with this mark remember."""
+        return Origin(self.schedd, mark)
+
+    def earlier(self, *, every: bool) -> Plan[list[Found]]:
+        """The first cluster that an earlier call left under this key, or `every` one."""
+        self._is_campaign = every
+        if not self.key.used:
+            return []
+        if self._is_retry:
+            found = yield from self._finish_earlier_call(every)
+        else:
+            yield from self._name_schedd()
+            policy, what = self.caller.policy, self.caller.what
+            found = yield from within_deadline(self._look(every), policy, what)
+        if every and not self.key.own:
+            found = yield from self.keeping_doubt(self._noting_withdrawn(found))
+        return found
+
+    def _noting_withdrawn(self, clusters: list[Found]) -> Plan[list[Found]]:
+        """Single jobs of a campaign with a random key may have been withdrawn from its clusters."""
+        noted = []
+        for found in clusters:
+            cluster = Selection({found.cluster: None}, {found.cluster: found.mark})
+            procs = yield from self.caller.plan(withdrawn_procs(self.schedd, cluster))
+            noted.append(found._replace(withdrawn=tuple(procs)))
+        return noted
+
+    def rest_of_campaign(self) -> Plan[list[Found]]:
+        """Every cluster of a campaign that was found in part, with proof that there is no other.
+
+        A cluster whose jobs have all ended is known only while the history has one of them. So the
+        history must reach back to the anchor from before the campaign, which its jobs record.
+        """
+        start = min(self.seen).start
+        already_proved = self._is_retry and start in (None, self.key.anchor)
+        if not (self.key.own and self.register.may_be_incomplete) or already_proved:
+            return self.seen
+        self._may_have_jobs = True
+        self.key = self.key._replace(schedd=self.schedd.name, anchor=start or EMPTY)
+        try:
+            return (yield from self._search(self.terms(every=True)).with_proof(self.key.anchor))
+        except Unprovable as reason:
+            raise OutcomeUnknown(
+                f"{self.caller.what} found part of this campaign, but cannot tell whether the "
+                f"other jobs were submitted and have ended: {reason}. They were not submitted now. "
+                "To go on, see from their output or event log which of them ran, and submit the "
+                "rest with a new key.",
+                key=self.token(),
+            ) from None
+
+    def submit(self, attempt: Attempt[T], label: str) -> Plan[T | Found]:
+        """The reply of the attempt that succeeded, or the cluster of one that was in doubt.
+
+        Raises `Contended` if another caller came between, or if the schedd now takes this caller
+        for someone else. Then call `earlier`, and this again.
+        """
+        retries = self._retries or Retries(self.caller.policy, self.caller.what)
+        self._retries, hang_timeout = None, self.caller.hang_timeout
+        try:
+            while True:
+                anchor = yield from self.prepare()
+                guard = yield from self.register.begin(label, anchor, self._seconds)
+                call = self.caller.call(
+                    attempt(self.schedd, self.stamp(label)._replace(guard=guard))
+                )
+                call.hang_timeout = hang_timeout
+                outcome = yield from self._attempt(call, retries)
+                if isinstance(outcome, _Doubt):
+                    found = yield from self.settle(label, anchor, outcome.story)
+                    yield from self.register.end(found)
+                    if found:
+                        return found
+                    if self._ran_out_of_time(outcome.setback, guard):
+                        self._seconds *= 2
+                    else:
+                        yield from retries.replay(outcome.setback, call)
+                        hang_timeout = call.hang_timeout
+                elif outcome is not None:
+                    reply: T = outcome
+                    if self.register.is_lasting:
+                        made: _Reply = outcome
+                        yield from self.register.end(
+                            Found(made.cluster, label, made.size, None, None, made.resolved)
+                        )
+                    return reply
+        except Contended:
+            self._retries = retries
+            raise
+        except Expired as expired:
+            error = retries.expired(expired)
+            raise error from error.__cause__
+
+    def _attempt(self, call: Call, retries: Retries) -> Plan[Any]:
+        """The worker's reply, a `_Doubt`, or None if the attempt is simply to be made again."""
+        try:
+            return (yield call)
+        except Lost as lost:
+            return _Doubt(lost, f"lost its worker ({lost.crash})")
+        except Expired as expired:
+            if expired.begun:
+                raise self.unknown("got no answer in time") from None
+            yield from self.register.end(None)
+            raise
+        except Failed as failed:
+            if failed.kind is ErrorKind.IN_DOUBT:
+                return _Doubt(failed, f"failed at the commit ({failed.error})")
+            yield from self.register.end(None)
+            if failed.kind in (ErrorKind.CONTENDED, ErrorKind.OTHER_USER):
+                raise Contended from None
+            yield from retries.retry(failed)
+            return None
+
+    def _ran_out_of_time(self, setback: Lost | Failed, guard: Guard | None) -> bool:
+        """Whether only the attempt's deadline killed its worker, which is no reason to give up."""
+        by_timer = isinstance(setback, Lost) and setback.crash.signal == signal.SIGALRM
+        has_time = self._seconds < (self.caller.hang_timeout or math.inf)
+        return by_timer and has_time and guard is not None and guard.deadline is not None
+
+    def prepare(self) -> Plan[str | None]:
+        """The anchor for the next attempt. The key keeps the one from before the first."""
+        yield from self._name_schedd()
+        anchor = yield from current_anchor(self.caller, self.schedd)
+        if not self._may_have_jobs:
+            self._may_have_jobs = True
+            self.key = self.key._replace(schedd=self.schedd.name, anchor=anchor)
+        return anchor
+
+    def settle(self, label: str, anchor: str | None, story: str) -> Plan[Found | None]:
+        """The cluster of an attempt in doubt, or None if there is proof that it failed."""
+        # A store may have forgotten older jobs with this key on purpose, so only our own count.
+        terms = self.terms(label)
+        if self.register.is_lasting:
+            terms = terms._replace(user=None)
+        found = yield from self._settle(terms, anchor, story)
+        return found[0] if found else None
+
+    def unknown(self, story: str) -> OutcomeUnknown:
+        """`story` tells what happened to the submit, as in "lost its worker"."""
+        advice = f"Submit them again with key={self.token()!r} to finish without duplicates."
+        if self.key.anchor is None:
+            advice += " Without a history, that can only find jobs that are still queued."
+        return OutcomeUnknown(
+            f"{self.caller.what} {story}, so its jobs may or may not be queued. {advice}",
+            key=self.token(),
+        )
+
+    def _choose_register(self) -> Register:
+        if not self.key.used:
+            return Register()
+        if self.key.own and (store := store_of(self.caller.client)):
+            # Requests that wait for the store must not hold up other calls to the schedd.
+            self.caller.lane = f"{self.caller.lane} (keys)"
+            return StoredRegister(self.caller, store, self.terms())
+        return LocalRegister(self.caller, self.terms())
+
+    def _look(self, every: bool) -> Plan[list[Found]]:
+        """Ask the register for the clusters of earlier calls with this key."""
+        if self.key.own:
+            yield from self._learn_user()
+        try:
+            self.seen = yield from self.register.look(self.schedd, self.terms(every=every))
+        except Unprovable as reason:
+            self.seen = self.register.surely_queued
+            raise OutcomeUnknown(
+                f"{self.caller.what} met an earlier attempt with this key that is in doubt, and "
+                f"{reason}. So its jobs may or may not have been queued, and none were submitted "
+                "now. Repeat the call, or use a new key if you know that they did not run.",
+                key=self.token(),
+            ) from None
+        return self.seen
+
+    def _learn_user(self) -> Plan[None]:
+        """Ask afresh for each look, as a ticket or a token can change hands while a pool runs."""
+        self._user = yield from self.caller.plan(ownership.identity(self.schedd))
+        last = self.caller.schedd_cache(_LastUser)
+        if last.name not in (None, self._user):
+            # Other workers would stay the earlier user until their sessions end.
+            self.caller.client.supervisor.replace_workers()
+        last.name = self._user
+
+    def keeping_doubt(self, lookup: Plan[T]) -> Plan[T]:
+        """If the key is that of an OutcomeUnknown, no failure may look like a definite one."""
+        try:
+            return (yield from lookup)
+        except (Failed, IsolateError, Expired) as setback:
+            if not self._is_retry or isinstance(setback, OutcomeUnknown):
+                raise
+            reason = setback.error if isinstance(setback, Failed) else setback
+            raise self.unknown(f"was in doubt, and could not be looked up ({reason!r})") from None
+
+    def _finish_earlier_call(self, every: bool) -> Plan[list[Found]]:
+        """Look as usual, since a rival's jobs may be older than the anchor. Then get proof."""
+        found = yield from self.keeping_doubt(self._look(every))
+        # The earlier call may have had no key store, and then only its anchor can prove anything.
+        if not self.register.knows_every_attempt and (every or not found):
+            terms = self.terms(every=every)
+            found = yield from self._settle(terms, self.key.anchor, "was in doubt", found)
+        self._may_have_jobs = self._may_have_jobs or bool(found)
+        return found
+
+    def _name_schedd(self) -> Plan[None]:
+        if self.schedd.name is None:
+            self.schedd = yield from self.caller.named_schedd()
+
+    def _search(self, terms: KeySearch) -> Search:
+        search = Search(self.caller, self.schedd, terms)
+        self.seen = search.found
+        return search
+
+    def _settle(
+        self, terms: KeySearch, anchor: str | None, story: str, known: Sequence[Found] = ()
+    ) -> Plan[list[Found]]:
+        """Search with proof, and raise `OutcomeUnknown` if there is none."""
+        search = self._search(terms)
+        search.found += known
+        try:
+            found = yield from search.with_proof(anchor)
+        except Unprovable as reason:
+            raise self.unknown(f"{story}, and {reason}") from None
+        yield Note(ReportKind.SETTLED, "found" if found else "absent")
+        return found
+
+
+def comparison(caller: ScheddCaller, key: object, resolve: Invocation[str]) -> Comparison:
+    """`resolve` gives the value that a submit would store now, or as much as it can resolve."""
+
+    def is_same(found: Found) -> Plan[bool]:
+        stored = found.resolved
+        # The key of an OutcomeUnknown asks for that attempt's jobs, whatever has changed since.
+        # Jobs that an earlier release queued lack the attribute.
+        if not isinstance(key, str) or as_token(key) or not isinstance(stored, str):
+            return True
+        return stored.startswith((yield from caller.plan(resolve)))
+
+    return is_same
+
+
+def submit_once(
+    submitter: Submitter, attempt: Attempt[T], label: str, is_same: Comparison | None = None
+) -> Plan[T | Found]:
+    """The cluster that the key has already, or else the outcome of `attempt`.
+
+    `label` says which jobs these are, and `is_same` compares what the label cannot show.
+    """
+    while True:
+        for found in (yield from submitter.earlier(every=False)):
+            return (yield from submitter.keeping_doubt(_reused(submitter, found, label, is_same)))
+        with suppress(Contended):
+            return (yield from submitter.submit(attempt, label))
+
+
+def _reused(
+    submitter: Submitter, found: Found, label: str, is_same: Comparison | None
+) -> Plan[Found]:
+    """An earlier call's cluster, if it has the same jobs."""
+    if found.label != label or (is_same and not (yield from is_same(found))):
+        raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+    if found.ad is not None:  # A key store keeps no ads.
+        return found
+    lookup = ad_of_cluster(submitter.schedd, found.cluster, found.mark)
+    return found._replace(ad=(yield from submitter.caller.plan(lookup)))

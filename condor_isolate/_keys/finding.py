@@ -1,0 +1,45 @@
+"""`find` and `forget_keys`: use the record of keys without submitting."""
+
+from __future__ import annotations
+
+from .._core.client import Caller
+from .._core.future import Future
+from .._core.plans import Plan
+from .._core.retry import within_deadline
+from .._daemons.schedd_caller import ScheddCaller
+from .._jobs.ids import JobId, job_id
+from .exactly_once import Submitter
+from .stored import forgetting, store_of
+from .worker import formats
+
+
+def start_find(caller: ScheddCaller, key: object) -> Future[list[JobId]]:
+    if not isinstance(key, str):
+        raise TypeError(f"key must be text, not {type(key).__name__}")
+    submitter = Submitter(caller, key)
+
+    def plan() -> Plan[list[JobId]]:
+        placed = []
+        for found in (yield from submitter.earlier(every=True)):
+            origin = submitter.origin(found.mark)
+            withdrawn = set(found.withdrawn)
+            for proc, position in enumerate(formats.positions_in(found.label) or [0] * found.size):
+                if proc not in withdrawn:
+                    placed.append((position, job_id(found.cluster, proc, origin)))
+        return [job for _, job in sorted(placed)]
+
+    return caller.future(plan(), submitter.key.id)
+
+
+def start_forgetting(caller: Caller, older_than: object) -> Future[int]:
+    from datetime import timedelta  # The caller has imported it, and other programs need not.
+
+    if not isinstance(older_than, timedelta):
+        raise TypeError(f"older_than must be a timedelta, not {type(older_than).__name__}")
+    if older_than < timedelta(0):
+        raise ValueError(f"older_than must not be negative, but is {older_than}")
+    store = store_of(caller.client)
+    if store is None:
+        raise ValueError("forget_keys needs a key_store; without one, keys leave with the history")
+    plan = forgetting(store, older_than.total_seconds())
+    return caller.future(within_deadline(plan, caller.policy, caller.what))

@@ -1,0 +1,203 @@
+"""Settling: find out whether an attempt in doubt took effect. No I/O: these are plans.
+
+1. Before an attempt, know an *anchor*: the newest record of the schedd's history.
+2. A plan hears of a crash or a hang only once the worker is dead. The schedd answers nobody during
+   a transaction, so any answer after that shows the attempt's final outcome.
+3. Look in the queue first: a job is written to the history before it leaves the queue.
+4. A scan of the history runs from the newest record, and may stop or skip without a word. Absence
+   is proved by two scans in a row that come to the anchor without meeting the key.
+5. Reaching the anchor is not always enough, as a file between can be lost: see `nothing_is_lost`.
+
+Keep a recent anchor for each schedd, so that most submits need not read the history.
+"""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from .._core.plans import Expired, Failed, Limit, Lost, Now, Plan
+from .._core.retry import SUSPECT_KINDS
+from .._core.wire.operations import Invocation
+from .._core.wire.protocol import ErrorKind
+from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker import calling, history
+from .._daemons.worker.history import SAFE_OLD_FILES, HistoryExtent
+from .._daemons.worker.locating import ScheddRef
+from .worker.lookup import Found, KeySearch, find_in_history, find_in_queue
+
+T = TypeVar("T")
+
+EMPTY = ""  #: The anchor of a history with no records. None stands for no history at all.
+#: Errors of a lookup that asking again will not cure.
+LASTING_KINDS = (ErrorKind.FINAL, ErrorKind.DENIED, ErrorKind.HISTORY_OFF)
+_MAX_SCANS = 5
+
+# Any earlier record will do as an anchor, but the fewer records follow it, the more it can prove.
+_LIFE = 1.0  # seconds
+_LIFE_WITHOUT_HISTORY = 10.0
+_LIFE_AFTER_FAILURE = 60.0
+_ANCHOR_HANG_TIMEOUT = 30.0
+# A history that cannot be read must not hold up submits. So each failure costs some patience.
+_PATIENCE, _COST_OF_HANG, _COST_OF_ERROR, _COST_OF_CRASH = 20, 10, 7, 1
+
+
+class Unprovable(Exception):
+    """The lookup cannot prove whether the submit happened. The text gives the reason."""
+
+
+class Search:
+    """One search for the clusters that have a key."""
+
+    def __init__(self, caller: ScheddCaller, schedd: ScheddRef, terms: KeySearch) -> None:
+        self.found: list[Found] = []  #: It keeps what was found even if the search then fails.
+        self._caller = caller
+        self._schedd = schedd
+        self._terms = terms
+
+    def with_proof(self, anchor: str | None) -> Plan[list[Found]]:
+        """All that was queued since `anchor`. Raises `Unprovable` after `settle_for` at most."""
+        reason = None
+        yield Limit((yield Now()) + self._caller.policy.settle_for)
+        try:
+            yield from self._prove(anchor)
+        except Expired:
+            reason = "the schedd did not answer in time"
+        except Unprovable as unprovable:
+            reason = str(unprovable)
+        yield Limit(None)
+        if reason:
+            raise Unprovable(reason)
+        return self.found
+
+    def without_proof(self) -> Plan[list[Found]]:
+        """All that the schedd still shows. Nothing is in doubt, so errors are raised as usual."""
+        schedd, terms = self._schedd, self._terms
+        done = self._add((yield from self._caller.plan(find_in_queue(schedd, terms))))
+        for _ in range(2):  # A rotation can make one scan skip a file.
+            if not done:
+                scan = yield from self._caller.plan(find_in_history(schedd, terms, None), slow=True)
+                done = self._add(scan.clusters)
+        return self.found
+
+    def _prove(self, anchor: str | None) -> Plan[None]:
+        """Return once `found` is surely complete, even if it is empty. Else raise `Unprovable`."""
+        schedd, terms = self._schedd, self._terms
+        if self._add((yield from self._insist(find_in_queue(schedd, terms)))):
+            return
+        complete_scans = 0
+        for _ in range(_MAX_SCANS):
+            scan = yield from self._insist(find_in_history(schedd, terms, anchor))
+            if self._add(scan.clusters):
+                return
+            if anchor is None:
+                raise Unprovable("no record of the history is known from before it")
+            if not (scan.reached_anchor or anchor == EMPTY):
+                complete_scans = 0
+                continue
+            newer = yield from self._insist(history.measure_history(schedd, anchor))
+            if not nothing_is_lost(anchor, newer):
+                if anchor == EMPTY:
+                    raise Unprovable(
+                        "the history was empty then, and no longer reaches back to it for certain"
+                    )
+                raise Unprovable("the history has since grown so much that it may have lost a file")
+            complete_scans += 1
+            if complete_scans == 2:
+                return
+        raise Unprovable("the history no longer reaches back to it")
+
+    def _add(self, clusters: list[Found]) -> bool:
+        """Add to `found`, and tell whether that ends the search."""
+        known = {found.identity for found in self.found}
+        self.found += [each for each in clusters if each.identity not in known]
+        return bool(self.found) and not self._terms.every
+
+    def _insist(self, lookup: Invocation[T]) -> Plan[T]:
+        return insist(self._caller, lookup)
+
+
+def insist(caller: ScheddCaller, invocation: Invocation[T]) -> Plan[T]:
+    """Repeat a harmless call until time is up. Unlike a usual one it has no limit on replays.
+
+    Raises `Unprovable` for an error that will not pass.
+    """
+    call = caller.call(invocation)
+    failures = suspects = 0
+    while True:
+        try:
+            answer: T = yield call
+            return answer
+        except Lost as lost:
+            if lost.crash.cause == "hang" and call.hang_timeout:
+                call.hang_timeout *= 2
+        except Failed as failed:
+            suspects = suspects + 1 if failed.kind in SUSPECT_KINDS else 0
+            if failed.kind in LASTING_KINDS or suspects > 3:
+                raise Unprovable(f"the lookup failed ({failed.error})") from None
+        failures += 1
+        if failures > 2:
+            yield caller.policy.pause(failures - 3)
+
+
+def nothing_is_lost(anchor: str, newer: HistoryExtent) -> bool:
+    """Whether the history still has every record that was written after `anchor`.
+
+    Rotation deletes the oldest file. It also names files by the second, so a second rotation within
+    a second overwrites a newer one. Either way a full file is left that is newer than the lost one.
+    So nothing is lost while the newer records fill less than a file. If few old files are kept, the
+    anchor is deleted before any is overwritten, so having reached it is proof enough.
+    """
+    if anchor == EMPTY:
+        return newer.is_within_one_file and not newer.rotates_by_clock
+    return newer.old_files <= SAFE_OLD_FILES or newer.is_within_one_file
+
+
+class _Anchor:
+    record: str | None = None
+    fresh_until = float("-inf")
+
+
+def _known_anchor(caller: ScheddCaller, schedd: ScheddRef) -> _Anchor:
+    snapshot = caller.snapshot
+    return caller.client.cache(_Anchor, schedd[:2], snapshot.identity, snapshot.settings)
+
+
+def remember_anchor(caller: ScheddCaller, schedd: ScheddRef, record: str) -> Plan[None]:
+    """Take note of the newest record, which another lookup has just read."""
+    known = _known_anchor(caller, schedd)
+    known.record, known.fresh_until = record, (yield Now()) + _LIFE
+
+
+def current_anchor(caller: ScheddCaller, schedd: ScheddRef) -> Plan[str | None]:
+    """A record that is in the history now, `EMPTY`, or None if the history cannot be read."""
+    known, now = _known_anchor(caller, schedd), (yield Now())
+    if now < known.fresh_until:
+        return known.record
+    if known.record:
+        known.fresh_until = now + _LIFE  # Other requests can use the old one meanwhile.
+    life, patience = _LIFE_WITHOUT_HISTORY, _PATIENCE
+    while patience > 0:
+        call = caller.call(history.newest_record(schedd))
+        call.hang_timeout = min(call.hang_timeout or _ANCHOR_HANG_TIMEOUT, _ANCHOR_HANG_TIMEOUT)
+        try:
+            known.record = yield call
+            life = _LIFE
+            break
+        except Failed as failed:
+            if failed.kind is ErrorKind.HISTORY_OFF:
+                known.record = None  # Jobs that end from now on may leave no record.
+            if failed.kind in LASTING_KINDS:
+                break
+            patience -= _COST_OF_ERROR
+        except Lost as lost:
+            patience -= _COST_OF_HANG if lost.crash.cause == "hang" else _COST_OF_CRASH
+        if known.record:
+            life = _LIFE
+            break
+        # Wait for an unreachable schedd, since the submit needs it. If only the history fails, go
+        # on without an anchor.
+        yield from caller.plan(calling.ping(schedd))
+    else:
+        life = _LIFE_AFTER_FAILURE
+    known.fresh_until = (yield Now()) + life
+    return known.record

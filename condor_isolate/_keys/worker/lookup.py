@@ -1,0 +1,236 @@
+"""Look for a submit's jobs in the schedd. The parent decides what the answers prove."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Ad, ErrorKind
+from ..._core.wire.values import record
+from ..._core.worker.bindings import bindings
+from ..._core.worker.state import ClassifiedError
+from ..._daemons.worker import history
+from ..._daemons.worker.calling import with_schedd
+from ..._daemons.worker.history import all_records, newest
+from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.selections import Selection, constraint_for
+from ..._jobs.worker import factories, marks
+from ..._jobs.worker.marks import ATTEMPT, COUNT, JOBS, KEY, RESOLVED, START, USER, WITHDRAWN
+from . import ownership
+from .formats import key_digest
+
+BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
+# The job router, and a grid job that goes to a schedd, copy all attributes into another cluster.
+_COPY_MARKS = ("RoutedFromJobId", "SubmitterGlobalJobId")
+_IS_WITHDRAWN = f'(substr(RemoveReason, 0, {len(WITHDRAWN)}) =?= "{WITHDRAWN}")'
+# What a search for every cluster reads of a job. It is enough to evaluate the search's constraint.
+_PROJECTION = [
+    *("ClusterId", "QDate", "GlobalJobId", "Owner", "User", "RemoveReason", "TotalSubmitProcs"),
+    *(KEY, JOBS, USER, ATTEMPT, START, COUNT, RESOLVED, *_COPY_MARKS),
+]
+
+
+@record
+class KeySearch(NamedTuple):
+    """Which jobs to look for."""
+
+    key: str  #: the value of their key attribute
+    label: str | None  #: the value of their jobs attribute, or None for any
+    user: str | None  #: If it is given, only this user's jobs count, as others may use the key.
+    every: bool  #: whether to find every cluster, or stop at the first
+    attempt: str | None = None  #: Its jobs count whoever owns them, and alone without a `user`.
+
+
+@record
+class Found(NamedTuple):
+    """A cluster that a search found."""
+
+    cluster: int
+    label: object
+    size: int
+    ad: Ad  #: one of its jobs; None in a search for every cluster
+    start: str | None = None  #: the anchor from before its campaign began, if it records one
+    resolved: object = None  #: what its description resolved to, if it records that
+    mark: str = ""  #: see `ids.py`
+    withdrawn: tuple[int, ...] = ()  #: the procs that do not count under the key
+
+    @property
+    def identity(self) -> tuple[int, str]:
+        """Tells it from the key's other clusters, even from one that was given the same number."""
+        return self.cluster, str(self.label)
+
+
+@record
+class KeyedCluster(NamedTuple):
+    key: str
+    found: Found
+
+
+@record
+class HistoryKeys(NamedTuple):
+    newest: str  #: the history's newest record when the scan began
+    digests: bytes  #: the `key_digest` of each key, one after the other
+
+
+@record
+class HistoryScan(NamedTuple):
+    clusters: list[Found]
+    reached_anchor: bool
+
+
+@operation(Replay.READ)
+def find_in_queue(schedd: ScheddRef, search: KeySearch) -> list[Found]:
+    """The queued clusters that have a key."""
+
+    def look(found: Located) -> list[Found]:
+        return _clusters(
+            queued(found, constraint_of(found, search), *_scope(search)), whole=not search.every
+        )
+
+    return with_schedd(schedd, look)
+
+
+def queued(found: Located, constraint: str, projection: list[str], limit: int) -> list[Any]:
+    """The jobs that match, and the clusters that are built late, whose jobs may not exist yet."""
+    options = bindings.enum("QueryOpt", "IncludeClusterAd")
+    constraint += f" && (ProcId >= 0 || ({factories.IS_FACTORY} && !{factories.IS_REMOVED}))"
+    return list(found.schedd.query(constraint, projection, limit=limit, opts=options))
+
+
+@operation(Replay.READ)
+def find_in_history(schedd: ScheddRef, search: KeySearch, anchor: str | None) -> HistoryScan:
+    """The clusters in the history that have a key, and whether the scan came to `anchor`."""
+
+    def look(found: Located) -> HistoryScan:
+        constraint = constraint_of(found, search)
+        either = f"({constraint}) || {history.is_record(anchor)}" if anchor else constraint
+        ads = history.records(found, either, *_scope(search))
+        reached = bool(anchor) and any(ad.get("GlobalJobId") == anchor for ad in ads)
+        sought = bindings.classad.ExprTree(constraint)  # The anchor may itself be a job sought.
+        ads = [ad for ad in ads if ad.get("GlobalJobId") != anchor or sought.eval(ad) is True]
+        return HistoryScan(_clusters(ads, whole=not search.every), reached)
+
+    return with_schedd(schedd, look)
+
+
+@operation(Replay.READ)
+def keys_in_queue(schedd: ScheddRef, keys: list[str]) -> list[str]:
+    """Those of `keys` that a queued job has, whoever owns it."""
+
+    def look(found: Located) -> list[str]:
+        listed = ", ".join(map(bindings.classad.quote, keys))
+        constraint = f"{KEY} =!= undefined && member({KEY}, {{{listed}}})"
+        return list({str(ad[KEY]) for ad in queued(found, constraint, [KEY], -1)})
+
+    return with_schedd(schedd, look)
+
+
+@operation(Replay.READ)
+def keyed_clusters(schedd: ScheddRef, user: str) -> list[KeyedCluster]:
+    """Every cluster in the queue and the history that this user gave a key of their own."""
+
+    def look(found: Located) -> list[KeyedCluster]:
+        keyed = f"isString({KEY}) && {USER} =!= undefined && {ownership.jobs_of(found, user)}"
+        constraint = " && ".join([keyed, *_originals()])
+        by_key: dict[str, list[Ad]] = {}
+        for ad in _queued_and_ended(found, constraint, _PROJECTION):
+            by_key.setdefault(str(ad[KEY]), []).append(ad)
+        return [
+            KeyedCluster(key, cluster)
+            for key, ads in by_key.items()
+            for cluster in _clusters(ads, whole=False)
+        ]
+
+    return with_schedd(schedd, look)
+
+
+@operation(Replay.READ)
+def withdrawn_procs(schedd: ScheddRef, cluster: Selection) -> list[int]:
+    """Those jobs of a cluster, in the queue or the history, that were withdrawn."""
+
+    def look(found: Located) -> list[int]:
+        constraint = f"{constraint_for(cluster)} && {_IS_WITHDRAWN}"
+        ads = _queued_and_ended(found, constraint, [*_PROJECTION, "ProcId"])
+        return sorted({ad["ProcId"] for ad in ads})
+
+    return with_schedd(schedd, look)
+
+
+def _queued_and_ended(found: Located, constraint: str, projection: list[str]) -> list[Ad]:
+    ads = queued(found, constraint, projection, -1)
+    try:
+        ads += history.all_records(found, constraint, projection, None)
+    except ClassifiedError as classified:
+        if classified.kind is not ErrorKind.HISTORY_OFF:
+            raise
+    return ads
+
+
+@operation(Replay.READ)
+def ad_of_cluster(schedd: ScheddRef, cluster: int, mark: str) -> Ad:
+    """One of its jobs if any is queued, or else an ad with only its id."""
+
+    def look(found: Located) -> list[Ad]:
+        return queued(found, f"ClusterId == {cluster} && {mark}", [], 1)
+
+    with suppress(Exception):  # The ids are known, so the call must not fail for lack of an ad.
+        return with_schedd(schedd, look)[0]
+    return bindings.classad.ClassAd({"ClusterId": cluster})
+
+
+def constraint_of(found: Located, search: KeySearch) -> str:
+    quote = bindings.classad.quote
+    terms = [f"{KEY} =?= {quote(search.key)}", *_originals()]
+    if search.label is not None:
+        terms.append(f"{JOBS} =?= {quote(search.label)}")
+    whose = [f"{ATTEMPT} =?= {quote(search.attempt)}"] if search.attempt else []
+    if search.user is not None:
+        whose.append(ownership.jobs_of(found, search.user))
+    return " && ".join([*terms, f"({' || '.join(whose) or 'true'})"])
+
+
+def _originals() -> list[str]:
+    """Terms that leave out copies of a job, and jobs that were removed before they could run."""
+    ran = f"RemoveReason =!= {bindings.classad.quote(BROKEN_TRANSFER)}"
+    return [ran, f"!{_IS_WITHDRAWN}", *(f"{mark} =?= undefined" for mark in _COPY_MARKS)]
+
+
+def _scope(search: KeySearch) -> tuple[list[str], int]:
+    """The projection and the limit."""
+    return (_PROJECTION, -1) if search.every else ([], 1)
+
+
+def _clusters(ads: list[Any], *, whole: bool) -> list[Found]:
+    clusters = {}
+    for ad in ads:
+        cluster = ad["ClusterId"]
+        identity = cluster, str(ad.get(JOBS))  # as in `Found.identity`
+        if identity not in clusters:
+            size, start = ad.get(COUNT) or ad.get("TotalSubmitProcs") or 1, str(ad.get(START))
+            clusters[identity] = Found(
+                cluster,
+                ad.get(JOBS),
+                size,
+                ad if whole else None,
+                start[2:] if start.startswith("1:") else None,
+                ad.get(RESOLVED),
+                marks.of_ad(ad),
+            )
+    return list(clusters.values())
+
+
+@operation(Replay.READ)
+def keys_in_history(schedd: ScheddRef, after: str | None) -> HistoryKeys:
+    """The keys of the records that are newer than the record `after`, or of all."""
+
+    def read(found: Located) -> HistoryKeys:
+        last = newest(found)
+        ads = [] if last == after else all_records(found, f"isString({KEY})", [KEY], after, last)
+        texts = set()
+        for ad in ads:
+            with suppress(UnicodeDecodeError):  # Anyone can put anything into that attribute.
+                texts.add(str(ad[KEY]))
+        return HistoryKeys(last, b"".join(map(key_digest, texts)))
+
+    return with_schedd(schedd, read)

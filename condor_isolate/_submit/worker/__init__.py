@@ -1,0 +1,1 @@
+"""A worker's part in a submit: building the bindings' `Submit`, and sending its files."""

@@ -1,0 +1,129 @@
+"""Transfer a cluster's input files, in any worker: the one that submitted it may be dead.
+
+A second after a transfer ends, the schedd releases the jobs or, if it broke off, removes them. It
+does so even if another transfer has succeeded meanwhile.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import ErrorKind
+from ..._core.worker import internals
+from ..._core.worker.bindings import bindings
+from ..._core.worker.state import ClassifiedError
+from ..._daemons.worker import history
+from ..._daemons.worker.calling import with_schedd
+from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.selections import Selection, constraint_for
+from ..._jobs.worker.marks import KEY
+from ..._keys.worker import locks
+from ..._keys.worker.lookup import BROKEN_TRANSFER
+
+_SCHEDD_DELAY = 3.0  # seconds within which the schedd has released or removed the jobs
+_WAITING = "JobStatus == 5 && HoldReasonCode == 16"
+_PREPARING = "JobStatus == 10"  # From 25.14 on a site can run tasks on a job before it is held.
+
+
+class _Cluster(NamedTuple):
+    """The jobs of one cluster whose files are to be sent."""
+
+    number: int
+    constraint: str
+
+
+#: The `SubmitResult` of the last submit, if its input files are still to be sent.
+unsent_result: list[object] = []
+
+
+@operation(Replay.HARMLESS)
+def spool(schedd: ScheddRef, jobs: Selection) -> None:
+    """Send the input files of those of these jobs that still wait for them."""
+    for number, procs in jobs.procs.items():
+        cluster = _Cluster(number, constraint_for(Selection({number: procs}, jobs.marks)))
+        # Callers that meet on one key all get its cluster, and two transfers spoil each other.
+        with locks.waiting_for(f"spool {schedd.name} {number}"):
+            with_schedd(schedd, partial(_transfer, cluster))
+
+
+def _transfer(cluster: _Cluster, found: Located) -> None:
+    schedd = found.schedd
+    result = unsent_result.pop() if unsent_result else None
+    while schedd.query(f"{cluster.constraint} && {_PREPARING}", ["ProcId"], limit=1):
+        time.sleep(0.1)
+    ads = schedd.query(f"{cluster.constraint} && {_WAITING}")
+    again = any(ad.get("StageInStart") for ad in ads)
+    if not ads or (again and not _still_held(schedd, cluster, _SCHEDD_DELAY)):
+        return _check_arrived(found, cluster)
+    try:
+        _send(schedd, cluster.number, ads, result)
+    except Exception as error:
+        if _still_held(schedd, cluster, _SCHEDD_DELAY):
+            raise
+        return _check_arrived(found, cluster, error)
+    if again:  # The schedd may yet remove the jobs because of the earlier transfer.
+        _still_held(schedd, cluster, math.inf)
+        _check_arrived(found, cluster)
+
+
+def restore_paths(ad: Any) -> None:
+    """At the commit the schedd points a job's paths at its spool, and keeps the originals."""
+    for name in [name for name in ad.keys() if name.upper().startswith("SUBMIT_")]:
+        ad[name[len("SUBMIT_") :]] = ad.lookup(name)
+
+
+def _send(schedd: Any, cluster: int, ads: list[Any], result: Any) -> None:
+    for ad in ads:
+        restore_paths(ad)
+    if bindings.v1:
+        schedd.spool(ads)
+    elif _is_result_of(result, ads):
+        schedd.spool(result)
+    else:
+        internals.spool_ads(schedd, cluster, ads)
+
+
+def _is_result_of(result: Any, ads: list[Any]) -> bool:
+    """Whether `result` is that of these very jobs, and not of a namesake on another schedd."""
+    if result is None or result.cluster() != ads[0]["ClusterId"] or result.num_procs() != len(ads):
+        return False
+    return bool(result.clusterad().get(KEY) == ads[0].get(KEY))
+
+
+def _still_held(schedd: Any, cluster: _Cluster, seconds: float) -> bool:
+    """Whether any job is still held for its files after so many seconds."""
+    deadline = time.monotonic() + seconds
+    while schedd.query(f"{cluster.constraint} && {_WAITING}", ["ProcId"], limit=1):
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def _check_arrived(found: Located, jobs: _Cluster, cause: Exception | None = None) -> None:
+    """Raise unless the jobs, none of which is waiting any more, have their files."""
+    cluster, constraint = jobs
+    wanted = ["JobStatus", "StageInFinish", "RemoveReason", "HoldReason", "SUBMIT_Iwd"]
+    ads = found.schedd.query(constraint, wanted, limit=1)
+    try:
+        ads = ads or history.records(found, constraint, wanted, 1)
+    except ClassifiedError as classified:
+        if classified.kind is not ErrorKind.HISTORY_OFF:
+            raise
+    if not ads:
+        gone = RuntimeError(f"cluster {cluster} is neither in the queue nor in the history")
+        raise ClassifiedError(gone, ErrorKind.FORGOTTEN)
+    if ads[0].get("RemoveReason") == BROKEN_TRANSFER:
+        error = RuntimeError(f"the schedd removed cluster {cluster}, as its transfer broke off")
+        raise ClassifiedError(
+            cause or error, ErrorKind.SPOOL_FAILED if cause else ErrorKind.EARLIER_SPOOL_FAILED
+        )
+    if ads[0]["JobStatus"] == 3 and not ads[0].get("StageInFinish"):
+        raise RuntimeError(f"cluster {cluster} was removed before its files arrived")
+    if "SUBMIT_Iwd" in ads[0] and not ads[0].get("StageInFinish"):  # It was submitted for spooling.
+        reason = ads[0].get("HoldReason") or "it is no longer held for them"
+        raise RuntimeError(f"cluster {cluster} cannot be sent its files: {reason}")
