@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Union
+from typing import TYPE_CHECKING, Any, Union, cast
 
 from . import _arguments
 from ._ads.classad import ClassAd, ExprTree, with_ads
@@ -16,6 +16,7 @@ from ._core.future import Future
 from ._core.inspection import PendingRequest
 from ._core.observer import PoolEvent
 from ._core.options import DEFAULTS, Options, number, plain_number
+from ._core.plans import Lane
 from ._core.wire.naming import public
 from ._credentials.credentials import Credentials
 from ._daemons.schedd_caller import ScheddCaller
@@ -209,7 +210,7 @@ class WorkerPool:
 
     def forget_keys(self, older_than: timedelta, *, timeout: float | None = None) -> Future[int]:
         """Drop the key store's entries that were finished that long ago, and count them."""
-        caller = self._other_caller("forget_keys", "key store", timeout, None, None)
+        caller = self._other_caller("forget_keys", Lane("key store"), timeout, None, None)
         return start_forgetting(caller, older_than)
 
     def stalled_clusters(
@@ -245,7 +246,8 @@ class WorkerPool:
         caller = self._caller("query", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("limit", limit)
         jobs = _arguments.jobs_to_read(constraint)
-        return calls.query(caller, jobs, _arguments.projection(projection), limit)
+        ads = calls.query(caller, jobs, _arguments.projection(projection), limit)
+        return cast("Future[list[ClassAd]]", ads)
 
     def history(
         self,
@@ -263,7 +265,8 @@ class WorkerPool:
         caller = self._caller("history", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("match", match)
         jobs = _arguments.jobs_to_read(constraint)
-        return calls.history(caller, jobs, _arguments.projection(projection), match, since)
+        ads = calls.history(caller, jobs, _arguments.projection(projection), match, since)
+        return cast("Future[list[ClassAd]]", ads)
 
     def act(
         self,
@@ -279,7 +282,8 @@ class WorkerPool:
         """Apply a `JobAction`, or one by name such as "Hold". The ad counts what happened."""
         caller = self._caller("act", schedd, timeout, hang_timeout, credentials)
         name = _arguments.member("action", action)
-        return calls.act(caller, name, _arguments.jobs_to_change(job_spec), reason)
+        ad = calls.act(caller, name, _arguments.jobs_to_change(job_spec), reason)
+        return cast("Future[ClassAd]", ad)
 
     def edit(
         self,
@@ -351,10 +355,11 @@ class WorkerPool:
         credentials: Credentials | None = None,
     ) -> Future[ClassAd]:
         """The location ad of the named daemon, or of the local one."""
-        lane = f"collector {collector}"
+        lane = Lane("collector", collector)
         caller = self._other_caller("locate", lane, timeout, hang_timeout, credentials)
         kind = _arguments.member("daemon_type", daemon_type)
-        return caller.future(caller.plan(collectors.locate(collector, kind, name)))
+        ad = caller.future(caller.plan(collectors.locate(collector, kind, name)))
+        return cast("Future[ClassAd]", ad)
 
     def collector_query(
         self,
@@ -368,11 +373,12 @@ class WorkerPool:
         credentials: Credentials | None = None,
     ) -> Future[list[ClassAd]]:
         """The collector's ads of one type, such as "Startd", that match."""
-        lane = f"collector {collector}"
+        lane = Lane("collector", collector)
         caller = self._other_caller("collector_query", lane, timeout, hang_timeout, credentials)
         kind = _arguments.member("ad_type", ad_type)
         arguments = kind, _arguments.constraint(constraint), _arguments.projection(projection)
-        return caller.future(caller.plan(collectors.collector_query(collector, *arguments)))
+        ads = caller.future(caller.plan(collectors.collector_query(collector, *arguments)))
+        return cast("Future[list[ClassAd]]", ads)
 
     def call(
         self,
@@ -450,7 +456,7 @@ class WorkerPool:
     def _other_caller(
         self,
         label: str,
-        lane: str | None,
+        lane: Lane | None,
         timeout: float | None,
         hang_timeout: float | None,
         credentials: Credentials | None,

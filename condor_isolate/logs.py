@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import multiprocessing.util
 
-from multiprocessing_logging import MultiProcessingHandler, install_mp_handler  # type: ignore[import-untyped]
+from multiprocessing_logging import MultiProcessingHandler, install_mp_handler  # type: ignore[import-untyped,unused-ignore]
 
 from ._core.supervisor import flush_all_pools
 

@@ -11,9 +11,6 @@ just after it. These rules keep each answer the one that the bindings would give
 
 Each call earns its question a little credit, and each answer costs some. So a program that looks at
 a few ads of a large reply pays for only a few.
-
-An ad's first version is a number that its worker gave it. That worker keeps a daemon's ads for a
-moment, and meanwhile a batch needs only their numbers. Otherwise it must rebuild each ad.
 """
 
 from __future__ import annotations
@@ -160,13 +157,8 @@ def _answer_batch(
     questions = [asked, *(each for each in recent if each is not asked and each.credit > 0)]
     calls = [each.call for each in questions if each.call]
     try:
-        numbers = [version for version in versions if type(version) is int]
-        columns = None
-        if len(numbers) == len(ads):
-            columns = _ask_once(client, worker.call_for_kept_ads(numbers, calls))
-        if columns is None:
-            data = json.dumps(list(_differences(ads)), check_circular=False).encode()
-            columns = _ask_once(client, worker.call_for_each_ad(data, calls))
+        data = json.dumps(list(_differences(ads)), check_circular=False).encode()
+        columns = _ask_once(client, worker.call_for_each_ad(data, calls))
     except Exception:  # Any of the ads may be the cause, so each is left to a call of its own.
         columns = [[NO_ANSWER] * len(ads)] * len(questions)
     for question, column in zip(questions, columns):

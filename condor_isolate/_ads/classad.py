@@ -11,7 +11,7 @@ import enum
 import json
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 from .._core.client import Client, ask
 from .._core.shared import shared_client
@@ -72,7 +72,8 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
     def __init__(self, input: Mapping[str, Any] | str | None = None) -> None:
         self._hold({})
         if isinstance(input, str):
-            self._data = ask(default_home(), worker.parse_ad(input))._data
+            parsed = ask(default_home(), worker.parse_ad(input))
+            self._data = cast("ClassAd", parsed)._data
         elif input is not None:
             self.update(input)
 

@@ -11,8 +11,7 @@ from .._core.wire.operations import Replay, operation
 from .._core.wire.protocol import Ad, AnyValue
 from .._core.wire.values import record
 from .._core.worker import codec
-from .._core.worker.bindings import bindings
-from .._core.worker.state import state
+from .._core.worker.bindings import bindings, new_ad
 
 #: In place of a result that must be asked for on its own. No method of an ad returns a tuple,
 #: and Python has only one empty tuple, so `is` recognises it after its journey too.
@@ -64,20 +63,7 @@ def call_ad_method(value: Any, name: str, *arguments: Any) -> Any:
 @operation(Replay.READ)
 def parse_ad(text: str) -> Ad:
     """The ad that `text` describes."""
-    return bindings.classad.ClassAd(text)
-
-
-@operation(Replay.READ)
-def call_for_kept_ads(numbers: list[int], calls: list[AdCall]) -> list[list[object]] | None:
-    """Like `call_for_each_ad`, for ads that this worker has just sent. None if it lacks any."""
-    first, ads = state.kept_ads or (0, [])
-    if not first <= min(numbers) <= max(numbers) < first + len(ads):
-        return None
-    if type(ads[0]) is not bindings.classad.ClassAd:  # They are of the other generation.
-        return None
-    if bindings.release().version.startswith("23."):
-        return None  # There a rebuilt ad prints in another order, which must not depend on timing.
-    return _columns((ads[number - first] for number in numbers), calls)
+    return new_ad(text)
 
 
 @operation(Replay.READ)

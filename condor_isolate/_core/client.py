@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 from .context import Context, Credentials, Memory
 from .future import BlockingSink, Future, FutureSink, attach_key, handle_interrupt, new_future
 from .options import Options, key_store_place, number
-from .plans import Call, Lease, Plan, Request, Sink
+from .plans import Call, Lane, Lease, Plan, Request, Sink
 from .retry import Policy, replaying
 from .scheduler import Limits
 from .supervisor import Supervisor
@@ -77,7 +77,7 @@ class Caller:
         client: Client,
         label: str,
         *,
-        lane: str | None = None,
+        lane: Lane | None = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
@@ -99,7 +99,7 @@ class Caller:
         self.label = label
         self.what = label  #: how errors name the request, as in 'submit to schedd "ap1"'
         self.lane = lane
-        self.daemon = lane and lane.removesuffix(" None")  #: the lane, as operators are shown it
+        self.daemon = lane and str(lane)  #: the lane, as operators are shown it
         self.hang_timeout = hang_timeout or client.options.hang_timeout
         timeout = client.options.timeout if timeout is None else timeout
         self.deadline = None if timeout is None else time.monotonic() + timeout
@@ -123,9 +123,13 @@ class Caller:
         )
 
     def plan(self, invocation: Invocation[T], *, slow: bool = False) -> Plan[T]:
-        """The plan that makes one call, and repeats it as far as its rule allows."""
+        """The plan that makes one call, and repeats it as far as its rule allows.
+
+        A `slow` call is known to take long, so it gets a lane in which it holds up no quick ones.
+        """
         call = self.call(invocation)
-        call.slow = slow
+        if slow and self.lane:
+            call.lane = self.lane._replace(is_slow=True)
         return replaying(call, self.policy, self.what, invocation.replay)
 
     def request(

@@ -14,7 +14,7 @@ from __future__ import annotations
 import concurrent.futures
 import sys
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
@@ -27,6 +27,7 @@ from .wire.naming import public
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from asyncio import Future as AsyncioFuture
 
 T = TypeVar("T")
 
@@ -69,32 +70,51 @@ class Future(concurrent.futures.Future[T]):
 
     _condition: _Condition
     _done_callbacks: list[Callable[[Any], object]]
+    _exception: BaseException | None
     _supervisor: Supervisor
     _request: Request | None = None  # what to withdraw if the future is cancelled
     _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
     _withdraw: Callable[[], None] | None = None  # takes back a submit that has begun
+    #: If it is set, an await returns a result only once this has ended.
+    _batch: Batch | None = None
 
     def __await__(self) -> Generator[object, None, T]:
         import asyncio
 
-        if not self.done():
-            # `asyncio.wrap_future` would queue behind the user's callbacks, which may block.
-            loop = asyncio.get_running_loop()
-            done = loop.create_future()
-
-            def wake(_: object) -> None:
-                if not done.done():
-                    done.set_result(None)
-
-            super().add_done_callback(partial(_call_on_loop, wake, loop=loop))
-            try:
-                yield from done
-            except asyncio.CancelledError as interrupt:
-                self._give_up(interrupt)
-                raise
+        try:
+            if self._batch is not None:
+                yield from self._until_batch_ends(self._batch, asyncio.get_running_loop())
+            if not self.done():
+                yield from self._as_awaitable(asyncio.get_running_loop())
+        except asyncio.CancelledError as interrupt:
+            self._give_up(interrupt)
+            raise
         if self.cancelled():
             raise asyncio.CancelledError
         return self.result()
+
+    def _as_awaitable(self, loop: AbstractEventLoop) -> AsyncioFuture[None]:
+        """`asyncio.wrap_future` would queue behind the user's callbacks, which may block."""
+        done = loop.create_future()
+        super().add_done_callback(partial(_call_on_loop, partial(_wake, done), loop=loop))
+        return done
+
+    def _until_batch_ends(self, batch: Batch, loop: AbstractEventLoop) -> Iterable[object]:
+        """A future that fails or is cancelled has nothing to take back, so it ends this at once."""
+        if batch.ended.done() or self._has_failed():
+            return ()
+        done = loop.create_future()
+
+        def wake_on_failure(_: object) -> None:
+            if self._has_failed():
+                _call_on_loop(partial(_wake, done), self, loop=loop)
+
+        super().add_done_callback(wake_on_failure)
+        batch.end_on(loop).add_done_callback(partial(_wake, done))
+        return done
+
+    def _has_failed(self) -> bool:
+        return is_cancelled(self) or self._exception is not None
 
     def _give_up(self, interrupt: BaseException) -> None:
         """The task that awaits this future is cancelled, so it will never learn the outcome."""
@@ -104,6 +124,8 @@ class Future(concurrent.futures.Future[T]):
             attach_key(interrupt, self._key)
             return
         _mark_cancelled(self, "RUNNING")
+        with self._condition:  # If it has finished, its listeners have been told so already.
+            self._state = "CANCELLED_AND_NOTIFIED"
         if _UNTOLD in self.__dict__:
             self._supervisor.run_uninterrupted(partial(_announce_cancellation, self))
         self._withdraw()
@@ -161,6 +183,28 @@ class Future(concurrent.futures.Future[T]):
             before = self._done_callbacks
             self._done_callbacks = [each for each in before if getattr(each, "args", ()) != (fn,)]
             return len(before) - len(self._done_callbacks)
+
+
+class Batch:
+    """Futures whose awaits all return in one turn of the event loop, when `ended` is resolved.
+
+    `asyncio.gather` cancels only the awaits that have not returned, and drops the other results.
+    If each await returned as soon as it could, nobody would withdraw the jobs of those results.
+    """
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.ended: Future[None] = new_future(supervisor)
+        self._ends: dict[AbstractEventLoop, AsyncioFuture[None]] = {}
+
+    def end_on(self, loop: AbstractEventLoop) -> AsyncioFuture[None]:
+        if loop not in self._ends:
+            self._ends[loop] = self.ended._as_awaitable(loop)
+        return self._ends[loop]
+
+
+def _wake(done: AsyncioFuture[None], _: object) -> None:
+    if not done.done():
+        done.set_result(None)
 
 
 def _call_on_loop(fn: Callable[[Any], object], future: object, *, loop: AbstractEventLoop) -> None:

@@ -27,8 +27,8 @@ class PendingRequest(NamedTuple):
 
 def describe(request: Request, pids: Mapping[Request, int], now: float) -> PendingRequest:
     """`pids` has the worker of each request that is running. Any thread may call this."""
-    if request.limit is not None:  # Only settling sets a time limit of its own.
-        phase = "settling"
+    if request.phase is not None:
+        phase = request.phase
     elif request in pids:
         phase = "running"
     else:

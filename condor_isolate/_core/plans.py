@@ -67,15 +67,30 @@ class Lease:
         self.lost: Crash | None = None
 
 
+class Lane(NamedTuple):
+    """The party that a call waits for. A lane that stalls holds up only its own calls."""
+
+    daemon: str  #: the kind of daemon
+    place: str | None = None  #: its name or address, or None for the local one
+    #: Calls that are known to take long are kept apart from the quick ones to the same daemon.
+    is_slow: bool = False
+    #: So are the calls of requests that also wait for a key store.
+    uses_store: bool = False
+
+    def __str__(self) -> str:
+        if self.place is None:
+            return self.daemon
+        return f"{self.daemon} {self.place}"
+
+
 class Call:
     """Have a worker answer `frame`.
 
     `setup` is a frame that must come first, unless it is the last one that the worker had. A worker
-    only ever serves one `identity`. `decoder` reads the reply. A `slow` call is known to take long,
-    so it gets a lane of its own, where it holds up no quick ones.
+    only ever serves one `identity`. `decoder` reads the reply.
     """
 
-    __slots__ = ("decoder", "frame", "hang_timeout", "identity", "lane", "lease", "setup", "slow")
+    __slots__ = ("decoder", "frame", "hang_timeout", "identity", "lane", "lease", "setup")
 
     def __init__(
         self,
@@ -86,7 +101,7 @@ class Call:
         identity: str = "",
         hang_timeout: float | None = None,
         lease: Lease | None = None,
-        lane: str | None = None,
+        lane: Lane | None = None,
     ) -> None:
         self.frame = frame
         self.lane = lane  #: if it waits for another party than its request does
@@ -95,7 +110,6 @@ class Call:
         self.identity = identity
         self.hang_timeout = hang_timeout
         self.lease = lease
-        self.slow = False
 
 
 class Blocking(NamedTuple):
@@ -129,6 +143,12 @@ class Limit(NamedTuple):
     until: float | None
 
 
+class Phase(NamedTuple):
+    """Tell operators what the plan is doing from now on. None goes back to the usual phases."""
+
+    name: str | None
+
+
 class Note(NamedTuple):
     """Count and report something that the plan did."""
 
@@ -136,7 +156,7 @@ class Note(NamedTuple):
     cause: str | None = None
 
 
-Step = Union[Call, Blocking, Exclusive, Sleep, Now, Limit, Note]
+Step = Union[Call, Blocking, Exclusive, Sleep, Now, Limit, Phase, Note]
 Plan = Generator[Step, Any, T]
 
 
@@ -203,7 +223,7 @@ class Request:
         sink: Sink,
         *,
         label: str = "",
-        lane: str | None = None,
+        lane: Lane | None = None,
         daemon: str | None = None,
         mutex: str | None = None,
         deadline: float | None = None,
@@ -232,6 +252,7 @@ class Request:
         self.section: Hashable | None = None  # the one that it is in, or waits to enter
         self.wake: float | None = None
         self.limit: float | None = None
+        self.phase: str | None = None
         self.false_starts = 0
         self.attempt = 1
         self.overdue = False  # True once the log has said that it takes long.

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from ..errors import CallTimeout, OutcomeUnknown, PoolClosed, WorkerCrashed
-from .plans import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, ReportKind, Sleep
+from .plans import Call, Crash, Expired, Failed, Lost, Note, Now, Plan, ReportKind, Sleep, Step
 from .wire.operations import Replay
 from .wire.protocol import ErrorKind
 
@@ -20,6 +20,7 @@ T = TypeVar("T")
 SUSPECT_KINDS = (ErrorKind.SUSPECT, ErrorKind.UNCONNECTED)
 NETWORK_KINDS = (*SUSPECT_KINDS, ErrorKind.UNREACHABLE, ErrorKind.MOVED, ErrorKind.IN_DOUBT)
 
+_SAFE_TO_REPEAT = (Replay.READ, Replay.HARMLESS, Replay.REFUSABLE)
 _MAX_MOVES = 20
 
 
@@ -116,54 +117,81 @@ def replaying(
     policy: Policy,
     what: str,
     rule: Replay = Replay.READ,
-    unmatched: object = None,
-    is_harmless_now: Callable[[], Plan[bool]] | None = None,
+    as_replay: Callable[[], Call] | None = None,
 ) -> Plan[Any]:
     """Make `call`, as often as its `rule` and `policy` allow.
 
-    An edit can make its own constraint false. If a replay matches nothing, it returns `unmatched`.
-    After a crash, `is_harmless_now` can allow a replay that the rule does not.
+    Once the call may have taken effect, `as_replay` gives the call to make in its place.
     """
-    retries, in_doubt = Retries(policy, what), False
+    retries = Retries(policy, what)
+    in_doubt = False
+    replay_notes: list[Step] = []  # A checked replay counts only once a worker has made it.
     try:
         while True:
             try:
-                return (yield call)
+                reply = yield call
+                yield from replay_notes
+                return reply
             except Lost as lost:
-                is_harmless = rule not in (Replay.ONCE, Replay.UNTIL_SENT)
-                if not (is_harmless or (is_harmless_now and (yield from is_harmless_now()))):
-                    raise OutcomeUnknown(
-                        f"{what} lost its worker ({lost.crash}), so it may or may not have taken "
-                        "effect. It was not repeated."
-                    ) from crashed(f"{what} lost its worker", lost.crash)
-                in_doubt = True
-                yield from retries.replay(lost, call)
+                _check_may_replay(lost, rule, retries)
+                setback: Lost | Failed = lost
             except Failed as failed:
                 if rule is Replay.ONCE:
                     raise
-                if in_doubt and failed.kind is ErrorKind.UNMATCHED:
-                    return unmatched
-                unanswered = failed.kind is ErrorKind.IN_DOUBT
-                in_doubt = in_doubt or unanswered
-                try:
-                    if unanswered and rule is not Replay.UNTIL_SENT:
-                        yield from retries.replay(failed, call)
-                    else:
-                        yield from retries.retry(failed)
-                except Failed:
-                    unclear = rule is Replay.REFUSABLE or failed.kind in NETWORK_KINDS
-                    if rule is Replay.READ or not (in_doubt and unclear):
-                        raise
-                    raise OutcomeUnknown(
-                        f"{what} got no clear answer ({failed.error}), so it may or may not have "
-                        "taken effect."
-                        + (" It is safe to repeat." if rule is Replay.HARMLESS else "")
-                    ) from failed.error
+                setback = failed
+            if not in_doubt and _leaves_doubt(setback):
+                in_doubt = True
+                if as_replay is not None:
+                    call = as_replay()
+            if rule is Replay.CHECKED and isinstance(setback, Lost):
+                replay_notes += retries.replay(setback, call)
+            else:
+                yield from _recover(setback, call, rule, retries, in_doubt)
     except Expired as expired:
         if rule is Replay.READ or not (in_doubt or expired.begun):
             error = retries.expired(expired)
             raise error from error.__cause__
-        raise OutcomeUnknown(
-            f"{what} got no answer in time, so it may or may not have taken effect."
-            + (" It is safe to repeat." if rule is Replay.HARMLESS else "")
-        ) from None
+        raise _unknown(f"{what} got no answer in time", rule) from None
+
+
+def _leaves_doubt(setback: Lost | Failed) -> bool:
+    return isinstance(setback, Lost) or setback.kind is ErrorKind.IN_DOUBT
+
+
+def _check_may_replay(lost: Lost, rule: Replay, retries: Retries) -> None:
+    """Raises `OutcomeUnknown` if a call that lost its worker must not be made again."""
+    if rule in _SAFE_TO_REPEAT:
+        return
+    if rule is Replay.CHECKED and retries.replays < retries.policy.max_replays:
+        return
+    raise OutcomeUnknown(
+        f"{retries.what} lost its worker ({lost.crash}), so it may or may not have taken effect. "
+        "It was not repeated."
+    ) from crashed(f"{retries.what} lost its worker", lost.crash)
+
+
+def _recover(
+    setback: Lost | Failed, call: Call, rule: Replay, retries: Retries, in_doubt: bool
+) -> Plan[None]:
+    """Return if the call may be made again. If not, no error may look more definite than it is."""
+    if isinstance(setback, Lost):
+        yield from retries.replay(setback, call)
+        return
+    try:
+        if setback.kind is ErrorKind.IN_DOUBT and rule in _SAFE_TO_REPEAT:
+            yield from retries.replay(setback, call)
+        else:
+            yield from retries.retry(setback)
+    except Failed:
+        is_unclear = rule in (Replay.REFUSABLE, Replay.CHECKED) or setback.kind in NETWORK_KINDS
+        if rule is Replay.READ or not (in_doubt and is_unclear):
+            raise
+        story = f"{retries.what} got no clear answer ({setback.error})"
+        raise _unknown(story, rule) from setback.error
+
+
+def _unknown(story: str, rule: Replay) -> OutcomeUnknown:
+    message = f"{story}, so it may or may not have taken effect."
+    if rule is Replay.HARMLESS:
+        message += " It is safe to repeat."
+    return OutcomeUnknown(message)

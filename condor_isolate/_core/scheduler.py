@@ -34,11 +34,13 @@ from .plans import (
     Exclusive,
     Expired,
     Failed,
+    Lane,
     Lease,
     Limit,
     Lost,
     Note,
     Now,
+    Phase,
     Reply,
     ReportKind,
     Request,
@@ -62,13 +64,13 @@ TURN_IDLE_TIMEOUT = 25.0
 class _Turn(NamedTuple):
     """Names the queue of the leases that wait for their turn in a lane."""
 
-    lane: str | None
+    lane: Lane | None
 
 
 #: A request waits in the queue of its lane. If it holds a lease, it waits in a queue for that lease
 #: instead, because the calls that fill the lane may be waiting for the lease's work to end. Leases
 #: that wait for their turn have a queue of their own too, so that they hold up no other call.
-_QueueName = Union[str, Lease, _Turn, None]
+_QueueName = Union[Lane, Lease, _Turn, None]
 
 
 class Limits(NamedTuple):
@@ -110,7 +112,7 @@ class Worker:
         self.calls = 0
         self.was_ready = False
         self.stalled = False
-        self.last_lane: str | None = None
+        self.last_lane: Lane | None = None
         self.must_retire = False
         self.kill_reason: KillReason | None = None
 
@@ -161,14 +163,14 @@ class Scheduler:
         # Heaps of the requests that want a worker. An entry counts only while its request is
         # `queued` under that name.
         self._queues: dict[_QueueName, list[Request]] = {}
-        self.slow_lanes: set[str | None] = set()  # Their next call will probably stall too.
+        self.slow_lanes: set[Lane | None] = set()  # Their next call will probably stall too.
         self._mutexes: dict[str, deque[Request]] = {}  # the holder, then those who wait
         self._timers: list[tuple[float, Request]] = []  # a heap, whose entries may be out of date
         # True once a worker has started. After a failed start, true only if another is still up.
         self._workers_can_start = False
         self._starts = StartHistory()
         self._sections = Sections()
-        self._blocked_in_lane: Counter[str | None] = Counter()  # requests in a `Blocking` step
+        self._blocked_in_lane: Counter[Lane | None] = Counter()  # requests in a `Blocking` step
 
     # What the pool's users do
 
@@ -347,7 +349,7 @@ class Scheduler:
                 oldest = queue[0], name
         return oldest
 
-    def _has_room(self, lane: str | None) -> bool:
+    def _has_room(self, lane: Lane | None) -> bool:
         """Whether one more call may run in `lane`. Calls stalled in other lanes do not count."""
         # A plan that waits for a function counts too, so that no more begin than can be served.
         counted, ignored = self._blocked_in_lane.get(lane, 0), 0
@@ -359,7 +361,7 @@ class Scheduler:
                     counted += 1
         return counted < self.limits.workers
 
-    def _is_turn_free(self, lane: str | None, now: float) -> bool:
+    def _is_turn_free(self, lane: Lane | None, now: float) -> bool:
         """Whether a lease that takes turns may begin in `lane`."""
         holders = self._leased_workers(takes_turns=True)
         is_taken = any(worker.last_lane == lane and worker.has_turn(now) for worker in holders)
@@ -551,6 +553,8 @@ class Scheduler:
             if isinstance(step, Limit):
                 request.limit = step.until
                 self._set_timer(step.until, request)
+            elif isinstance(step, Phase):
+                request.phase = step.name
             elif isinstance(step, Now):
                 value = now
             elif isinstance(step, Note):
@@ -571,7 +575,6 @@ class Scheduler:
             elif isinstance(step, Call):
                 request.call, request.false_starts = step, 0
                 request.lane = step.lane or request.lane
-                request.lane = f"{request.lane} (slow)" if step.slow else request.lane
                 return self._enqueue(request)
             else:
                 request.wake = now + step.seconds

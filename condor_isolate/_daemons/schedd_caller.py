@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 from .._core.client import Caller, Client
 from .._core.context import Credentials
-from .._core.plans import Failed, Lease, Now, Plan
+from .._core.plans import Call, Lane, Lease, Now, Plan
 from .._core.retry import replaying
 from .._core.wire.operations import Invocation, Replay
-from ..errors import IsolateError
 from .worker import calling
 from .worker.locating import Location, ScheddRef
 
@@ -30,6 +29,8 @@ class _ScheddName:
 
 class ScheddCaller(Caller):
     """Builds a request to one schedd. The other arguments are those of `Caller`."""
+
+    lane: Lane
 
     def __init__(
         self,
@@ -60,7 +61,7 @@ class ScheddCaller(Caller):
         self.where = where
         name, place = where[:2] if isinstance(where, Location) else (where, where)
         name = name or place
-        self.lane = f"schedd {place or ''}"
+        self.lane = Lane("schedd", place)
         if name:
             self.daemon = f"schedd {name}"
             self.what = f'{self.label} to schedd "{name}"'
@@ -100,36 +101,29 @@ class ScheddCaller(Caller):
             known.fresh_until = now + _NAME_LIFE
         return known.ref
 
-    def write(
-        self,
-        change: Callable[[ScheddRef], Invocation[T]],
-        unmatched: object = None,
-        may_replay: Callable[[ScheddRef, float], Invocation[bool]] | None = None,
-    ) -> Plan[T]:
-        """The plan for a change to the schedd. A replayed edit of no job gives `unmatched`.
+    def write(self, change: Callable[[ScheddRef], Invocation[T]]) -> Plan[T]:
+        """The plan for a change to the schedd. `change` gives its call for the schedd in question.
 
-        `may_replay` asks whether a change that was first sent at a given time is safe to repeat.
+        Raises at once if the call's arguments cannot be sent.
         """
         guess = self._of_ids or self.schedd_cache(_ScheddName).ref or ScheddRef(self.where)
         rule = change(guess).replay
-        once = rule is Replay.ONCE
-        call = self.call(change(guess._replace(ping_first=once)))  # It checks the arguments now.
+        if rule is Replay.ONCE:
+            rule = Replay.UNTIL_SENT  # A ping before the call shows whether it can have been sent.
+        ping_first = rule in (Replay.UNTIL_SENT, Replay.CHECKED)
 
-        def confirm(question: Invocation[bool]) -> Plan[bool]:
-            try:
-                return (yield from self.plan(question))
-            except (Failed, IsolateError):
-                return False
+        def call_to(schedd: ScheddRef, first_sent: float | None = None) -> Call:
+            return self.call(change(schedd._replace(ping_first=ping_first, first_sent=first_sent)))
 
-        def plan() -> Plan[T]:
+        def plan(call: Call) -> Plan[T]:
             schedd = yield from self.named_schedd()
-            named = call if schedd == guess else self.call(change(schedd._replace(ping_first=once)))
-            safe = Replay.UNTIL_SENT if once else rule
-            check = may_replay and partial(confirm, may_replay(schedd, (yield Now())))
-            result: T = yield from replaying(named, self.policy, self.what, safe, unmatched, check)
+            if schedd != guess:
+                call = call_to(schedd)
+            as_replay = partial(call_to, schedd, (yield Now()))
+            result: T = yield from replaying(call, self.policy, self.what, rule, as_replay)
             return result
 
-        return plan()
+        return plan(call_to(guess))
 
 
 def where_of(schedd: Any) -> Location | str:

@@ -6,8 +6,7 @@ serve it. From the bottom up, each file importing only those before it:
     catalogue    what one generation of the bindings offers
     values       carries arguments to a worker, and results back
     gateway      sends requests to the workers of one generation
-    table        which calls need special treatment
-    calls        makes a call as the table says
+    calls        makes a call as the table of replays says
     proxy        what all proxies have in common
     by_hand      lists the methods that are written by hand, in `ads`, `schedd` and other files
     classes      builds classes and functions, with those methods

@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from .._core.client import Caller
+from .._core.plans import Lane
 from .._core.retry import crashed
 from .._core.wire.operations import Replay
 from .._core.wire.values import Tagged, encode
 from .._daemons.schedd_caller import ScheddCaller
-from .._daemons.worker.replays import rule_for
-from . import settings, table
+from .._daemons.worker.replays import Effect, rule_for
+from . import settings
 from .gateway import Gateway, PinnedWorker, result_of
-from .table import Treatment
 from .values import Borrowed, extend
 from .worker import invoking
 from .worker.arguments import MethodCall
 from .worker.returning import Constructed, Returned
+
+#: Calls whose result holds a connection, a lock or a claim. It gets a worker to itself.
+_PINNING = {
+    *("Claim()", "TokenRequest()", "LogReader()"),
+    *("Schedd.negotiate", "htcondor.lock", "htcondor.read_events"),
+}
+#: The methods of those results that wait for the outside world, however long that takes.
+_WAITING = {"__next__", "poll", "result", "wait"}
 
 
 class Receiver(NamedTuple):
@@ -33,7 +41,7 @@ class Receiver(NamedTuple):
 
 class Outcome(NamedTuple):
     returned: Returned
-    treatment: Treatment
+    effect: Effect
     packed_call: bytes
     files: list[Borrowed]
     pinned: PinnedWorker | None  #: the worker that holds the real result
@@ -45,10 +53,10 @@ def construct(
     """What a new proxy must keep, and the worker that holds the real object, if one must."""
     owner = path.rpartition(".")[2]
     label = _label(owner, call.name)
-    pinned = PinnedWorker(gateway.client) if label in table.PINNING else None
+    pinned = PinnedWorker(gateway.client) if label in _PINNING else None
     invocation = invoking.construct(path, gateway.pack(call), bool(pinned))
     caller = gateway.caller(label, pinned, lane=_lane(path))
-    plan = caller.plan(invocation.replayed_as(rule_for(owner, call.name)))
+    plan = caller.plan(invocation.replayed_as(rule_for(owner, call.name).replay))
     made: Constructed = result_of(gateway.wait(caller, plan))
     if made.default_daemon:  # Later settings must not choose another daemon.
         others = {keyword: each for keyword, each in call.kwargs.items() if each}
@@ -60,24 +68,25 @@ def construct(
 def send(gateway: Gateway, receiver: Receiver, call: MethodCall) -> Outcome:
     owner, name = receiver.path.rpartition(".")[2], call.name
     action = getattr(call.argument(0, "action"), "name", "") if name == "act" else ""
-    treatment = table.treatment(owner, f"{name}:{action}" if action else name)
-    if treatment is Treatment.SETTING:
+    row = f"{name}:{action}" if action else name
+    replay, effect, *_ = rule_for(owner, row)
+    if effect is Effect.SETTING:
         result = settings.change(gateway, receiver.value, call)
-        return Outcome(Returned(result), treatment, b"", [], None)
+        return Outcome(Returned(result), effect, b"", [], None)
     files: list[Borrowed] = []
     packed, label, pinned = gateway.pack(call, files), _label(owner, name), receiver.pinned
     if pinned and pinned.lost:
         error = crashed(f"this {owner} was lost with its worker", pinned.lost)
         raise gateway.catalogue.catchable(error)
-    if label in table.PINNING:
+    if label in _PINNING:
         pinned = PinnedWorker(gateway.client)
-    rule = Replay.ONCE if pinned else treatment.replay
-    makes_files = treatment is not Treatment.READ or owner == "Submit"
+    rule = Replay.ONCE if pinned else replay
+    makes_files = effect is not Effect.NOTHING or owner == "Submit"
     if receiver.location:
         to_schedd = gateway.schedd_caller(label, receiver.location, pinned, makes_files=makes_files)
-        returned = _on_schedd(gateway, to_schedd, action or name, packed, rule)
-        return Outcome(returned, treatment, packed, files, pinned)
-    patience = math.inf if pinned and name in table.WAITING else None
+        returned = _on_schedd(gateway, to_schedd, row, packed, rule)
+        return Outcome(returned, effect, packed, files, pinned)
+    patience = math.inf if pinned and name in _WAITING else None
     lane = _lane(receiver.path, name)
     caller = gateway.caller(
         label, pinned, lane=lane, hang_timeout=patience, makes_files=makes_files
@@ -86,10 +95,10 @@ def send(gateway: Gateway, receiver: Receiver, call: MethodCall) -> Outcome:
         invocation = invoking.on_collector(_packed(gateway, receiver), packed)
         returned = gateway.wait(caller, caller.plan(invocation.replayed_as(rule)))
     else:
-        # Ads make their own changes, and a proxy remembers the calls that are a CHANGE.
-        watched = receiver.path.startswith("htcondor") and treatment is not Treatment.CHANGE
+        # Ads make their own changes, and a proxy remembers the calls that change only itself.
+        watched = receiver.path.startswith("htcondor") and effect is not Effect.OWN_OBJECT
         returned = _invoke(gateway, caller, _packed(gateway, receiver), packed, rule, watched)
-    return Outcome(returned, treatment, packed, files, pinned)
+    return Outcome(returned, effect, packed, files, pinned)
 
 
 def _packed(gateway: Gateway, receiver: Receiver) -> bytes:
@@ -109,17 +118,9 @@ def _on_schedd(
         plan = caller.plan(
             invoking.on_schedd(caller.schedd, call, bool(caller.lease)).replayed_as(rule)
         )
-    elif name in ("edit", "edit_multiple"):
-        unmatched = Returned(_nothing_edited(gateway))
-        plan = caller.write(
-            lambda to: invoking.edit_on_schedd(to, call).replayed_as(rule), unmatched
-        )
-    else:
-        check = partial(invoking.may_repeat_release, call=call) if name == "Release" else None
-        plan = caller.write(
-            lambda to: invoking.on_schedd(to, call, False).replayed_as(rule), None, check
-        )
-    return gateway.wait(caller, plan)
+        return gateway.wait(caller, plan)
+    change = caller.write(lambda to: invoking.change_on_schedd(to, call, name).replayed_as(rule))
+    return gateway.wait(caller, change) or Returned(_nothing_edited(gateway))
 
 
 def _nothing_edited(gateway: Gateway) -> object:
@@ -152,9 +153,9 @@ def _label(owner: str, name: str) -> str:
     return f"{owner}()" if name == "__call__" else f"{owner}.{name}"
 
 
-def _lane(path: str, name: str = "") -> str | None:
+def _lane(path: str, name: str = "") -> Lane | None:
     """The daemon that a call may wait for. A call with none is not held up by a stalled daemon."""
     package, _, owner = path.partition(".")
     if package == "classad" or owner in ("Submit", "_Param") or name in ("log", "version"):
         return None
-    return path
+    return Lane(path)

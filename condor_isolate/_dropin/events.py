@@ -10,11 +10,11 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._core.wire.protocol import Ad, AnyValue
+from .._core.wire.protocol import AnyValue
 from .._core.wire.values import Tagged
 from .._events import cursors
 from .._events.event import JobEvent as ParsedEvent
@@ -208,7 +208,7 @@ class JobEventLog(Proxy):
 
 
 class JobEvent(Proxy):
-    _data: Ad
+    _data: Mapping[Any, Any]
     _event_text: str
     _time: int | None = None
 

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from .._core.client import Caller, Client
 from .._core.context import Grant
-from .._core.plans import Crash, Lease, Plan
+from .._core.plans import Crash, Lane, Lease, Plan
 from .._core.shared import shared_client
 from .._core.wire.operations import Invocation
 from .._core.wire.protocol import AnyValue
@@ -118,7 +118,7 @@ class Gateway:
         label: str,
         pinned: PinnedWorker | None = None,
         *,
-        lane: str | None = None,
+        lane: Lane | None = None,
         hang_timeout: float | None = None,
         makes_files: bool = True,
     ) -> Caller:

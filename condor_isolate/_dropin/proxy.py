@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from .._core.wire.protocol import AnyValue
 from .._core.wire.values import Tagged
+from .._daemons.worker.replays import Effect
 from . import calls
 from .calls import Receiver
 from .changing import Changing, attributes_of
 from .gateway import Gateway, PinnedWorker, result_of
-from .table import Treatment
 from .worker import invoking
 from .worker.arguments import MethodCall, Recipe
 from .worker.returning import Change, Constructed
@@ -91,11 +91,11 @@ class Proxy:
                 return self._answers[asked]
         return call_real(self._gateway, self._receiver(), MethodCall(name, args, kwargs))
 
-    def _after_call(self, name: str, packed_call: bytes, treatment: Treatment) -> None:
+    def _after_call(self, name: str, packed_call: bytes, effect: Effect) -> None:
         """Take note of a call that succeeded."""
-        if treatment is Treatment.CHANGE:
+        if effect is Effect.OWN_OBJECT:
             Proxy._proxy_changes.cell(self).update(lambda changes: (*changes, packed_call))
-        elif treatment is not Treatment.READ and self._proxy_id:
+        elif effect is not Effect.NOTHING and self._proxy_id:
             self._proxy_id = os.urandom(8)  # What workers keep under the old id is out of date.
 
     def _repeat(self, change: Change) -> None:
@@ -137,7 +137,7 @@ def call_real(gateway: Gateway, receiver: Receiver, call: MethodCall) -> AnyValu
     """Have a worker make a call, and bring the proxies that it involves up to date."""
     outcome = calls.send(gateway, receiver, call)
     if isinstance(receiver.value, Proxy):
-        receiver.value._after_call(call.name, outcome.packed_call, outcome.treatment)
+        receiver.value._after_call(call.name, outcome.packed_call, outcome.effect)
     for change in outcome.returned.changes:
         if isinstance(changed := dict(call.participants(receiver.value)).get(change.place), Proxy):
             changed._repeat(change)

@@ -5,10 +5,10 @@ A `Schedd` has v2's private `_addr` and `_version`: real pickles hold them, and 
 
 from __future__ import annotations
 
-from . import submits, table
+from .._daemons.worker.replays import Effect, rule_for
+from . import submits
 from .calls import Receiver
 from .proxy import Proxy
-from .table import Treatment
 from .worker.arguments import MethodCall
 
 #: These calls become part of the thread's open transaction, although they do not name it.
@@ -41,7 +41,7 @@ class Schedd(Proxy):
         transaction = gateway.blocks.transaction if name in _JOIN_TRANSACTION else None
         if transaction and transaction._is_with(self._schedd_location()):
             return transaction._add_call(None, call)
-        if table.treatment("Schedd", name) is Treatment.SUBMIT:
+        if rule_for("Schedd", name).effect is Effect.SUBMIT:
             return submits.submit(gateway, self._schedd_location(), call)
         if name == "spool":
             return submits.spool(gateway, self._schedd_location(), call)

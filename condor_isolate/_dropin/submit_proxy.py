@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from .._core.wire.protocol import AnyValue
 from .._core.wire.values import Tagged, encode
-from . import results, table, values
+from .._daemons.worker.replays import Effect, rule_for
+from . import results, values
 from .changing import Changing
 from .proxy import Proxy
-from .table import Treatment
 from .worker import submit_text
 from .worker.arguments import MethodCall, Recipe
 from .worker.returning import Constructed
@@ -82,7 +82,7 @@ class Submit(Proxy):
         if isinstance(writes, dict) and _is_literal(key, value, writes):
             if cell.replace(writes, {**writes, key: value}):
                 return
-        self._after_call("__setitem__", self._packed_write(key, value), Treatment.CHANGE)
+        self._after_call("__setitem__", self._packed_write(key, value), Effect.OWN_OBJECT)
 
     @property
     def _proxy_literals(self) -> dict[str, str] | None:
@@ -110,7 +110,7 @@ class Submit(Proxy):
         )
 
     def _call_real(self, name: str, /, *args: object, **kwargs: object) -> AnyValue:
-        if table.treatment("Submit", name) is Treatment.SUBMIT:
+        if rule_for("Submit", name).effect is Effect.SUBMIT:
             bound = results.bound(self._gateway, MethodCall(name, args, kwargs))
             transaction: AnyValue = bound.given.get("txn")
             if hasattr(transaction, "_add_call"):
@@ -126,8 +126,8 @@ class Submit(Proxy):
             return result
         return Proxy._call_real(self, "get", key, result)  # Another write may have come first.
 
-    def _after_call(self, name: str, packed_call: bytes, treatment: Treatment) -> None:
-        if treatment is not Treatment.CHANGE:
+    def _after_call(self, name: str, packed_call: bytes, effect: Effect) -> None:
+        if effect is not Effect.OWN_OBJECT:
             return
         cell = Submit._proxy_writes.cell(self)
         while True:

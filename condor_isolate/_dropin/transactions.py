@@ -16,14 +16,14 @@ from .._core.shared import defers_transactions
 from .._core.wire.operations import Replay
 from .._core.wire.protocol import ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.replays import Effect, rule_for
 from .._keys.exactly_once import Submitter, submit_once
 from .._keys.worker import formats
 from ..errors import CallTimeout, OutcomeUnknown
-from . import results, table
+from . import results
 from .gateway import Gateway, PinnedWorker, result_of
 from .pending import Pending, Unanswered, fulfil
 from .proxy import Proxy
-from .table import Treatment
 from .worker import queueing, transacting
 from .worker.arguments import MethodCall, Recipe, SubmitCall
 from .worker.queueing import QueuedByCall
@@ -78,7 +78,7 @@ class Transaction(Proxy):
         block = self._block
         if not block or block.pid != os.getpid():
             raise _not_open(self._gateway)
-        queues = submit is not None or table.treatment("Schedd", call.name) is Treatment.SUBMIT
+        queues = submit is not None or rule_for("Schedd", call.name).effect is Effect.SUBMIT
         sent = TransactionCall(submit, self._gateway.pack(call), queues)
         return block.add(sent, results.bound(self._gateway, call))
 

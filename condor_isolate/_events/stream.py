@@ -13,8 +13,9 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from .._ads.classad import ClassAd
 from .._core.client import Caller, Client
 from .._core.future import Future
 from .._core.options import number
@@ -212,8 +213,9 @@ class EventStream:
         entries = task.entries
         if not reply.ads:
             raise self._parse_error(entries[0], str(reply.problem))
+        ads = cast("list[ClassAd]", reply.ads)
         events = []
-        for entry, ad, timestamp, text in zip(entries, reply.ads, reply.timestamps, reply.texts):
+        for entry, ad, timestamp, text in zip(entries, ads, reply.timestamps, reply.texts):
             data = ad._data  # The bindings always spell these names so, and give plain numbers.
             ids = data.get("Cluster", -1), data.get("Proc", -1)
             events.append(JobEvent(entry.after, data["EventTypeNumber"], *ids, timestamp, text, ad))

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from .._core.wire.operations import Replay, operation
-from .._core.wire.protocol import Ad, Ads, AnyValue
+from .._core.wire.protocol import Ad, AnyValue
 from .._core.wire.values import record
 from .._core.worker import codec, internals
 from .._core.worker.bindings import bindings
@@ -23,7 +23,7 @@ _FRAGILE = r": (23\.|24\.(\d|1[01])\.)"  # releases before 24.12, which is sound
 class ParsedEvents(NamedTuple):
     """Events, with a list for each of their fields, as that is quickest to send."""
 
-    ads: Ads
+    ads: list[Ad]
     timestamps: list[int]
     texts: list[str]  #: in the classic format
     problem: str | None = None  #: what is wrong with the next one

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from .._ads.classad import ClassAd
 from .._core.future import Future
 from .._core.plans import Failed, Plan
+from .._core.wire.protocol import Ad, ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.replays import rule_for
 from .._daemons.worker.selections import JobSpec
@@ -29,8 +29,8 @@ class OnOneSchedd(NamedTuple):
 
 def query(
     caller: ScheddCaller, jobs: str | list[Chosen], projection: list[str], limit: int
-) -> Future[list[ClassAd]]:
-    def read(on: OnOneSchedd) -> Plan[list[ClassAd]]:
+) -> Future[list[Ad]]:
+    def read(on: OnOneSchedd) -> Plan[list[Ad]]:
         return on.caller.plan(reading.query(on.caller.schedd, on.jobs, projection, limit))
 
     return on_each_schedd(caller, jobs, read, partial(_joined, limit), changes_jobs=False)
@@ -38,8 +38,8 @@ def query(
 
 def history(
     caller: ScheddCaller, jobs: str | list[Chosen], projection: list[str], match: int, since: object
-) -> Future[list[ClassAd]]:
-    def read(on: OnOneSchedd) -> Plan[list[ClassAd]]:
+) -> Future[list[Ad]]:
+    def read(on: OnOneSchedd) -> Plan[list[Ad]]:
         return on.caller.plan(reading.history(on.caller.schedd, on.jobs, projection, match, since))
 
     return on_each_schedd(caller, jobs, read, partial(_joined, match), changes_jobs=False)
@@ -47,15 +47,12 @@ def history(
 
 def act(
     caller: ScheddCaller, action: str, jobs: str | list[Chosen], reason: str | None
-) -> Future[ClassAd]:
+) -> Future[Ad]:
     rule = rule_for("Schedd", f"act:{action}")
 
-    def change(on: OnOneSchedd) -> Plan[ClassAd]:
-        check = None
-        if action.lower() == "release":
-            check = partial(changing.may_release_again, jobs=on.jobs)
+    def change(on: OnOneSchedd) -> Plan[Ad]:
         return on.caller.write(
-            lambda to: changing.act(to, action, on.jobs, reason).replayed_as(rule), None, check
+            lambda to: changing.act(to, action, on.jobs, reason).replayed_as(rule.replay)
         )
 
     return on_each_schedd(caller, jobs, change, _added_up, changes_jobs=True)
@@ -63,7 +60,7 @@ def act(
 
 def edit(caller: ScheddCaller, jobs: str | list[Chosen], attribute: str, value: str) -> Future[int]:
     def change(on: OnOneSchedd) -> Plan[int]:
-        return on.caller.write(lambda to: changing.edit(to, on.jobs, attribute, value), unmatched=0)
+        return on.caller.write(lambda to: changing.edit(to, on.jobs, attribute, value))
 
     return on_each_schedd(caller, jobs, change, sum, changes_jobs=True)
 
@@ -101,28 +98,34 @@ def _on_each(
 ) -> Plan[T]:
     results: list[T] = []
     done: list[str] = []
+    unmatched = None
     for part in (yield from selecting.merged(parts)):
         try:
             on = OnOneSchedd(part.caller, selecting.selections(part.jobs))
             results.append((yield from plan(on)))
+            done.append(part.caller.what)
         except (Failed, IsolateError) as setback:
-            if not (changes_jobs and done):
+            if isinstance(setback, Failed) and setback.kind is ErrorKind.UNMATCHED:
+                unmatched = setback  # As on one schedd, an edit fails only if it finds no job.
+            elif changes_jobs and done:
+                error = setback.error if isinstance(setback, Failed) else setback
+                raise OutcomeUnknown(
+                    f"{' and '.join(done)} took effect, but {part.caller.what} failed, and no "
+                    f"further schedd was tried: {error}"
+                ) from error
+            else:
                 raise
-            error = setback.error if isinstance(setback, Failed) else setback
-            raise OutcomeUnknown(
-                f"{' and '.join(done)} took effect, but {part.caller.what} failed, and no further "
-                f"schedd was tried: {error}"
-            ) from error
-        done.append(part.caller.what)
+    if unmatched and not results:
+        raise unmatched
     return combine(results)
 
 
-def _joined(limit: int, lists: list[list[ClassAd]]) -> list[ClassAd]:
+def _joined(limit: int, lists: list[list[Ad]]) -> list[Ad]:
     ads = [ad for each in lists for ad in each]
     return ads[:limit] if limit > 0 else ads
 
 
-def _added_up(counts: list[ClassAd]) -> ClassAd:
+def _added_up(counts: list[Ad]) -> Ad:
     total = counts[0]
     for other in counts[1:]:
         for name in other:

@@ -1,6 +1,6 @@
 """Work out which jobs a caller means. Every call that takes ids goes through here.
 
-An id that a pool returned remembers its schedd and its cluster's mark (see `_wire/ids.py`). A
+An id that a pool returned remembers its schedd and its cluster's mark (see `ids.py`). A
 *bare* id has only its numbers, and belongs to the schedd of the call. So the ids of one call are
 divided into *parts*, one for each schedd, and each part goes to a worker as selections.
 """
@@ -88,14 +88,31 @@ def single_jobs(given: Jobs) -> list[Chosen]:
 
 
 def _listed(given: object) -> Iterable[Any]:
-    if type(given) is tuple and [type(each) for each in given] == [int, int]:
-        raise ValueError(f"{given} could be one job or two clusters; pass a JobId or a list")
-    if isinstance(given, Iterable) and not isinstance(given, (str, bytes, JobId, Future)):
-        return given
-    return [given]
+    if not isinstance(given, Iterable) or isinstance(given, (str, bytes, JobId, Future)):
+        return [given]
+    if hasattr(given, "columns"):
+        raise ValueError("a table does not say which jobs are meant; pass a list of JobIds")
+    if _may_be_a_row(given):
+        numbers = tuple(map(plain_number, given))
+        raise ValueError(f"{numbers} could be one job or two clusters; pass a JobId or a list")
+    return given
+
+
+def _may_be_a_row(given: Any) -> bool:
+    """Whether this could be the numbers of one job, as a row of a table or a database has them."""
+    is_array = hasattr(given, "dtype")
+    if not (is_array or isinstance(given, tuple)):
+        return False
+    labels = given.keys() if hasattr(given, "keys") else getattr(given, "_fields", ())
+    if len(given) != 2 and not any(isinstance(label, str) for label in labels):
+        return False
+    return all(type(plain_number(each)) is int for each in given)
 
 
 def _chosen(job: Any) -> Chosen:
+    if type(job) is JobId and job._origin and job._origin.mark:  # A schedd gave these numbers.
+        if type(job.proc) is int and 0 <= job.proc <= _LARGEST_ID:
+            return Chosen(job.cluster, job.proc, job._origin)
     text = str(job.cluster() if _is_submit_result(job) else job)
     found = _ID.fullmatch(text.strip())
     if not found or isinstance(job, float) or max(map(int, found.groups("0"))) > _LARGEST_ID:
@@ -165,6 +182,8 @@ def _route(caller: ScheddCaller, job: Chosen) -> ScheddRef | None:
             f"job {job.cluster}.{job.proc or 0} is on schedd {remembered.own_name!r}, not on "
             f"{name!r}; leave out schedd=, as the id knows its own"
         )
+    if isinstance(given, str) and given.lower() != remembered.own_name.lower():
+        return remembered  # Here, a name without its domain may stand for another schedd.
     return None
 
 

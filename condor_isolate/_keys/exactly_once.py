@@ -21,6 +21,7 @@ from __future__ import annotations
 import math
 import os
 import signal
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -31,7 +32,6 @@ from .._core.wire.operations import Invocation
 from .._core.wire.protocol import ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.locating import ScheddRef
-from .._daemons.worker.selections import Selection
 from .._jobs.worker.marks import Origin, mark_of
 from ..errors import IsolateError, OutcomeUnknown
 from .registers import Contended, LocalRegister, Register
@@ -41,7 +41,7 @@ from .worker import ownership
 from .worker.attempts import Stamp
 from .worker.formats import as_token, key_for
 from .worker.locks import Guard
-from .worker.lookup import Found, KeySearch, ad_of_cluster, withdrawn_procs
+from .worker.lookup import Found, KeySearch, ad_of_cluster, note_withdrawn
 
 T = TypeVar("T")
 #: Gives the call that makes one attempt.
@@ -51,6 +51,7 @@ Attempt = Callable[[ScheddRef, Stamp], Invocation[T]]
 # With a key store, an attempt has a deadline, and the key of a dead caller waits until then. So it
 # is short, and doubles whenever an attempt needs longer.
 _FIRST_DEADLINE = 15.0  # seconds
+_MAX_WITHDRAWN_KEYS = 10_000
 
 #: Tells whether the call still gives the jobs of a cluster that was found by its key.
 Comparison = Callable[[Found], Plan[bool]]
@@ -78,6 +79,22 @@ class _LastUser:
     """Who a schedd took the caller for when it was last asked."""
 
     name: str | None = None
+
+
+class _Withdrawn:
+    """The keys whose jobs this pool has taken back. The next call with one needs no proof of that.
+
+    It often could get none, as the records of the removed jobs push its anchor out of the history.
+    """
+
+    def __init__(self) -> None:
+        self.keys: deque[str] = deque(maxlen=_MAX_WITHDRAWN_KEYS)
+
+    def take(self, key: str) -> bool:
+        if key not in self.keys:
+            return False
+        self.keys.remove(key)
+        return True
 
 
 class Submitter:
@@ -130,24 +147,22 @@ class Submitter:
         self._is_campaign = every
         if not self.key.used:
             return []
+        if self._is_retry and self.caller.client.cache(_Withdrawn).take(self.key.id):
+            self._is_retry = False
         if self._is_retry:
             found = yield from self._finish_earlier_call(every)
         else:
             yield from self._name_schedd()
             policy, what = self.caller.policy, self.caller.what
             found = yield from within_deadline(self._look(every), policy, what)
-        if every and not self.key.own:
-            found = yield from self.keeping_doubt(self._noting_withdrawn(found))
+        if found and not self.key.own:  # Only a submit with a random key is ever withdrawn.
+            lookup = note_withdrawn(self.schedd, self.key.attribute, found)
+            found = yield from self.keeping_doubt(self.caller.plan(lookup, slow=True))
         return found
 
-    def _noting_withdrawn(self, clusters: list[Found]) -> Plan[list[Found]]:
-        """Single jobs of a campaign with a random key may have been withdrawn from its clusters."""
-        noted = []
-        for found in clusters:
-            cluster = Selection({found.cluster: None}, {found.cluster: found.mark})
-            procs = yield from self.caller.plan(withdrawn_procs(self.schedd, cluster))
-            noted.append(found._replace(withdrawn=tuple(procs)))
-        return noted
+    def record_withdrawal(self) -> None:
+        """Say that every job of this request is withdrawn, so that none of them is in doubt."""
+        self.caller.client.cache(_Withdrawn).keys.append(self.key.id)
 
     def rest_of_campaign(self) -> Plan[list[Found]]:
         """Every cluster of a campaign that was found in part, with proof that there is no other.
@@ -273,7 +288,7 @@ class Submitter:
             return Register()
         if self.key.own and (store := store_of(self.caller.client)):
             # Requests that wait for the store must not hold up other calls to the schedd.
-            self.caller.lane = f"{self.caller.lane} (keys)"
+            self.caller.lane = self.caller.lane._replace(uses_store=True)
             return StoredRegister(self.caller, store, self.terms())
         return LocalRegister(self.caller, self.terms())
 
@@ -379,6 +394,12 @@ def _reused(
     """An earlier call's cluster, if it has the same jobs."""
     if found.label != label or (is_same and not (yield from is_same(found))):
         raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+    if found.withdrawn:
+        raise ValueError(
+            f"some jobs of cluster {found.cluster} ended before their submit was withdrawn, and "
+            "the others were removed. None were submitted now; find() with this key gives the "
+            "jobs that ran."
+        )
     if found.ad is not None:  # A key store keeps no ads.
         return found
     lookup = ad_of_cluster(submitter.schedd, found.cluster, found.mark)

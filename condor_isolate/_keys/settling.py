@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from .._core.plans import Expired, Failed, Limit, Lost, Now, Plan
+from .._core.plans import Expired, Failed, Limit, Lost, Now, Phase, Plan
 from .._core.retry import SUSPECT_KINDS
 from .._core.wire.operations import Invocation
 from .._core.wire.protocol import ErrorKind
@@ -57,6 +57,7 @@ class Search:
     def with_proof(self, anchor: str | None) -> Plan[list[Found]]:
         """All that was queued since `anchor`. Raises `Unprovable` after `settle_for` at most."""
         reason = None
+        yield Phase("settling")
         yield Limit((yield Now()) + self._caller.policy.settle_for)
         try:
             yield from self._prove(anchor)
@@ -65,6 +66,7 @@ class Search:
         except Unprovable as unprovable:
             reason = str(unprovable)
         yield Limit(None)
+        yield Phase(None)
         if reason:
             raise Unprovable(reason)
         return self.found

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from .._core.future import Future, begin, new_future, orphan, resolve
+from .._core.future import Batch, Future, begin, new_future, orphan, resolve
 from .._core.plans import Expired, Failed, Note, Plan, ReportKind
 from .._core.retry import Retries
 from .._core.wire.operations import Invocation
@@ -85,7 +85,8 @@ class Campaign:
         self._given: dict[int, Description] = {}  # every valid job, as the caller gave it
         # The `Found.identity` of each cluster that is known to be of this campaign.
         self._clusters: set[tuple[int, str]] = set()
-        self._withdrawal = Withdrawal(self.submitter)
+        self._withdrawal = Withdrawal(self.submitter, self.submitter.key.id)
+        self._batch = Batch(caller.client.supervisor)
         self._caller = caller
         self._max_idle = max_idle
         self._spool = spool
@@ -99,6 +100,7 @@ class Campaign:
         self.futures.append(future)
         if not self.submitter.key.used:
             future._withdraw = partial(self._withdrawal.withdraw, position)
+            future._batch = self._batch
         try:
             job = description.read(given)
             if self._spool:
@@ -276,6 +278,7 @@ class Campaign:
             error = Retries(self._caller.client.policy, self._caller.what).expired(error)
         for position in self.jobs if error else ():
             resolve(self.futures[position], None, error)
+        resolve(self._batch.ended, None, None)
 
     def cancel(self) -> bool:
         return sum(future.cancel() for future in self.futures) == len(self.futures)
@@ -283,3 +286,4 @@ class Campaign:
     def orphan(self, error: Exception) -> None:
         for position in self.jobs:
             orphan(self.futures[position], error)
+        orphan(self._batch.ended, error)

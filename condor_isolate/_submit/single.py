@@ -13,8 +13,10 @@ from .._core.future import Future
 from .._core.plans import Failed, Note, Plan, ReportKind
 from .._core.wire.protocol import ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.selections import Selection
 from .._jobs.ids import SubmitResult
 from .._keys.exactly_once import Attempt, Comparison, Submitter, comparison, submit_once
+from .._keys.settling import insist
 from .._keys.worker import formats
 from . import description, quoting
 from .description import text_of
@@ -22,7 +24,7 @@ from .itemdata import rows_of, with_items
 from .spooling import send_files
 from .withdrawal import Withdrawal
 from .worker import dags, submitting
-from .worker.dags import Dag, look_beside
+from .worker.dags import Dag, DagFiles, look_beside
 from .worker.submitting import Jobs, Queued
 
 
@@ -48,20 +50,17 @@ def start_submit(
     )
     label = formats.label(formats.digest(description.identity_of(job, count, rows)))
     is_same = comparison(caller, key, submitting.resolve_jobs(jobs))
-    return start_cluster(submitter, partial(submitting.submit, jobs=jobs), label, spool, is_same)
+    withdrawal = Withdrawal(submitter, submitter.key.id)
+    attempt = withdrawal.guarded(partial(submitting.submit, jobs=jobs), [0])
+    return _start(
+        submitter, _submit_and_spool(submitter, attempt, label, spool, is_same), withdrawal
+    )
 
 
-def start_cluster(
-    submitter: Submitter,
-    attempt: Attempt[Queued],
-    label: str,
-    spool: bool,
-    is_same: Comparison | None = None,
+def _start(
+    submitter: Submitter, plan: Plan[SubmitResult], withdrawal: Withdrawal
 ) -> Future[SubmitResult]:
-    """Start the request that queues one cluster."""
-    withdrawal = Withdrawal(submitter)
-    plan = _submit_and_spool(submitter, withdrawal.guarded(attempt, [0]), label, spool, is_same)
-    future = submitter.caller.future(plan, submitter.key.id, submitter.token)
+    future = submitter.caller.future(plan, withdrawal.mutex, submitter.token)
     if not submitter.key.used:
         future._withdraw = withdrawal.withdraw
     return future
@@ -116,5 +115,19 @@ def start_dag(
     submitter.register.expect_look()
     # This goes into the jobs, so it is a stored format.
     label = formats.label(formats.digest(["dag", os.path.abspath(path), sorted(values.items())]))
-    attempt = partial(dags.submit_dag, dag=Dag(look_beside(path), values, spool, issues))
-    return start_cluster(submitter, attempt, label, spool)
+    before = look_beside(path)
+    # The files of a DAG are its own, so a call waits until the one before it has cleared them away.
+    mutex = f"DAG {os.path.abspath(path)}"
+    withdrawal = Withdrawal(submitter, mutex, partial(_clear_dag_files, submitter, before))
+    dag = Dag(before, values, spool, issues)
+    attempt = withdrawal.guarded(partial(dags.submit_dag, dag=dag), [0])
+    return _start(submitter, _submit_and_spool(submitter, attempt, label, spool, None), withdrawal)
+
+
+def _clear_dag_files(submitter: Submitter, before: DagFiles, jobs: Selection) -> Plan[None]:
+    """Wait until a withdrawn DAG has left the queue, and remove the files that bar a new submit."""
+    clear = dags.clear_withdrawn(submitter.schedd, jobs, before)
+    waits = 0
+    while not (yield from insist(submitter.caller, clear)):
+        yield submitter.caller.policy.pause(waits)
+        waits += 1

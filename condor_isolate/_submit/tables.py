@@ -37,7 +37,8 @@ def entries(given: Any, argument: str) -> Iterator[object]:
             "the jobs' ids and what a key stands for; pass sorted(...)"
         )
     if _is_pandas(given, "Series"):
-        _check_column(given, argument)
+        yield from _column(given, argument)
+        return
     for entry in given:
         if is_table and not isinstance(entry, Mapping):
             raise _unknown_table(argument, kind)
@@ -55,7 +56,7 @@ def _unknown_table(argument: str, kind: str) -> TypeError:
     )
 
 
-def _check_column(series: Any, argument: str) -> None:
+def _column(series: Any, argument: str) -> list[object]:
     """A Series is read as a list is, which is right only for a column that has every cell."""
     if any(isinstance(label, str) for label in series.index):
         raise TypeError(
@@ -66,6 +67,7 @@ def _check_column(series: Any, argument: str) -> None:
         raise TypeError(
             f"{argument} is a Series with missing values; pass series.dropna() to leave them out"
         )
+    return list(series.array)  # The Series itself would widen a float32, which changes its digits.
 
 
 def _rows(table: Any) -> list[dict[object, object]]:

@@ -9,6 +9,7 @@ submit's outcome is final, and before any later call in this pool that finishes 
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import TypeVar
 
 from .._core.future import BlockingSink
@@ -26,6 +27,8 @@ from .._keys.worker.lookup import Found
 from ..errors import IsolateError
 
 T = TypeVar("T")
+#: Undoes what else a submit has done, once these jobs of it are removed.
+TidyUp = Callable[[Selection], Plan[None]]
 
 
 class WithdrawnError(Exception):
@@ -35,10 +38,13 @@ class WithdrawnError(Exception):
 class Withdrawal:
     """The withdrawn jobs of one request, by their positions in its input. A `submit` has one."""
 
-    def __init__(self, submitter: Submitter) -> None:
+    def __init__(self, submitter: Submitter, mutex: str, tidy_up: TidyUp | None = None) -> None:
+        """`mutex` is that of the submit's request."""
         self._submitter = submitter
+        self.mutex = mutex
+        self._tidy_up = tidy_up
         self._positions: set[int] = set()
-        self._has_attempted = False
+        self._attempted: set[int] = set()
         self._is_scheduled = False
 
     def guarded(self, attempt: Attempt[T], positions: list[int]) -> Attempt[T]:
@@ -47,7 +53,7 @@ class Withdrawal:
         def unless_withdrawn(schedd: ScheddRef, stamp: Stamp) -> Invocation[T]:
             if self._positions.issuperset(positions):
                 raise WithdrawnError
-            self._has_attempted = True
+            self._attempted.update(positions)
             return attempt(schedd, stamp)
 
         return unless_withdrawn
@@ -62,7 +68,7 @@ class Withdrawal:
         caller = copy.copy(submitter.caller)
         caller.deadline = None
         caller.label = f"withdrawal of a {caller.label}"
-        request = caller.request(self._plan(), BlockingSink(), submitter.key.id, submitter.token)
+        request = caller.request(self._plan(), BlockingSink(), self.mutex, submitter.token)
         try:
             caller.start(request, even_if_closed=True)
         except IsolateError as error:
@@ -71,18 +77,34 @@ class Withdrawal:
 
     def _plan(self) -> Plan[None]:
         self._is_scheduled = False
-        if not self._has_attempted:
-            return
-        caller, schedd = self._submitter.caller, self._submitter.schedd
-        yield Limit((yield Now()) + caller.policy.settle_for)
-        try:
-            search = lookup.find_in_queue(schedd, self._submitter.terms(every=True))
-            for found in (yield from insist(caller, search)):
+        is_whole = self._attempted <= self._positions
+        problem = None
+        if self._attempted:
+            yield Limit((yield Now()) + self._submitter.caller.policy.settle_for)
+            try:
+                problem = yield from self._remove_jobs()
+            except Unprovable as reason:
+                problem = str(reason)
+            except Expired:
+                problem = "the schedd did not answer in time"
+        if self._is_scheduled:
+            return  # More jobs were withdrawn meanwhile, so the next run has the last word.
+        if problem:
+            self._warn(problem)
+        elif is_whole:
+            self._submitter.record_withdrawal()
+
+    def _remove_jobs(self) -> Plan[str | None]:
+        """The result says why some had to stay. One cluster that stays keeps no other."""
+        submitter = self._submitter
+        search = lookup.find_in_queue(submitter.schedd, submitter.terms(every=True))
+        problem = None
+        for found in (yield from insist(submitter.caller, search)):
+            try:
                 yield from self._remove_from(found)
-        except Unprovable as reason:
-            self._warn(reason)
-        except Expired:
-            self._warn("the schedd did not answer in time")
+            except Unprovable as reason:
+                problem = str(reason)
+        return problem
 
     def _remove_from(self, found: Found) -> Plan[None]:
         positions = formats.positions_in(found.label)
@@ -90,12 +112,9 @@ class Withdrawal:
         if positions and not procs:
             return
         jobs = Selection({found.cluster: procs or None}, {found.cluster: found.mark})
-        try:
-            yield from insist(
-                self._submitter.caller, changing.withdraw(self._submitter.schedd, [jobs])
-            )
-        except Unprovable as reason:
-            self._warn(reason)
+        yield from insist(self._submitter.caller, changing.withdraw(self._submitter.schedd, [jobs]))
+        if self._tidy_up:
+            yield from self._tidy_up(jobs)
 
     def _warn(self, reason: object) -> None:
         log.warning(

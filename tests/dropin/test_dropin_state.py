@@ -12,7 +12,7 @@ import pytest
 
 import condor_isolate
 from condor_isolate import OutcomeUnknown, WorkerCrashed
-from condor_isolate._dropin import table
+from condor_isolate._daemons.worker.replays import rule_for
 from support import run_program, wait_for
 from support.dropin import dropin, dropin_v1, shared_pool  # noqa: F401
 from support.relay import Relay
@@ -251,7 +251,7 @@ def test_only_calls_in_the_table_are_replayed(dropin, condor, tag):
         fault = relay.at(lambda message: message.request, dropin.kill_busy)
         assert schedd.act(htcondor.JobAction.Hold, [f"{cluster}.0"])["TotalSuccess"] == 1
         assert fault.fired
-    assert table.treatment("Schedd", "added_in_a_later_release") == "once"
+    assert rule_for("Schedd", "added_in_a_later_release").replay == "once"
 
 
 def test_killed_call_is_an_htcondor_error(dropin, tmp_path, monkeypatch):

@@ -79,7 +79,8 @@ def test_submits_that_use_up_none(condor, directly, isolated, tag):
     leaks = sys.version_info < (3, 12)
     assert ("none_dealloc" in done.stderr) is leaks, done.stderr
     age = (
-        "from condor_isolate import _shared; from condor_isolate._core.client import ask; "
+        "from condor_isolate._core import shared as _shared; "
+        "from condor_isolate._core.client import ask; "
         "from condor_isolate._call.worker.running import call_function; "
         "ask(_shared.shared_client(), call_function(crashes.target(crashes.age), None))"
     )

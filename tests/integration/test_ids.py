@@ -97,10 +97,25 @@ def test_a_change_that_fails_on_the_second_schedd_says_so(schedds, pool):
     near, far = schedds
     here = pool.submit(held("here")).result()
     there = pool.submit(held("there"), schedd=far.schedd_name).result()
-    clear(far)
+    late = pool.submit({"executable": "/bin/true", "max_idle": 1}, count=9, schedd=far.schedd_name)
+    one_of_the_unbuilt = pool.status(late.result()).result()[-1].id
     with pytest.raises(OutcomeUnknown, match="local schedd took effect"):
-        pool.edit([here, there], "Name", '"edited"').result()
+        pool.edit([here, there, one_of_the_unbuilt], "Name", '"edited"').result()
     assert names(near) == ["edited"]
+    assert not far.jobs('Name == "edited"')
+
+
+def test_an_edit_passes_over_a_schedd_whose_jobs_are_gone(schedds, pool):
+    near, far = schedds
+    here = pool.submit(held("here")).result()
+    there = pool.submit(held("there"), schedd=far.schedd_name).result()
+    clear(far)
+    for name, jobs in (("first", [here, there]), ("second", [there, here])):
+        assert pool.edit(jobs, "Name", f'"{name}"').result() == 1
+        assert names(near) == [name]
+    clear(near)
+    with pytest.raises(Exception, match="Unable to edit"):
+        pool.edit([here, there], "Name", '"third"').result()
 
 
 @pytest.mark.any_daemons

@@ -11,6 +11,7 @@ import pytest
 
 from condor_isolate import WorkerPool
 from condor_isolate._core.client import ask
+from condor_isolate._daemons.worker.history import newest_record
 from condor_isolate._daemons.worker.locating import ScheddRef
 from condor_isolate.testing import LocalCondor
 from support import wait_for
@@ -135,7 +136,7 @@ def test_record_can_be_written_twice(condor, pool, tag):
     log.write_bytes(before)  # as if it had died before it wrote the rest
     condor.wait_ready()
     assert history(pool)[0] == ours
-    anchor = ask(pool._client, history.newest_record(ScheddRef(None)))
+    anchor = ask(pool._client, newest_record(ScheddRef(None)))
     assert anchor and "#{}.{}#".format(*ours) not in anchor
     finish(condor, tag)
     assert history(pool)[:2] == [ours, ours]

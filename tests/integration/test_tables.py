@@ -86,6 +86,28 @@ def test_one_column_is_a_list_of_items(pool, condor, items):
     assert values(condor, future, "Args") == ["1", "2"]
 
 
+def test_a_column_of_short_floats_keeps_its_digits(pool, condor):
+    items = pandas.Series([0.1, 0.2], dtype="float32")
+    future = pool.submit({**HELD, "arguments": "$(Item)"}, itemdata=items)
+    assert values(condor, future, "Args") == ["0.1", "0.2"]
+
+
+def test_a_row_of_a_table_of_ids_is_not_taken_for_clusters(pool):
+    table = pandas.DataFrame({"cluster": [7, 8, 9], "proc": [0, 1, 2]})
+    rows = [
+        (table.cluster[1], table.proc[1]),
+        table.iloc[1],
+        table.to_numpy()[1],
+        next(table.itertuples()),
+        next(table.itertuples(index=False)),
+        pandas.DataFrame([(7, 0), (8, 1)]),
+    ]
+    for row in rows:
+        with pytest.raises(ValueError, match=r"pass a (list of )?JobId"):
+            pool.query(row)
+    assert pool.query(table.cluster + 10**6).result() == []
+
+
 @pytest.mark.once
 @pytest.mark.parametrize(
     "items, error, words",

@@ -56,6 +56,21 @@ def test_removing_a_campaign_removes_it(condor, pool, ids):
     assert states(pool, ids) == {"removed", "unknown"}
 
 
+def test_forcing_out_removed_jobs_leaves_a_healthy_campaign_alone(condor, pool, ids):
+    for jobs in (ids, ids[0].cluster):
+        assert pool.act("RemoveX", jobs).result()["TotalSuccess"] == 0
+    assert states(pool, ids) == {"idle"}
+    assert built_later(condor)
+
+
+def test_a_release_does_not_revive_a_removed_rest(condor, pool, ids):
+    pool.act("Remove", ids[1:]).result()
+    for action in ("Hold", "Release"):
+        assert pool.act(action, ids[0].cluster).result()["TotalSuccess"] == 1
+    assert factories(condor) == ["3"]
+    assert states(pool, ids[1:]) == {"removed"}
+
+
 def test_the_rest_stays_removed_while_one_job_goes_on(condor, pool, ids):
     """That holds through a restart of the schedd too."""
     pool.act("Remove", ids[1:]).result()

@@ -1,7 +1,9 @@
 """Cancelling the await of a submit with no key of the caller's takes its jobs back."""
 
 import asyncio
+import contextlib
 import threading
+from concurrent.futures import Future
 
 import pytest
 
@@ -40,13 +42,14 @@ class Awaiting:
         await self._task
 
 
-async def cancel_after_commit(tripwire, start, positions=(0,)):
+async def cancel_after_commit(tripwire, start, positions=(0,), meanwhile=lambda: None):
     """Cancel some of the futures that `start` gives, once their jobs are queued."""
     committed, cancelled = threading.Event(), threading.Event()
     fault = tripwire.kill(AFTER_COMMIT, committed.set, cancelled.wait)
     futures = start()
     waiting = [Awaiting(futures[position]) for position in positions]
     assert await asyncio.to_thread(committed.wait, 60)
+    meanwhile()
     for each in waiting:
         await each.cancel()
     cancelled.set()
@@ -95,6 +98,7 @@ def test_a_result_that_came_too_late_is_withdrawn(condor):
             assert future.result().cluster() == 1  # This blocks the event loop.
             waiting._task.cancel()
             await waiting._task
+            assert future.cancelled()
 
     asyncio.run(main())
     assert live(condor) == []
@@ -114,6 +118,96 @@ def test_only_the_cancelled_jobs_of_a_campaign_are_withdrawn(condor, tripwire):
 
     assert asyncio.run(main()) == [[(1, 0), (2, 0), (2, 1), (1, 3)]] * 2
     assert live(condor) == [(1, 0), (1, 3), (2, 0), (2, 1)]
+
+
+def test_a_cancelled_gather_takes_back_the_clusters_that_were_done(condor):
+    """The schedd stops as soon as the first of three clusters has its results."""
+    jobs = [{**HELD, "executable": f"/bin/{name}"} for name in ("true", "echo", "sleep")] * 2
+
+    async def main():
+        async with WorkerPool() as pool:
+            with contextlib.ExitStack() as stack:
+                with stopped(condor.pid()):
+                    futures = pool.submit_many(jobs)
+                    # This runs on the supervisor's thread, before the next cluster is sent.
+                    Future.add_done_callback(
+                        futures[0], lambda _: stack.enter_context(stopped(condor.pid()))
+                    )
+                    gathering = asyncio.gather(*futures)
+                await asyncio.to_thread(wait_for, futures[3].done)
+                assert not futures[1].done()
+                gathering.cancel()
+                with pytest.raises(asyncio.CancelledError):
+                    await gathering
+            return await asyncio.gather(*pool.submit_many(jobs))
+
+    ids = asyncio.run(main())
+    assert live(condor) == sorted(ids)
+
+
+@pytest.mark.parametrize("config", [{"HISTORY_HELPER_MAX_HISTORY": 5}, {"HISTORY": ""}], ids=str)
+def test_the_key_finishes_the_submit_whatever_the_history_forgets(private_condor, tripwire, config):
+    condor = private_condor(config=config)
+
+    async def main():
+        async with WorkerPool(env=tripwire.env) as pool:
+            await pool.act("Remove", await pool.submit(HELD))
+            wait_for(lambda: not condor.jobs())
+            _, key = await cancel_after_commit(tripwire, lambda: [pool.submit(HELD, count=20)])
+            wait_for(lambda: not pool.requests() and not condor.jobs())
+            return await pool.submit(HELD, count=20, key=key)
+
+    result = asyncio.run(main())
+    assert live(condor) == [(result.cluster(), proc) for proc in range(20)]
+
+
+@pytest.mark.parametrize("with_key", [True, False])
+def test_a_withdrawn_dag_can_be_submitted_again(condor, tripwire, tmp_path, monkeypatch, with_key):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "node.sub").write_text("executable = /bin/true\nhold = true\nqueue\n")
+    (tmp_path / "work.dag").write_text("JOB A node.sub\n")
+
+    async def main():
+        async with WorkerPool(env=tripwire.env) as pool:
+            _, key = await cancel_after_commit(tripwire, lambda: [pool.submit_dag("work.dag")])
+            return await pool.submit_dag("work.dag", key=key if with_key else None)
+
+    result = asyncio.run(main())
+    assert [ad["ClusterId"] for ad in condor.jobs("JobUniverse == 7")] == [result.cluster()]
+
+
+def test_a_job_that_ended_first_is_not_passed_off_as_the_whole_submit(condor, tripwire):
+    def remove_one():
+        condor.run("condor_rm", "1.0")
+
+    async def main():
+        async with WorkerPool(env=tripwire.env) as pool:
+            _, key = await cancel_after_commit(
+                tripwire, lambda: [pool.submit(HELD, count=3)], meanwhile=remove_one
+            )
+            with pytest.raises(ValueError, match="ended before their submit was withdrawn"):
+                await pool.submit(HELD, count=3, key=key)
+            assert await pool.find(key) == [(1, 0)]
+
+    asyncio.run(main())
+    assert live(condor) == []
+
+
+def test_unbuilt_jobs_that_must_stay_keep_no_built_one(condor, tripwire, caplog):
+    jobs = [{"executable": "/bin/true", "priority": n} for n in range(9)]
+
+    async def main():
+        async with WorkerPool(env=tripwire.env) as pool:
+            await cancel_after_commit(
+                tripwire,
+                lambda: pool.submit_many(jobs, max_idle=2),
+                [0, 8],
+                meanwhile=lambda: wait_for(condor.jobs),
+            )
+
+    asyncio.run(main())
+    assert (1, 0) not in live(condor) and (1, 1) in live(condor)
+    assert "only some of a cluster's unbuilt jobs" in caplog.text
 
 
 @pytest.mark.any_daemons

@@ -14,7 +14,7 @@ import pytest
 from condor_isolate import KeyStoreError, WorkerPool
 from condor_isolate._keys import databases
 from condor_isolate._keys.store import KeyStore
-from support import run_program
+from support import run_program, wait_for
 from support.settling import ids, job
 
 pytestmark = pytest.mark.any_daemons
@@ -36,6 +36,19 @@ def refusal(condor, tag, monkeypatch, caplog):
         return "".join(shown + traceback.format_exception(type(error), error, None))
 
     return refuse
+
+
+def test_a_request_that_waits_for_the_store_is_not_settling(condor, tmp_path, tag):
+    path = tmp_path / "keys.db"
+    with WorkerPool(key_store=path) as pool:
+        pool.submit(job(tag), key="first").result()
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            future = pool.submit(job(tag), key="second")
+            request = future._request
+            wait_for(lambda: request.blocking)
+            assert [each.phase for each in pool.requests()] != ["settling"]
+        assert future.result().num_procs() == 1
 
 
 def test_bad_files(refusal, tmp_path):

@@ -13,7 +13,7 @@ from condor_isolate import (
 )
 from condor_isolate._core.context import Snapshot
 from condor_isolate._core.options import Options
-from condor_isolate._core.plans import Call, Request
+from condor_isolate._core.plans import Call, Lane, Request
 from condor_isolate._core.retry import Policy
 from condor_isolate._core.scheduler import Limits, Scheduler
 from condor_isolate._core.wire.operations import Invocation, Replay
@@ -48,7 +48,7 @@ class UserCall(ScheddCaller):
     def __init__(self, schedule, program, kind, key, retry_of):
         self.schedule, self.program, self.kind, self.key = schedule, program, kind, key
         self.client, self.hang_timeout = program.client, schedule.hang_timeout
-        self.lane = "schedd"
+        self.lane = Lane("schedd")
         self.number = len(schedule.calls) + 1
         self.first = retry_of.first if retry_of else self  # the call that a token came from
         self.refused = self.first.refused if retry_of else schedule.clock.random() < 0.04
@@ -160,7 +160,7 @@ class Schedule:
         call = UserCall(self, program, kind, key, retry_of)
         self.calls.append(call)
         clock.note("retry with a token" if retry_of else "call", call)
-        mutex, lane = None, "schedd"
+        mutex, lane = None, Lane("schedd")
         if kind == "submit":
             if retry_of and clock.random() < 0.5:
                 call.client = ModelClient(self.policy, self.store)  # as after a restart
@@ -171,7 +171,7 @@ class Schedule:
             mutex, call.attribute = submitter.key.id, submitter.key.attribute
         elif kind == "query":
             plan = call.plan(Invocation("", "query", Replay.READ, (None,), {}))
-            lane = clock.pick("schedd", "collector")
+            lane = Lane(clock.pick("schedd", "collector"))
         else:
             plan, lane = call.plan(Invocation("", "write", Replay.ONCE, (), {})), None
         deadline = clock.now + 0.05 + clock.soon() if clock.random() < 0.15 else None

@@ -319,6 +319,10 @@ class Workers:
         return {}
         yield
 
+    def none_withdrawn(self, process, origin, target, key, clusters):
+        return clusters
+        yield
+
     def guard(self, process, guard):
         if guard.version is not None:
             self.machine.take(process, guard)
@@ -388,6 +392,7 @@ OPERATIONS = {
     "keys_in_history": Workers.keys_in_history,
     "keyed_clusters": Workers.keyed_clusters,
     "ad_of_cluster": Workers.ad,
+    "note_withdrawn": Workers.none_withdrawn,
     "submit": Workers.submit,
     "query": Workers.query,
     "write": Workers.write,

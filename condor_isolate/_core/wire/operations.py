@@ -39,6 +39,8 @@ class Replay(str, enum.Enum):
     REFUSABLE = "refusable"
     #: It is retried only while its errors show that it was not sent.
     UNTIL_SENT = "until sent"
+    #: Like UNTIL_SENT, but after a crash a worker repeats it if a look at the schedd allows that.
+    CHECKED = "checked"
     #: It is never repeated, unless settling proves that it had no effect.
     ONCE = "once"
 

@@ -13,16 +13,27 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from .frames import frame
 from .values import Extend, encode, record
 
-#: An ad or an expression: one of the bindings in a worker, and one of ours in the parent.
-Ad = Any
-#: A list of ads. A worker gives it already encoded.
-Ads = Any
+
+class Ad(Protocol):
+    """A ClassAd: one of the bindings' in a worker, and one of ours once it reaches the parent."""
+
+    def __getitem__(self, name: str, /) -> Any: ...
+    def __setitem__(self, name: str, value: Any, /) -> None: ...
+    def __contains__(self, name: str, /) -> bool: ...
+    def __iter__(self) -> Iterator[str]: ...
+    def __len__(self) -> int: ...
+    def get(self, name: str, default: Any = None, /) -> Any: ...
+    def keys(self) -> Iterable[str]: ...
+    def printOld(self) -> str: ...
+    def eval(self, name: str, /) -> Any: ...
+
+
 #: A value of the user's or of the bindings', of any type that can be sent.
 AnyValue = Any
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from ..wire.protocol import AnyValue
+from ..wire.protocol import Ad, AnyValue
 from ..wire.values import record
 
 
@@ -60,6 +60,23 @@ class Bindings:
 
 #: The bindings that the current call uses, as in `bindings.htcondor.Schedd()`.
 bindings = Bindings()
+
+
+def new_ad(content: Mapping[str, object] | str) -> Ad:
+    """An ad of the bindings, from its attributes or from its text."""
+    ad: Ad = bindings.classad.ClassAd(content)
+    return ad
+
+
+def attribute(ad: Ad, name: str) -> object:
+    """The value of an attribute, or None if the ad lacks it.
+
+    Anyone can put any bytes into an ad, and the bindings raise for text that is not UTF-8.
+    """
+    try:
+        return ad.get(name)
+    except UnicodeDecodeError as error:
+        return error.object.decode(errors="replace")
 
 
 def resolve(path: str) -> AnyValue:

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from ..wire import ads as marks
 from ..wire.frames import check_size
 from ..wire.protocol import Ad, AnyValue
 from ..wire.values import AHEAD, Decoder, Readers, Tagged
 from .bindings import bindings, is_theirs, path_of
-from .state import KeptAds, state
+from .state import state
 
 _CHUNK_CHARACTERS = 65536
 _WORTH_SENDING_AHEAD = 100  # ads
@@ -79,12 +79,14 @@ def _walked(ad: Any, key: str) -> Any:
     return _loads(ad_json(single))[key]
 
 
-def ads(many: Iterable[Any]) -> Tagged:
+def ads(many: Iterable[Ad]) -> list[Ad]:
+    """Encode ads for a reply. The result is a list only once the parent has decoded it."""
+    return cast("list[Ad]", _encoded_ads(many))
+
+
+def _encoded_ads(many: Iterable[Ad]) -> Tagged:
     """Many ads, in chunks that the parent can decode without holding the GIL for long."""
     number = int.from_bytes(os.urandom(7), "big") + 1  # No other reply's ads have these numbers.
-    # Other ads than a daemon's may lie within an ad, and point into it after it is freed.
-    if state.has_asked_daemon and isinstance(many, list):
-        state.kept_ads = KeptAds(number, many)
     send = state.send_piece
     if not (send and isinstance(many, list) and len(many) > _WORTH_SENDING_AHEAD):
         return Tagged("ads", [number, [chunk for _, chunk in _chunks(many)]])
@@ -136,7 +138,7 @@ def extend(value: Any) -> Tagged | None:
 
 
 def real_ad(data: dict[str, AnyValue]) -> Ad:
-    ad = bindings.classad.ClassAd()
+    ad: Ad = bindings.classad.ClassAd()
     set_attributes(ad, data)
     return ad
 

@@ -24,7 +24,7 @@ def raw_items(submit: Any) -> list[str]:
     return values.split("\n") if values else []
 
 
-def spool_ads(schedd: Any, cluster: int, ads: list[Ad]) -> None:
+def spool_ads(schedd: Any, cluster: int, ads: list[Any]) -> None:
     """Send the input files of jobs that another worker submitted, with v2.
 
     v2 spools only from a SubmitResult, which holds a C++ vector of ads that Python cannot make.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import select
 import sys
 import time
 from typing import NoReturn
@@ -18,9 +17,6 @@ from .confine import CHANNEL, confine
 from .state import ClassifiedError, state
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
-# Seconds without a call after which the kept ads are freed. A loop that takes longer between two
-# batches hardly notices that its ads must be rebuilt.
-_PAUSE = 0.05
 
 
 class _Memory:
@@ -47,10 +43,8 @@ def main(parent: int) -> NoReturn:
     try:
         while data := os.read(CHANNEL, 65536):
             for payload in reader.feed(data):
-                state.send_piece, state.has_asked_daemon = _send_piece, False
+                state.send_piece = _send_piece
                 _send(_answer(payload, memory))
-            if state.kept_ads and not select.select([CHANNEL], [], [], _PAUSE)[0]:
-                state.kept_ads = None
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
         if not isinstance(stop.code, (int, type(None))):

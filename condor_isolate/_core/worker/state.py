@@ -11,18 +11,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar, cast
+from typing import TypeVar, cast
 
-from ..wire.protocol import Ad, ErrorKind, Setup
+from ..wire.protocol import ErrorKind, Setup
 
 T = TypeVar("T")
-
-
-class KeptAds(NamedTuple):
-    """The ads that a daemon gave last, which the caller may be about to evaluate."""
-
-    first_number: int
-    ads: list[Ad]
 
 
 class WorkerState:
@@ -30,8 +23,6 @@ class WorkerState:
         self._learnt: dict[type, object] = {}
         #: Raises if this worker must not make calls any more, as when its token has expired.
         self.check_before_call: Callable[[], None] = lambda: None
-        #: These can take much memory. So they go before any call to a daemon, and in any pause.
-        self.kept_ads: KeptAds | None = None
 
         # The caller's context: see context.py.
         self.boot_environment = dict(os.environ)
@@ -42,7 +33,6 @@ class WorkerState:
 
         # The current call.
         self.must_retire = False  #: Set this to have the worker replaced after its reply.
-        self.has_asked_daemon = False
         #: Sends part of a list ahead of the reply. None once a list has been sent that way.
         self.send_piece: Callable[[object], None] | None = None
 

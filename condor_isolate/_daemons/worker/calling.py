@@ -11,7 +11,7 @@ from ..._core.wire.operations import Replay, operation
 from ..._core.wire.protocol import ErrorKind
 from ..._core.worker.bindings import bindings
 from ..._core.worker.state import ClassifiedError, state
-from . import constraints, symptoms
+from . import symptoms
 from .locating import (
     Located,
     Location,
@@ -37,31 +37,33 @@ _ANSWERED = (ErrorKind.HISTORY_OFF, ErrorKind.CONTENDED, ErrorKind.OTHER_USER)
 
 
 def with_schedd(
-    ref: ScheddRef, action: Callable[[Located], T], *, edited: str | list[str] | None = None
+    ref: ScheddRef, action: Callable[[Located], T], *, edited: Callable[[], str] | None = None
 ) -> T:
-    """Run `action` on a schedd, and classify its error. For an edit, `edited` has its jobs."""
-    key, started, acting = _key(ref), time.monotonic(), False
-    state.kept_ads, state.has_asked_daemon = None, True
+    """Run `action` on a schedd, and classify its error. For an edit, `edited` gives its jobs."""
+    key = _key(ref)
+    located = state.learnt(ScheddCache).located
+    started = time.monotonic()
+    acting = False
     try:
-        if key not in state.learnt(ScheddCache).located:
-            if len(state.learnt(ScheddCache).located) > _MAX_LOCATED:
-                state.learnt(ScheddCache).located.clear()
+        if key not in located:
+            if len(located) > _MAX_LOCATED:
+                located.clear()
                 _answered_at.clear()
-            state.learnt(ScheddCache).located[key] = locate(ref)
-        found = state.learnt(ScheddCache).located[key]
+            located[key] = locate(ref)
+        found = located[key]
         if ref.ping_first:
             found.ping()
         acting = True
         result = action(found)
     except ClassifiedError as classified:
         if classified.kind not in _ANSWERED:
-            state.learnt(ScheddCache).located.pop(key, None)
+            located.pop(key, None)
         raise
     except Exception as error:
         stage = symptoms.stage_of(error)
         if stage is None or symptoms.is_refusal(error):
             raise
-        old = state.learnt(ScheddCache).located.pop(key, None)
+        old = located.pop(key, None)
         if symptoms.is_denial(error) and not (old and symptoms.is_broken_handshake(error)):
             kind = ErrorKind.DENIED
         elif stage is Stage.COMMITTING or (ref.ping_first and stage is Stage.ACTING):
@@ -78,14 +80,14 @@ def with_schedd(
 
 
 def _probe(
-    ref: ScheddRef, old: Located, error: Exception, stage: Stage, edited: str | list[str] | None
+    ref: ScheddRef, old: Located, error: Exception, stage: Stage, edited: Callable[[], str] | None
 ) -> ErrorKind:
     """Ask the schedd again, to learn whether the network was to blame for `error`."""
     if isinstance(ref.where, Location) and not ref.answered_at:
         ref = ref._replace(answered_at=_answered_at.get(ref.where.address))
     try:
         new = locate_again(ref)
-        unmatched = stage is Stage.EDITING and edited is not None and not _matches(new, edited)
+        unmatched = stage is Stage.EDITING and edited is not None and not _matches(new, edited())
     except Exception as second:
         if not symptoms.is_denial(second):
             return ErrorKind.UNREACHABLE
@@ -99,8 +101,7 @@ def _probe(
     return ErrorKind.UNCONNECTED if stage is Stage.CONNECTING else ErrorKind.SUSPECT
 
 
-def _matches(found: Located, jobs: str | list[str]) -> bool:
-    constraint = constraints.of_ids(jobs) if isinstance(jobs, list) else constraints.shallow(jobs)
+def _matches(found: Located, constraint: str) -> bool:
     return bool(found.schedd.query(constraint, ["ProcId"], limit=1))
 
 
@@ -136,7 +137,6 @@ def own_address(schedd: ScheddRef) -> str:
 
 
 def with_collector(pool: object, action: Callable[[Any], T]) -> T:
-    state.kept_ads, state.has_asked_daemon = None, True
     try:
         return action(bindings.htcondor.Collector(pool))
     except Exception as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad, Ads
+from ..._core.wire.protocol import Ad
 from ..._core.worker import codec
 from ..._core.worker.bindings import bindings
 from . import constraints
@@ -14,13 +14,14 @@ from .calling import with_collector
 def locate(collector: str | None, daemon_type: str, name: str | None) -> Ad:
     """The location ad of a daemon."""
     arguments = (bindings.enum("DaemonType", daemon_type), *([name] if name else []))
-    return with_collector(collector, lambda found: found.locate(*arguments))
+    ad: Ad = with_collector(collector, lambda found: found.locate(*arguments))
+    return ad
 
 
 @operation(Replay.READ)
 def collector_query(
     collector: str | None, ad_type: str, constraint: str, projection: list[str]
-) -> Ads:
+) -> list[Ad]:
     """The collector's ads of one type that match."""
     constraint = constraints.checked(constraint)
     arguments = (bindings.enum("AdType", ad_type), constraint, projection)

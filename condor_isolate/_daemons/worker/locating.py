@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ..._core.wire.protocol import Ad
 from ..._core.wire.values import record
 from ..._core.worker import internals
-from ..._core.worker.bindings import bindings
+from ..._core.worker.bindings import bindings, new_ad
 from ..._core.worker.state import state
 
 _ADDRESS = r"<\[?(?P<host>[^?>\]]+?)\]?:(?P<port>\d+)(?:.*\balias=(?P<alias>[^&>]+))?"
@@ -39,6 +39,8 @@ class ScheddRef(NamedTuple):
     ping_first: bool = False
     #: Where it was when its name was learnt, with the name that it gives itself.
     last_seen: Location | None = None
+    #: In the replay of a change, the `time.monotonic()` at which that change was first sent.
+    first_sent: float | None = None
 
     @property
     def own_name(self) -> str:
@@ -150,7 +152,7 @@ def _is_still_at(location: Location) -> bool:
 
 def _location_ad(location: Location) -> Ad:
     name, address, version = location
-    return bindings.classad.ClassAd({"Name": name, "MyAddress": address, "CondorVersion": version})
+    return new_ad({"Name": name, "MyAddress": address, "CondorVersion": version})
 
 
 def own_name(address: str) -> str | None:
@@ -209,8 +211,9 @@ def own_ad(address: str) -> Ad:
     with suppress(Exception):
         # A schedd answers a query for its own ad just as a collector does.
         schedd = bindings.htcondor.Collector(address)
-        return schedd.query(bindings.enum("AdType", "Schedd"))[0]
-    return {}
+        ad: Ad = schedd.query(bindings.enum("AdType", "Schedd"))[0]
+        return ad
+    return new_ad({})
 
 
 def _look_up(name: str | None) -> Ad:
@@ -239,7 +242,7 @@ def _ask_collector(name: str | None) -> Ad:
         raise error_class(f"Unable to locate schedd {name!r}")
     if name is None and bindings.v1:  # It has put in its own version for the local schedd's.
         ad["CondorVersion"] = internals.address_and_version(bindings.htcondor.Schedd())[1]
-    return ad
+    return cast("Ad", ad)
 
 
 def _refuses_connections(host: str, port: int) -> bool:

@@ -11,11 +11,10 @@ from contextlib import suppress
 from copy import copy
 from typing import NamedTuple, TypeVar
 
-from ..._core.wire.operations import Replay
 from ..._core.wire.protocol import AnyValue
 from ..._core.worker import codec
 from ..._core.worker.bindings import bindings, is_theirs
-from ..._daemons.worker.replays import rule_for
+from ..._daemons.worker.replays import Effect, rule_for
 from .arguments import MethodCall
 from .returning import Change, plain_fields
 
@@ -33,7 +32,7 @@ class Watch:
     """Make one before a call, and ask it for the `changes` afterwards."""
 
     def __init__(self, receiver: object, call: MethodCall) -> None:
-        self._is_read = rule_for(type(receiver).__name__, call.name) is Replay.READ
+        self._is_read = rule_for(type(receiver).__name__, call.name).effect is Effect.NOTHING
         self._watched = [
             (place, value, _state(value))
             for place, value in call.participants(receiver)
@@ -65,8 +64,9 @@ def _change(place: str, value: object, before: _State, is_read: bool) -> Change:
     calls += [("__delitem__", [key]) for key in before.items if key not in after.items]
     if items := _differing(before.items, after.items):
         if isinstance(value, bindings.classad.ClassAd):
-            items = codec.real_ad(items)
-        calls.append(("update", [items]))
+            calls.append(("update", [codec.real_ad(items)]))
+        else:
+            calls.append(("update", [items]))
     for name, old in before.contents.items():
         field = after.fields.get(name)
         if field is before.fields[name] and field != old:

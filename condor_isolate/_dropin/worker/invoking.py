@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,8 +18,8 @@ from ..._core.worker import codec
 from ..._core.worker.bindings import bindings, resolve
 from ..._daemons.worker import constraints
 from ..._daemons.worker.calling import with_collector, with_schedd
-from ..._daemons.worker.locating import ScheddRef
-from ..._jobs.worker.changing import may_release_again
+from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.replays import change_jobs, rule_for
 from . import locations
 from .arguments import MethodCall, make_call, unpack, unpack_call
 from .changes import Watch
@@ -131,35 +132,33 @@ def on_schedd(schedd: ScheddRef, call: bytes, pinned: bool) -> Returned:
 
 
 @operation(Replay.ONCE)
-def edit_on_schedd(schedd: ScheddRef, call: bytes) -> Returned:
-    """Like `on_schedd`, but an error that means "no job matches" has the kind UNMATCHED."""
-    return with_schedd(
-        schedd,
-        lambda found: _call(lambda: found.schedd, call, False, True),
-        edited=_edited_jobs(call),
-    )
+def change_on_schedd(schedd: ScheddRef, call: bytes, name: str) -> Returned | None:
+    """Like `on_schedd`, for the change that has this name in the table of replays.
+
+    The result is None if the call is a replayed edit that found no job.
+    """
+    jobs = None
+    if name == "edit":
+        jobs = partial(_constraint_in, call, 0)
+    elif name.startswith("act:"):
+        jobs = partial(_constraint_in, call, 1)
+
+    def change(found: Located) -> Returned:
+        return _call(lambda: found.schedd, call, False, True)
+
+    return change_jobs(schedd, rule_for("Schedd", name), jobs, change)
 
 
-def _edited_jobs(packed: bytes) -> str | list[str] | None:
-    """The jobs that a call of `edit` names, as a constraint or as ids."""
-    call = unpack_call(packed)
-    return _job_spec(call.argument(0, "job_spec")) if call.name == "edit" else None
-
-
-@operation(Replay.READ)
-def may_repeat_release(schedd: ScheddRef, since: float, call: bytes) -> bool:
-    """Like the pool's `may_release_again`, for a call of `act`."""
-    jobs = _job_spec(unpack_call(call).argument(1, "job_spec"))
+def _constraint_in(call: bytes, position: int) -> str:
+    """A constraint for the jobs that a call names, by ids or by a constraint."""
+    jobs = unpack_call(call).argument(position, "job_spec")
     if isinstance(jobs, list):
-        jobs = constraints.of_ids(jobs)
-    return may_release_again.function(schedd, since, jobs)
-
-
-def _job_spec(jobs: object) -> str | list[str]:
-    if isinstance(jobs, list):
-        return [str(each) for each in jobs]
-    text = "true" if jobs is None else str(jobs) or "true"
-    return [text] if re.fullmatch(r"\d+(\.\d+)?", text) else text
+        return constraints.of_ids([str(each) for each in jobs])
+    if jobs is None or not str(jobs):
+        return "true"
+    if re.fullmatch(r"\d+(\.\d+)?", str(jobs)):
+        return constraints.of_ids([str(jobs)])
+    return constraints.shallow(str(jobs))
 
 
 @operation(Replay.ONCE)

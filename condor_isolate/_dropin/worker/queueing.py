@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from operator import length_hint
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad, Ads, AnyValue, ErrorKind
+from ..._core.wire.protocol import Ad, AnyValue, ErrorKind
 from ..._core.wire.values import record
 from ..._core.worker import codec
 from ..._core.worker.bindings import bindings
@@ -38,8 +38,8 @@ class QueuedByCall(NamedTuple):
     cluster: int
     first_proc: int | None = None
     size: int | None = None
-    cluster_ad: Ad = None
-    job_ads: Ads = None  #: for v1's `ad_results`
+    cluster_ad: Ad | None = None
+    job_ads: list[Ad] | None = None  #: for v1's `ad_results`
     warnings: Sequence[CaughtWarning] = ()
     resolved: str | None = None  #: as in `Found`
 
@@ -142,11 +142,12 @@ def _queue_stamped(receiver: object, stamp: dict[str, str], call: SubmitCall) ->
     result = getattr(receiver, call.call.name)(*call.call.args, **call.call.kwargs)
     try:
         if isinstance(result, int):
-            return QueuedByCall(result, size=_size_of_raw(given), job_ads=portable(job_ads))
+            return QueuedByCall(result, size=_size_of_raw(given), job_ads=_portable_ads(job_ads))
         if awaits_spooling(result):
             spooling.unsent_result[:] = [result]
         ids = result.cluster(), result.first_proc(), result.num_procs()
-        return QueuedByCall(*ids, codec.extend(result.clusterad()), portable(job_ads))
+        cluster_ad = cast("Ad", codec.extend(result.clusterad()))  # It is read while it is alive.
+        return QueuedByCall(*ids, cluster_ad, _portable_ads(job_ads))
     except Exception as error:  # The jobs may be queued, so no failure here is definite.
         raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 
@@ -200,10 +201,10 @@ def queued_under(schedd: ScheddRef, search: KeySearch) -> dict[int, QueuedByCall
 
 
 @operation(Replay.READ)
-def job_ads(schedd: ScheddRef, search: KeySearch, cluster: int, size: int) -> Ads:
+def job_ads(schedd: ScheddRef, search: KeySearch, cluster: int, size: int) -> list[Ad]:
     """An ad for each of a cluster's jobs. That of a job which the history has lost has only ids."""
 
-    def look(found: Located) -> Ads:
+    def look(found: Located) -> list[Ad]:
         # A key that a store has forgotten can also be on an older cluster.
         ads = _ads_by_id(found, f"ClusterId == {cluster} && {lookup.constraint_of(found, search)}")
         return [
@@ -212,7 +213,7 @@ def job_ads(schedd: ScheddRef, search: KeySearch, cluster: int, size: int) -> Ad
             for proc in range(size)
         ]
 
-    return portable(with_schedd(schedd, look))
+    return _portable_ads(with_schedd(schedd, look))
 
 
 def _ads_by_id(found: Located, constraint: str) -> dict[tuple[int, int], Ad]:
@@ -225,7 +226,11 @@ def _ads_by_id(found: Located, constraint: str) -> dict[tuple[int, int], Ad]:
     return {(ad["ClusterId"], ad.get("ProcId", -1)): ad for ad in reversed(ads)}
 
 
+def _portable_ads(ads: object) -> list[Ad]:
+    return cast("list[Ad]", portable(ads))
+
+
 def _read_back(ads: list[Ad]) -> QueuedByCall:
     jobs = [ad for ad in ads if ad.get("ProcId", -1) >= 0]
     first, size = jobs[0]["ProcId"] if jobs else 0, ads[0].get(COUNT) or len(jobs)
-    return QueuedByCall(ads[0]["ClusterId"], first, size, ads[0], portable(jobs))
+    return QueuedByCall(ads[0]["ClusterId"], first, size, ads[0], _portable_ads(jobs))

@@ -8,8 +8,8 @@ which stands for all of them.
 
 from __future__ import annotations
 
-import time
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from ..._core.wire.operations import Replay, operation
@@ -19,7 +19,7 @@ from ..._core.worker.bindings import bindings
 from ..._daemons.worker import constraints
 from ..._daemons.worker.calling import with_schedd
 from ..._daemons.worker.locating import Located, ScheddRef
-from ..._daemons.worker.replays import rule_for
+from ..._daemons.worker.replays import change_jobs, rule_for
 from ..._daemons.worker.selections import (
     Ids,
     JobSpec,
@@ -33,8 +33,6 @@ from . import factories
 from .factories import FactoryState
 from .marks import WITHDRAWN
 
-_PROMPT_ANSWER = 3.0  # seconds
-_REMOVALS = ("remove", "removex")
 _SUBMITTED_ON_HOLD = 15  # a value of HoldReasonCode
 # With this flag of `Schedd.edit`, which condor_qedit sets too, a constraint can match a cluster's
 # own ad. A value that is set there overrides what the factory would give a job.
@@ -59,9 +57,13 @@ def act(schedd: ScheddRef, action: str, jobs: JobSpec, reason: str | None) -> Ad
     """Hold, remove or otherwise act on jobs. The rule for replays depends on the action."""
     bindings.enum("JobAction", action)  # A wrong name is reported even if the schedd is down.
     if isinstance(jobs, str):
-        constraint = constraints.checked(jobs)
-        return with_schedd(schedd, lambda found: _act(found, action, constraint, reason))
-    return with_schedd(schedd, lambda found: _act_on_ids(found, action.lower(), jobs, reason))
+        change = partial(_act, action=action, jobs=constraints.checked(jobs), reason=reason)
+    else:
+        change = partial(_act_on_ids, action=action.lower(), jobs=jobs, reason=reason)
+    rule = rule_for("Schedd", f"act:{action}")
+    counts = change_jobs(schedd, rule, partial(constraints.of_jobs, jobs), change)
+    assert counts is not None  # Only an edit may find no job.
+    return counts
 
 
 @operation(Replay.HARMLESS)
@@ -71,20 +73,26 @@ def withdraw(schedd: ScheddRef, jobs: list[Selection]) -> None:
 
 
 def withdraw_from(found: Located, jobs: list[Selection]) -> None:
-    counts = _act_on_ids(found, "remove", jobs, WITHDRAWN)
+    """Raises `ValueError` if unbuilt jobs had to stay, once those that are built are removed."""
+    try:
+        counts = _act_on_ids(found, "remove", jobs, WITHDRAWN)
+    except ValueError as error:
+        _act(found, "remove", f"ProcId =!= undefined && {constraints.of_jobs(jobs)}", WITHDRAWN)
+        raise ValueError("HTCondor cannot remove only some of a cluster's unbuilt jobs") from error
     if counts["TotalPermissionDenied"] or counts["TotalError"]:
         raise PermissionError("the schedd refused to remove the jobs")
 
 
-@operation(rule_for("Schedd", "edit"))
+@operation(rule_for("Schedd", "edit").replay)
 def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:
     """Set an attribute to an expression."""
-    constraint = constraints.of_jobs(jobs)
+    if isinstance(jobs, str):
+        jobs = constraints.checked(jobs)
     constraints.check_syntax(value)  # The schedd would take it, and leave the attribute undefined.
 
     def change(found: Located) -> int:
         if isinstance(jobs, str):
-            return int(found.schedd.edit(constraint, attribute, value))
+            return int(found.schedd.edit(jobs, attribute, value))
         targets = _resolve(found, jobs)
         if not targets.factories:
             return int(found.schedd.edit(_ids_or_constraint(targets.procs), attribute, value))
@@ -93,25 +101,8 @@ def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:
             _check_covers_built(found, factory.state, targets.procs)
         return _edit_with_clusters(found, _with_factories(targets), attribute, value)
 
-    return with_schedd(schedd, change, edited=constraint)
-
-
-@operation(Replay.READ)
-def may_release_again(schedd: ScheddRef, since: float, jobs: JobSpec) -> bool:
-    """Whether none of the jobs was released and held again `since` that monotonic time."""
-    named = constraints.of_jobs(jobs)
-
-    def ask(found: Located) -> bool:
-        # The schedd's clock need not be ours, so the hold is dated by its age.
-        age = time.monotonic() - since + _PROMPT_ANSWER
-        held_again = (
-            f"({named}\n) && JobStatus == 5 && time() - EnteredCurrentStatus <= {age + 1} "
-            "&& (LastHoldReason =!= undefined || LastReleaseReason =!= undefined)"
-        )
-        any_job = found.schedd.query(held_again, ["ProcId"], limit=1)
-        return not any_job and time.monotonic() - since < age
-
-    return with_schedd(schedd, ask)
+    rule = rule_for("Schedd", "edit")
+    return change_jobs(schedd, rule, partial(constraints.of_jobs, jobs), change) or 0
 
 
 def _act_on_ids(found: Located, action: str, jobs: list[Selection], reason: str | None) -> Ad:
@@ -128,7 +119,7 @@ def _act_on_ids(found: Located, action: str, jobs: list[Selection], reason: str 
         counts = _act(found, action, _ids_or_constraint(targets.procs), reason)
     else:
         counts = _act(found, action, _with_factories(targets._replace(factories=changed)), reason)
-    if changed and action in _REMOVALS:
+    if changed and action == "remove":
         _record_removal(found, changed)
     counts["TotalNotFound"] += targets.gone
     return counts
@@ -137,8 +128,8 @@ def _act_on_ids(found: Located, action: str, jobs: list[Selection], reason: str 
 def _changes(action: str, factory: _Factory) -> bool:
     """Whether the action means anything for a job that is not built, and so is not running."""
     if action == "release":
-        return factory.state.paused == factories.HELD or factory.holds_its_jobs
-    return action == "hold" or action in _REMOVALS
+        return factory.state.paused != 0 or factory.holds_its_jobs
+    return action in ("hold", "remove")
 
 
 def _act(found: Located, action: str, jobs: str | list[str], reason: str | None) -> Ad:
@@ -147,7 +138,8 @@ def _act(found: Located, action: str, jobs: str | list[str], reason: str | None)
         arguments.append(reason)
     elif reason:
         arguments.append((reason, None))  # v2 drops a reason that comes alone.
-    return found.schedd.act(*arguments)
+    counts: Ad = found.schedd.act(*arguments)
+    return counts
 
 
 def _record_removal(found: Located, removed: list[_Factory]) -> None:
@@ -238,7 +230,8 @@ def _check_covers_built(found: Located, factory: FactoryState, selected: Ids) ->
 def _ids_or_constraint(selected: Ids) -> str | list[str]:
     """Ids if they will do, as the schedd then also counts those that it could not change."""
     if not selected or None in selected.values():
-        return constraint_for(Selection(selected, {}))
+        # The ad of a cluster would match too, and a hold would revive a factory that is removed.
+        return f"ProcId =!= undefined && {constraint_for(Selection(selected, {}))}"
     return [f"{cluster}.{proc}" for cluster, procs in selected.items() for proc in procs or ()]
 
 
@@ -253,14 +246,14 @@ def _own_ads(chosen: list[_Factory]) -> str:
     return f"{factories.IS_FACTORY} && {among('ClusterId', clusters)}"
 
 
-@operation(rule_for("Schedd", "retrieve"))
+@operation(rule_for("Schedd", "retrieve").replay)
 def retrieve(schedd: ScheddRef, jobs: JobSpec) -> None:
     """Fetch the output of spooled jobs."""
     constraint = constraints.of_jobs(jobs)
     with_schedd(schedd, lambda found: found.schedd.retrieve(constraint))
 
 
-@operation(rule_for("Schedd", "reschedule"))
+@operation(rule_for("Schedd", "reschedule").replay)
 def reschedule(schedd: ScheddRef) -> None:
     """Ask the schedd to negotiate now."""
     with_schedd(schedd, lambda found: found.schedd.reschedule())

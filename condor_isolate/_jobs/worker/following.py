@@ -8,7 +8,7 @@ from ..._core.wire.operations import Replay, operation
 from ..._core.wire.protocol import ErrorKind
 from ..._core.wire.values import record
 from ..._core.worker import codec
-from ..._core.worker.bindings import bindings
+from ..._core.worker.bindings import attribute, bindings
 from ..._core.worker.state import ClassifiedError
 from ..._daemons.worker.calling import with_schedd
 from ..._daemons.worker.locating import Located, ScheddRef
@@ -183,13 +183,10 @@ def _is_noop(ad: Any) -> bool:
 
 
 def _number(ad: Any, name: str) -> int | None:
-    value = ad.get(name)
+    value = attribute(ad, name)
     return value if type(value) is int else None
 
 
 def _text(ad: Any, name: str) -> str | None:
-    try:
-        value = ad.get(name)
-    except UnicodeDecodeError as error:  # A reason can quote the name of a file, in any encoding.
-        return error.object.decode(errors="replace")
+    value = attribute(ad, name)
     return value if isinstance(value, str) else None

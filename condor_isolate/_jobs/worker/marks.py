@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..._core.wire.protocol import Ad
 from ..._core.wire.values import record
+from ..._core.worker.bindings import attribute
 from ..._daemons.worker.locating import ScheddRef
 
 # These stay in job ads, so they are stored formats. `_submit/keys.py` gives their values.
@@ -69,14 +70,7 @@ def mark_of(attributes: Mapping[str, object]) -> str:
 
 
 def of_ad(ad: Ad) -> str:
-    attributes = {}
-    for name in MARK_ATTRIBUTES:
-        try:
-            if name in ad:
-                attributes[name] = ad[name]
-        except UnicodeDecodeError:  # Anyone can put anything into these attributes.
-            attributes[name] = None
-    return mark_of(attributes)
+    return mark_of({name: attribute(ad, name) for name in MARK_ATTRIBUTES if name in ad})
 
 
 class SubmittedJobs:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ads
+from ..._core.wire.protocol import Ad
 from ..._core.worker import codec
 from ..._core.worker.bindings import bindings
 from ..._daemons.worker import constraints
@@ -19,7 +19,7 @@ _LONGEST_CONSTRAINT = 60_000  # It passes through a command line, which may have
 
 
 @operation(Replay.READ)
-def query(schedd: ScheddRef, jobs: JobSpec, projection: list[str], limit: int) -> Ads:
+def query(schedd: ScheddRef, jobs: JobSpec, projection: list[str], limit: int) -> list[Ad]:
     """The queued jobs that match."""
     constraint = constraints.of_jobs(jobs)
     return with_schedd(
@@ -28,7 +28,9 @@ def query(schedd: ScheddRef, jobs: JobSpec, projection: list[str], limit: int) -
 
 
 @operation(Replay.READ)
-def history(schedd: ScheddRef, jobs: JobSpec, projection: list[str], match: int, since: Any) -> Ads:
+def history(
+    schedd: ScheddRef, jobs: JobSpec, projection: list[str], match: int, since: Any
+) -> list[Ad]:
     """The records of the history that match, newest first."""
     if isinstance(since, str):
         since = stop_at(constraints.checked(since))

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 from ..._core.wire.operations import Replay, operation
 from ..._core.wire.protocol import Ad, ErrorKind
 from ..._core.wire.values import record
-from ..._core.worker.bindings import bindings
+from ..._core.worker.bindings import attribute, bindings, new_ad
 from ..._core.worker.state import ClassifiedError
 from ..._daemons.worker import history
 from ..._daemons.worker.calling import with_schedd
 from ..._daemons.worker.history import all_records, newest
 from ..._daemons.worker.locating import Located, ScheddRef
-from ..._daemons.worker.selections import Selection, constraint_for
 from ..._jobs.worker import factories, marks
 from ..._jobs.worker.marks import ATTEMPT, COUNT, JOBS, KEY, RESOLVED, START, USER, WITHDRAWN
 from . import ownership
@@ -23,6 +22,7 @@ from .formats import key_digest
 BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
 # The job router, and a grid job that goes to a schedd, copy all attributes into another cluster.
 _COPY_MARKS = ("RoutedFromJobId", "SubmitterGlobalJobId")
+_NO_COPY = [f"{name} =?= undefined" for name in _COPY_MARKS]
 _IS_WITHDRAWN = f'(substr(RemoveReason, 0, {len(WITHDRAWN)}) =?= "{WITHDRAWN}")'
 # What a search for every cluster reads of a job. It is enough to evaluate the search's constraint.
 _PROJECTION = [
@@ -49,7 +49,7 @@ class Found(NamedTuple):
     cluster: int
     label: object
     size: int
-    ad: Ad  #: one of its jobs; None in a search for every cluster
+    ad: Ad | None  #: one of its jobs; None in a search for every cluster
     start: str | None = None  #: the anchor from before its campaign began, if it records one
     resolved: object = None  #: what its description resolved to, if it records that
     mark: str = ""  #: see `ids.py`
@@ -146,15 +146,32 @@ def keyed_clusters(schedd: ScheddRef, user: str) -> list[KeyedCluster]:
 
 
 @operation(Replay.READ)
-def withdrawn_procs(schedd: ScheddRef, cluster: Selection) -> list[int]:
-    """Those jobs of a cluster, in the queue or the history, that were withdrawn."""
+def note_withdrawn(schedd: ScheddRef, key: str, clusters: list[Found]) -> list[Found]:
+    """These clusters of one key, each with its procs that were withdrawn."""
 
-    def look(found: Located) -> list[int]:
-        constraint = f"{constraint_for(cluster)} && {_IS_WITHDRAWN}"
-        ads = _queued_and_ended(found, constraint, [*_PROJECTION, "ProcId"])
-        return sorted({ad["ProcId"] for ad in ads})
+    def look(found: Located) -> list[Found]:
+        constraint = " && ".join([f"{KEY} =?= {bindings.classad.quote(key)}", *_NO_COPY])
+        ads: dict[tuple[int, str], list[Ad]] = {}
+        for ad in _queued_and_ended(found, constraint, [*_PROJECTION, "ProcId"]):
+            ads.setdefault((ad["ClusterId"], str(ad.get(JOBS))), []).append(ad)
+        return [
+            each._replace(withdrawn=_withdrawn_among(ads.get(each.identity, []), each.size))
+            for each in clusters
+        ]
 
     return with_schedd(schedd, look)
+
+
+def _withdrawn_among(ads: list[Ad], size: int) -> tuple[int, ...]:
+    """`ads` has what the schedd still shows of one cluster: its jobs, and a factory at work."""
+    jobs = [ad for ad in ads if "ProcId" in ad]
+    procs = {
+        ad["ProcId"] for ad in jobs if str(attribute(ad, "RemoveReason")).startswith(WITHDRAWN)
+    }
+    has_factory = len(jobs) < len(ads)
+    if procs and COUNT in jobs[0] and not has_factory:  # Jobs that were never built left no record.
+        procs.update(range(max(ad["ProcId"] for ad in jobs) + 1, size))
+    return tuple(sorted(procs))
 
 
 def _queued_and_ended(found: Located, constraint: str, projection: list[str]) -> list[Ad]:
@@ -176,7 +193,7 @@ def ad_of_cluster(schedd: ScheddRef, cluster: int, mark: str) -> Ad:
 
     with suppress(Exception):  # The ids are known, so the call must not fail for lack of an ad.
         return with_schedd(schedd, look)[0]
-    return bindings.classad.ClassAd({"ClusterId": cluster})
+    return new_ad({"ClusterId": cluster})
 
 
 def constraint_of(found: Located, search: KeySearch) -> str:
@@ -193,7 +210,7 @@ def constraint_of(found: Located, search: KeySearch) -> str:
 def _originals() -> list[str]:
     """Terms that leave out copies of a job, and jobs that were removed before they could run."""
     ran = f"RemoveReason =!= {bindings.classad.quote(BROKEN_TRANSFER)}"
-    return [ran, f"!{_IS_WITHDRAWN}", *(f"{mark} =?= undefined" for mark in _COPY_MARKS)]
+    return [ran, f"!{_IS_WITHDRAWN}", *_NO_COPY]
 
 
 def _scope(search: KeySearch) -> tuple[list[str], int]:
@@ -227,10 +244,7 @@ def keys_in_history(schedd: ScheddRef, after: str | None) -> HistoryKeys:
     def read(found: Located) -> HistoryKeys:
         last = newest(found)
         ads = [] if last == after else all_records(found, f"isString({KEY})", [KEY], after, last)
-        texts = set()
-        for ad in ads:
-            with suppress(UnicodeDecodeError):  # Anyone can put anything into that attribute.
-                texts.add(str(ad[KEY]))
+        texts = {str(attribute(ad, KEY)) for ad in ads}
         return HistoryKeys(last, b"".join(map(key_digest, texts)))
 
     return with_schedd(schedd, read)

@@ -15,7 +15,9 @@ from ..._core.wire.operations import Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker.bindings import bindings
 from ..._core.worker.scratch import captured
+from ..._daemons.worker.calling import with_schedd
 from ..._daemons.worker.locating import ScheddRef
+from ..._daemons.worker.selections import Selection, constraint_for
 from ..._jobs.worker.marks import KEY
 from ..._keys.worker.attempts import Stamp, with_stamp
 from . import issuing, submitting
@@ -63,6 +65,23 @@ def clear_lost_attempt(before: DagFiles) -> bool:
     if not before.has_submit_file:
         with suppress(FileNotFoundError):
             os.remove(before.dag + SUBMIT_FILE)
+    return True
+
+
+@operation(Replay.HARMLESS)
+def clear_withdrawn(schedd: ScheddRef, jobs: Selection, before: DagFiles) -> bool:
+    """Remove the files that a withdrawn DAG has added. A rescue file stays, as its nodes have run.
+
+    Returns False, and touches no file, while DAGMan's job is queued and may still write them.
+    """
+    constraint = constraint_for(jobs)
+    if with_schedd(schedd, lambda found: found.schedd.query(constraint, ["ProcId"], limit=1)):
+        return False
+    added = [ending for ending in _RUN_FILES if ending not in before.run_files]
+    if not before.has_submit_file:
+        added.append(SUBMIT_FILE)
+    for ending in added:
+        Path(before.dag + ending).unlink(missing_ok=True)
     return True
 
 

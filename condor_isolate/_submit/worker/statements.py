@@ -19,7 +19,7 @@ from .items import SEPARATOR, Table, commands_of, file_of, is_early_v2, table_of
 from .language import SPACE, logical_lines, queue_statements
 
 _SLICE = r"\[[-+\d :]*\]"
-_TABLE = r"""table_of(?:\((?:[^()'"]|'[^']*'|"[^"]*")*\)|(?=\s))"""
+_TABLE = r"""table(?:\((?:[^()'"]|'[^']*'|"[^"]*")*\)|(?=\s))"""
 _STATEMENT = (
     r"(?is)(?P<head>.*?)(?<!\S)(?P<keyword>in|from|matching)(?=[\s(])\s*"
     rf"(?:(?:(?P<kind>(?:files|dirs|any)(?=[\s(])|{_TABLE})|(?P<slice>{_SLICE})(?=\S*[\s(]))\s*)*"
