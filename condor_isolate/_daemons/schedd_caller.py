@@ -55,25 +55,35 @@ class ScheddCaller(Caller):
             makes_files=makes_files,
         )
         self._of_ids: ScheddRef | None = None  # the schedd that the call's ids remember
-        self._aim_at(None if schedd is None else where_of(schedd))
+        if schedd is None:
+            self._aim_at(None)
+        else:
+            self._aim_at(where_of(schedd))
 
     def _aim_at(self, where: Location | str | None) -> None:
+        """Set the schedd, with its lane and the names under which errors and operators see it."""
         self.where = where
-        name, place = where[:2] if isinstance(where, Location) else (where, where)
-        name = name or place
-        self.lane = Lane("schedd", place)
-        if name:
-            self.daemon = f"schedd {name}"
-            self.what = f'{self.label} to schedd "{name}"'
-        else:
+        if where is None:
+            self.lane = Lane("schedd")
             self.daemon = "schedd"
             self.what = f"{self.label} to the local schedd"
+            return
+        if isinstance(where, Location):
+            name = where.name or where.address
+            self.lane = Lane("schedd", where.address)
+        else:
+            name = where
+            self.lane = Lane("schedd", where)
+        self.daemon = f"schedd {name}"
+        self.what = f'{self.label} to schedd "{name}"'
 
     def to(self, schedd: ScheddRef) -> ScheddCaller:
         """A caller with the same context and deadline, for the schedd that some ids remember."""
         other = copy.copy(self)
         other._aim_at(schedd.where)
-        other._of_ids = schedd if schedd.name else None
+        other._of_ids = None
+        if schedd.name:
+            other._of_ids = schedd
         return other
 
     def schedd_cache(self, kind: Callable[[], T]) -> T:
@@ -85,19 +95,25 @@ class ScheddCaller(Caller):
         """The schedd for a read, which need not be the same one on a replay."""
         if self._of_ids:
             return self._of_ids
-        known = isinstance(self.where, Location) and self.schedd_cache(_ScheddName).ref
-        return known._replace(name=None) if known else ScheddRef(self.where)
+        if isinstance(self.where, Location):
+            # The last lookup knows when the address answered, which helps to find a successor.
+            known = self.schedd_cache(_ScheddName).ref
+            if known:
+                return known._replace(name=None)
+        return ScheddRef(self.where)
 
     def named_schedd(self) -> Plan[ScheddRef]:
         """The schedd for a write. Its name keeps a replay on it, whatever the settings say then."""
         if self._of_ids:
             return self._of_ids
-        known, now = self.schedd_cache(_ScheddName), (yield Now())
+        known = self.schedd_cache(_ScheddName)
+        now = yield Now()
         if known.ref is None or now >= known.fresh_until:
             found = yield from self.plan(calling.name_schedd(self.schedd))
             # A restarting schedd cannot tell its name. Then keep the name that it gave before.
-            silent = isinstance(found.where, Location) and found.name == found.where.address
-            known.ref = known.ref if silent and known.ref else found
+            is_silent = isinstance(found.where, Location) and found.name == found.where.address
+            if known.ref is None or not is_silent:
+                known.ref = found
             known.fresh_until = now + _NAME_LIFE
         return known.ref
 
@@ -119,7 +135,8 @@ class ScheddCaller(Caller):
             schedd = yield from self.named_schedd()
             if schedd != guess:
                 call = call_to(schedd)
-            as_replay = partial(call_to, schedd, (yield Now()))
+            now = yield Now()
+            as_replay = partial(call_to, schedd, first_sent=now)
             result: T = yield from replaying(call, self.policy, self.what, rule, as_replay)
             return result
 
@@ -132,13 +149,20 @@ def where_of(schedd: Any) -> Location | str:
         return schedd
     if not hasattr(schedd, "keys"):  # v1's ads are no Mapping.
         raise TypeError(f"schedd must be a name or a location ad, not {schedd!r}")
-    fields = {str(key).lower(): key for key in schedd.keys()}
-    name, address, version = (
-        str(schedd[fields[key]]) if key in fields else ""
-        for key in ("name", "myaddress", "condorversion")
-    )
+    # A plain dict may spell the names of attributes in any case.
+    spellings = {str(key).lower(): key for key in schedd.keys()}
+
+    def text(attribute: str) -> str:
+        if attribute not in spellings:
+            return ""
+        return str(schedd[spellings[attribute]])
+
+    name = text("name")
+    address = text("myaddress")
     if not (name or address):
         raise ValueError("a schedd's location ad needs MyAddress or Name")
     if not address:
         return name
-    return Location(name if name not in ("", address) else None, address, version)
+    if name in ("", address):
+        return Location(None, address, text("condorversion"))
+    return Location(name, address, text("condorversion"))

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from ..errors import KeyStoreError
 
 T = TypeVar("T")
-Row = Any  #: a tuple of whatever the database returns
+Row = tuple[Any, ...]
 
 _TIMEOUT = 10  # seconds to wait for a connection, or for another's lock
 _SLOW_FAILURE = 1.0  # After a failure that took this long, others fail at once for as long.
@@ -63,7 +63,8 @@ class Database:
         self._prepare = prepare
         self._session: Session | None = None
         self._lock = threading.RLock()
-        self._failure, self._failing_until = "", 0.0
+        self._failure = ""  # the text of the last error
+        self._failing_until = 0.0
         self._keeps_connection = True
         _databases.add(self)
 
@@ -117,7 +118,8 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            session, self._session = self._session, None
+            session = self._session
+            self._session = None
             if session:
                 with suppress(Exception):
                     session.close()
@@ -150,6 +152,8 @@ class Database:
 
 
 class SQLite(Database):
+    """A file, which the processes of one machine can share."""
+
     now = "((julianday('now') - 2440587.5) * 86400)"
 
     def __init__(self, path: str, prepare: Callable[[Session, bool], None]) -> None:
@@ -159,7 +163,8 @@ class SQLite(Database):
     def _connect(self) -> Session:
         import sqlite3
 
-        if not os.path.isdir(folder := os.path.dirname(self.name)):
+        folder = os.path.dirname(self.name)
+        if not os.path.isdir(folder):
             raise FileNotFoundError(f"the folder {folder} does not exist")
         session = Session(
             sqlite3.connect(
@@ -183,11 +188,16 @@ class SQLite(Database):
         return bool(session.rows("PRAGMA table_info(condor_isolate_schema)", ()))
 
     def _begin(self, session: Session, durable: bool) -> None:
-        session.change(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        if durable:
+            session.change("PRAGMA synchronous = FULL")
+        else:
+            session.change("PRAGMA synchronous = NORMAL")
         session.change("BEGIN IMMEDIATE")
 
 
 class PostgreSQL(Database):
+    """A server, which several machines can share. No error shows its password."""
+
     now = "extract(epoch FROM clock_timestamp())"
 
     def __init__(self, url: str, prepare: Callable[[Session, bool], None]) -> None:

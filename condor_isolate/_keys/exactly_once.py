@@ -1,19 +1,16 @@
-"""Submit under a key, exactly once. No I/O: these are plans for the supervisor.
+"""Submit under a key, exactly once. These are plans for the supervisor, so they do no I/O.
 
-An *attempt* puts a stamp on its jobs, by which they can be found. It is *in doubt* after a crash, a
-hang, or an error at the commit that is not the schedd's own refusal. Then it is settled, as
-`settling.py` describes. If its jobs are found, they are the result. If they are proved absent, the
-attempt is made again. Otherwise the caller gets `OutcomeUnknown`.
+An *attempt* puts a *stamp* on its jobs, by which they can be found: the key, and a *label* that
+says which jobs the cluster has. The attempt is *in doubt* after a crash, a hang, or an error at the
+commit that is not the schedd's own refusal. It is then settled, as `settling.py` describes:
 
-A key that others may know has a *register*, which keeps their attempts apart from ours.
+- If its jobs are found, they are the result.
+- If they are proved absent, the attempt is made again.
+- Otherwise the caller gets `OutcomeUnknown`.
 
-Start reading at `Submitter.submit`, which is that loop. A *label* says which jobs a cluster has:
-`keys.py` gives its format.
-
-Tell whether a repeated key means the same jobs, where the call alone does not show them.
-
-A description can take its items from a file, a pattern or a command, and can include other files.
-Only a worker sees what these resolve to, so it stores a digest of that in the jobs that it queues.
+Start reading at `Submitter.submit`, which is that loop. Before it, `submit_once` looks for jobs
+that an earlier call queued under the key. If other callers may know the key, its *register* keeps
+their attempts apart from ours: see `registers.py`.
 """
 
 from __future__ import annotations
@@ -24,9 +21,9 @@ import signal
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
-from .._core.plans import Call, Expired, Failed, Lost, Note, Plan, ReportKind
+from .._core.plans import Call, Expired, Failed, Lost, Plan
 from .._core.retry import Retries, within_deadline
 from .._core.wire.operations import Invocation
 from .._core.wire.protocol import ErrorKind
@@ -46,17 +43,15 @@ from .worker.lookup import Found, KeySearch, ad_of_cluster, note_withdrawn
 T = TypeVar("T")
 #: Gives the call that makes one attempt.
 Attempt = Callable[[ScheddRef, Stamp], Invocation[T]]
-
-
-# With a key store, an attempt has a deadline, and the key of a dead caller waits until then. So it
-# is short, and doubles whenever an attempt needs longer.
-_FIRST_DEADLINE = 15.0  # seconds
-_MAX_WITHDRAWN_KEYS = 10_000
-
 #: Tells whether the call still gives the jobs of a cluster that was found by its key.
 Comparison = Callable[[Found], Plan[bool]]
 
 DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
+
+# With a key store, an attempt has a deadline, and the key of a dead caller waits until then. So the
+# deadline is short, and doubles whenever an attempt needs longer.
+_FIRST_DEADLINE = 15.0  # seconds
+_MAX_WITHDRAWN_KEYS = 10_000
 
 
 class _Reply(Protocol):
@@ -71,6 +66,8 @@ class _Reply(Protocol):
 
 
 class _Doubt(NamedTuple):
+    """An attempt whose jobs may or may not be queued."""
+
     setback: Lost | Failed
     story: str  #: what happened to the submit, as in "lost its worker"
 
@@ -101,6 +98,7 @@ class Submitter:
     """Makes all the attempts of one request."""
 
     def __init__(self, caller: ScheddCaller, key: object) -> None:
+        """`key` is as the user gave it: None, a text of their own, or that of an earlier error."""
         self.caller = caller
         self.key = key_for(key)  #: From the first attempt on, it has what a later retry needs.
         self.schedd = caller.schedd._replace(name=self.key.schedd)
@@ -111,81 +109,24 @@ class Submitter:
         self._may_have_jobs = False
         self._is_retry = self.key.schedd is not None  # The key is that of an OutcomeUnknown.
         self._is_campaign = False
-        # Anyone may choose the same key, so a random id marks the jobs that are surely ours.
-        self._attempt_id = f"1:{os.urandom(8).hex()}" if self.key.own else None
+        self._attempt_id: str | None = None
+        if self.key.own:  # Anyone may choose that key, so a random id marks the jobs as ours.
+            self._attempt_id = f"1:{os.urandom(8).hex()}"
         self._seconds = _FIRST_DEADLINE
         self._retries: Retries | None = None  # They last until the cluster at hand is queued.
         self.register = self._choose_register()
 
-    def token(self) -> str:
-        """The `key=` with which a later call can finish this one."""
-        return self.key.token()
-
-    def terms(self, label: str | None = None, *, every: bool = False) -> KeySearch:
-        """What to search for: jobs with this key, and with `label` if one is given."""
-        return KeySearch(self.key.attribute, label, self._user, every, self._attempt_id)
-
-    def stamp(self, label: str) -> Stamp:
-        """What an attempt puts on its jobs."""
-        key = self.key
-        marks_start = self._is_campaign and key.own and key.anchor is not None
-        start = f"1:{key.anchor}" if marks_start else None
-        return Stamp(key.attribute, label, self._user, self._attempt_id, start)
-
-    def mark_for(self, label: str, queued: object) -> str:
-        """The mark of the cluster that `submit` has just returned for this label."""
-        if isinstance(queued, Found):
-            return queued.mark
-        return mark_of(self.stamp(label).attributes())
-
-    def origin(self, mark: str) -> Origin:
-        """What the ids of a cluster with this mark remember."""
-        return Origin(self.schedd, mark)
-
-    def earlier(self, *, every: bool) -> Plan[list[Found]]:
-        """The first cluster that an earlier call left under this key, or `every` one."""
-        self._is_campaign = every
+    def _choose_register(self) -> Register:
         if not self.key.used:
-            return []
-        if self._is_retry and self.caller.client.cache(_Withdrawn).take(self.key.id):
-            self._is_retry = False
-        if self._is_retry:
-            found = yield from self._finish_earlier_call(every)
-        else:
-            yield from self._name_schedd()
-            policy, what = self.caller.policy, self.caller.what
-            found = yield from within_deadline(self._look(every), policy, what)
-        if found and not self.key.own:  # Only a submit with a random key is ever withdrawn.
-            lookup = note_withdrawn(self.schedd, self.key.attribute, found)
-            found = yield from self.keeping_doubt(self.caller.plan(lookup, slow=True))
-        return found
+            return Register()
+        store = store_of(self.caller.client)
+        if not self.key.own or store is None:
+            return LocalRegister(self.caller, self.terms())
+        # Requests that wait for the store must not hold up other calls to the schedd.
+        self.caller.lane = self.caller.lane._replace(uses_store=True)
+        return StoredRegister(self.caller, store, self.terms())
 
-    def record_withdrawal(self) -> None:
-        """Say that every job of this request is withdrawn, so that none of them is in doubt."""
-        self.caller.client.cache(_Withdrawn).keys.append(self.key.id)
-
-    def rest_of_campaign(self) -> Plan[list[Found]]:
-        """Every cluster of a campaign that was found in part, with proof that there is no other.
-
-        A cluster whose jobs have all ended is known only while the history has one of them. So the
-        history must reach back to the anchor from before the campaign, which its jobs record.
-        """
-        start = min(self.seen).start
-        already_proved = self._is_retry and start in (None, self.key.anchor)
-        if not (self.key.own and self.register.may_be_incomplete) or already_proved:
-            return self.seen
-        self._may_have_jobs = True
-        self.key = self.key._replace(schedd=self.schedd.name, anchor=start or EMPTY)
-        try:
-            return (yield from self._search(self.terms(every=True)).with_proof(self.key.anchor))
-        except Unprovable as reason:
-            raise OutcomeUnknown(
-                f"{self.caller.what} found part of this campaign, but cannot tell whether the "
-                f"other jobs were submitted and have ended: {reason}. They were not submitted now. "
-                "To go on, see from their output or event log which of them ran, and submit the "
-                "rest with a new key.",
-                key=self.token(),
-            ) from None
+    # Making attempts
 
     def submit(self, attempt: Attempt[T], label: str) -> Plan[T | Found]:
         """The reply of the attempt that succeeded, or the cluster of one that was in doubt.
@@ -194,40 +135,42 @@ class Submitter:
         for someone else. Then call `earlier`, and this again.
         """
         retries = self._retries or Retries(self.caller.policy, self.caller.what)
-        self._retries, hang_timeout = None, self.caller.hang_timeout
+        self._retries = None
         try:
-            while True:
-                anchor = yield from self.prepare()
-                guard = yield from self.register.begin(label, anchor, self._seconds)
-                call = self.caller.call(
-                    attempt(self.schedd, self.stamp(label)._replace(guard=guard))
-                )
-                call.hang_timeout = hang_timeout
-                outcome = yield from self._attempt(call, retries)
-                if isinstance(outcome, _Doubt):
-                    found = yield from self.settle(label, anchor, outcome.story)
-                    yield from self.register.end(found)
-                    if found:
-                        return found
-                    if self._ran_out_of_time(outcome.setback, guard):
-                        self._seconds *= 2
-                    else:
-                        yield from retries.replay(outcome.setback, call)
-                        hang_timeout = call.hang_timeout
-                elif outcome is not None:
-                    reply: T = outcome
-                    if self.register.is_lasting:
-                        made: _Reply = outcome
-                        yield from self.register.end(
-                            Found(made.cluster, label, made.size, None, None, made.resolved)
-                        )
-                    return reply
+            return (yield from self._attempt_until_known(attempt, label, retries))
         except Contended:
             self._retries = retries
             raise
         except Expired as expired:
             error = retries.expired(expired)
             raise error from error.__cause__
+
+    def _attempt_until_known(
+        self, attempt: Attempt[T], label: str, retries: Retries
+    ) -> Plan[T | Found]:
+        hang_timeout = self.caller.hang_timeout
+        while True:
+            anchor = yield from self.prepare()
+            guard = yield from self.register.begin(label, anchor, self._seconds)
+            stamp = self.stamp(label)._replace(guard=guard)
+            call = self.caller.call(attempt(self.schedd, stamp))
+            call.hang_timeout = hang_timeout
+            outcome: T | _Doubt | None = yield from self._attempt(call, retries)
+            if outcome is None:
+                continue
+            if not isinstance(outcome, _Doubt):
+                yield from self._record(cast("_Reply", outcome), label)
+                return outcome
+            found = yield from self.settle(label, anchor, outcome.story)
+            yield from self.register.end(found)
+            if found is not None:
+                return found
+            # There is proof that the attempt queued nothing, so it is safe to make another.
+            if self._ran_out_of_time(outcome.setback, guard):
+                self._seconds *= 2
+            else:
+                yield from retries.replay(outcome.setback, call)
+                hang_timeout = call.hang_timeout
 
     def _attempt(self, call: Call, retries: Retries) -> Plan[Any]:
         """The worker's reply, a `_Doubt`, or None if the attempt is simply to be made again."""
@@ -249,6 +192,11 @@ class Submitter:
             yield from retries.retry(failed)
             return None
 
+    def _record(self, reply: _Reply, label: str) -> Plan[None]:
+        if self.register.is_lasting:
+            cluster = Found(reply.cluster, label, reply.size, None, resolved=reply.resolved)
+            yield from self.register.end(cluster)
+
     def _ran_out_of_time(self, setback: Lost | Failed, guard: Guard | None) -> bool:
         """Whether only the attempt's deadline killed its worker, which is no reason to give up."""
         by_timer = isinstance(setback, Lost) and setback.crash.signal == signal.SIGALRM
@@ -264,17 +212,39 @@ class Submitter:
             self.key = self.key._replace(schedd=self.schedd.name, anchor=anchor)
         return anchor
 
+    def _name_schedd(self) -> Plan[None]:
+        if self.schedd.name is None:
+            self.schedd = yield from self.caller.named_schedd()
+
+    # Settling an attempt in doubt
+
     def settle(self, label: str, anchor: str | None, story: str) -> Plan[Found | None]:
         """The cluster of an attempt in doubt, or None if there is proof that it failed."""
-        # A store may have forgotten older jobs with this key on purpose, so only our own count.
         terms = self.terms(label)
         if self.register.is_lasting:
+            # A store may have forgotten older jobs with this key on purpose, so only ours count.
             terms = terms._replace(user=None)
-        found = yield from self._settle(terms, anchor, story)
-        return found[0] if found else None
+        clusters = yield from self._settle(terms, anchor, story)
+        return next(iter(clusters), None)
+
+    def _settle(
+        self, terms: KeySearch, anchor: str | None, story: str, known: Sequence[Found] = ()
+    ) -> Plan[list[Found]]:
+        """Search with proof, and raise `OutcomeUnknown` if there is none."""
+        search = self._search(terms)
+        search.found += known
+        try:
+            return (yield from search.settle(anchor))
+        except Unprovable as reason:
+            raise self.unknown(f"{story}, and {reason}") from None
+
+    def _search(self, terms: KeySearch) -> Search:
+        search = Search(self.caller, self.schedd, terms)
+        self.seen = search.found
+        return search
 
     def unknown(self, story: str) -> OutcomeUnknown:
-        """`story` tells what happened to the submit, as in "lost its worker"."""
+        """The error for the user. `story` tells what happened, as in "lost its worker"."""
         advice = f"Submit them again with key={self.token()!r} to finish without duplicates."
         if self.key.anchor is None:
             advice += " Without a history, that can only find jobs that are still queued."
@@ -283,14 +253,25 @@ class Submitter:
             key=self.token(),
         )
 
-    def _choose_register(self) -> Register:
+    # Finding the jobs of earlier calls
+
+    def earlier(self, *, every: bool) -> Plan[list[Found]]:
+        """The first cluster that an earlier call left under this key, or `every` one."""
+        self._is_campaign = every
         if not self.key.used:
-            return Register()
-        if self.key.own and (store := store_of(self.caller.client)):
-            # Requests that wait for the store must not hold up other calls to the schedd.
-            self.caller.lane = self.caller.lane._replace(uses_store=True)
-            return StoredRegister(self.caller, store, self.terms())
-        return LocalRegister(self.caller, self.terms())
+            return []
+        if self._is_retry and self.caller.client.cache(_Withdrawn).take(self.key.id):
+            self._is_retry = False
+        if self._is_retry:
+            clusters = yield from self._finish_earlier_call(every)
+        else:
+            yield from self._name_schedd()
+            look = self._look(every)
+            clusters = yield from within_deadline(look, self.caller.policy, self.caller.what)
+        if clusters and not self.key.own:  # Only a submit with a random key is ever withdrawn.
+            lookup = note_withdrawn(self.schedd, self.key.attribute, clusters)
+            clusters = yield from self.keeping_doubt(self.caller.plan(lookup, slow=True))
+        return clusters
 
     def _look(self, every: bool) -> Plan[list[Found]]:
         """Ask the register for the clusters of earlier calls with this key."""
@@ -313,65 +294,88 @@ class Submitter:
         self._user = yield from self.caller.plan(ownership.identity(self.schedd))
         last = self.caller.schedd_cache(_LastUser)
         if last.name not in (None, self._user):
-            # Other workers would stay the earlier user until their sessions end.
+            # Other workers would stay the earlier user until their security sessions end.
             self.caller.client.supervisor.replace_workers()
         last.name = self._user
 
+    def _finish_earlier_call(self, every: bool) -> Plan[list[Found]]:
+        """Look as usual, since a rival's jobs may be older than the anchor. Then get proof."""
+        clusters = yield from self.keeping_doubt(self._look(every))
+        # The earlier call may have had no key store, and then only its anchor can prove anything.
+        if not self.register.knows_every_attempt and (every or not clusters):
+            terms = self.terms(every=every)
+            clusters = yield from self._settle(terms, self.key.anchor, "was in doubt", clusters)
+        if clusters:
+            self._may_have_jobs = True
+        return clusters
+
+    def rest_of_campaign(self) -> Plan[list[Found]]:
+        """Every cluster of a campaign that was found in part, with proof that there is no other.
+
+        A cluster whose jobs have all ended is known only while the history has one of them. So the
+        history must reach back to the anchor from before the campaign, which its jobs record.
+        """
+        start = min(self.seen).start
+        needs_proof = self.key.own and self.register.may_be_incomplete
+        has_proof = self._is_retry and start in (None, self.key.anchor)
+        if has_proof or not needs_proof:
+            return self.seen
+        self._may_have_jobs = True
+        self.key = self.key._replace(schedd=self.schedd.name, anchor=start or EMPTY)
+        search = self._search(self.terms(every=True))
+        try:
+            return (yield from search.with_proof(self.key.anchor))
+        except Unprovable as reason:
+            raise OutcomeUnknown(
+                f"{self.caller.what} found part of this campaign, but cannot tell whether the "
+                f"other jobs were submitted and have ended: {reason}. They were not submitted now. "
+                "To go on, see from their output or event log which of them ran, and submit the "
+                "rest with a new key.",
+                key=self.token(),
+            ) from None
+
     def keeping_doubt(self, lookup: Plan[T]) -> Plan[T]:
-        """If the key is that of an OutcomeUnknown, no failure may look like a definite one."""
+        """If the key is that of an `OutcomeUnknown`, no failure may look like a definite one."""
         try:
             return (yield from lookup)
         except (Failed, IsolateError, Expired) as setback:
             if not self._is_retry or isinstance(setback, OutcomeUnknown):
                 raise
-            reason = setback.error if isinstance(setback, Failed) else setback
+            reason: Exception = setback
+            if isinstance(setback, Failed):
+                reason = setback.error
             raise self.unknown(f"was in doubt, and could not be looked up ({reason!r})") from None
 
-    def _finish_earlier_call(self, every: bool) -> Plan[list[Found]]:
-        """Look as usual, since a rival's jobs may be older than the anchor. Then get proof."""
-        found = yield from self.keeping_doubt(self._look(every))
-        # The earlier call may have had no key store, and then only its anchor can prove anything.
-        if not self.register.knows_every_attempt and (every or not found):
-            terms = self.terms(every=every)
-            found = yield from self._settle(terms, self.key.anchor, "was in doubt", found)
-        self._may_have_jobs = self._may_have_jobs or bool(found)
-        return found
+    def record_withdrawal(self) -> None:
+        """Say that every job of this request is withdrawn, so that none of them is in doubt."""
+        self.caller.client.cache(_Withdrawn).keys.append(self.key.id)
 
-    def _name_schedd(self) -> Plan[None]:
-        if self.schedd.name is None:
-            self.schedd = yield from self.caller.named_schedd()
+    # Describing this request's jobs
 
-    def _search(self, terms: KeySearch) -> Search:
-        search = Search(self.caller, self.schedd, terms)
-        self.seen = search.found
-        return search
+    def token(self) -> str:
+        """The `key=` with which a later call can finish this one."""
+        return self.key.token()
 
-    def _settle(
-        self, terms: KeySearch, anchor: str | None, story: str, known: Sequence[Found] = ()
-    ) -> Plan[list[Found]]:
-        """Search with proof, and raise `OutcomeUnknown` if there is none."""
-        search = self._search(terms)
-        search.found += known
-        try:
-            found = yield from search.with_proof(anchor)
-        except Unprovable as reason:
-            raise self.unknown(f"{story}, and {reason}") from None
-        yield Note(ReportKind.SETTLED, "found" if found else "absent")
-        return found
+    def terms(self, label: str | None = None, *, every: bool = False) -> KeySearch:
+        """What to search for: jobs with this key, and with `label` if one is given."""
+        return KeySearch(self.key.attribute, label, self._user, every, self._attempt_id)
 
+    def stamp(self, label: str) -> Stamp:
+        """What an attempt puts on its jobs."""
+        start = None
+        if self._is_campaign and self.key.own and self.key.anchor is not None:
+            start = f"1:{self.key.anchor}"
+        return Stamp(self.key.attribute, label, self._user, self._attempt_id, start)
 
-def comparison(caller: ScheddCaller, key: object, resolve: Invocation[str]) -> Comparison:
-    """`resolve` gives the value that a submit would store now, or as much as it can resolve."""
+    def mark_for(self, label: str, queued: object) -> str:
+        """The mark of the cluster that `submit` has just returned for this label."""
+        if isinstance(queued, Found):
+            return queued.mark
+        return mark_of(self.stamp(label).attributes())
 
-    def is_same(found: Found) -> Plan[bool]:
-        stored = found.resolved
-        # The key of an OutcomeUnknown asks for that attempt's jobs, whatever has changed since.
-        # Jobs that an earlier release queued lack the attribute.
-        if not isinstance(key, str) or as_token(key) or not isinstance(stored, str):
-            return True
-        return stored.startswith((yield from caller.plan(resolve)))
-
-    return is_same
+    def origin(self, mark: str) -> Origin:
+        """What the ids of a cluster with this mark remember."""
+        return Origin(self.schedd, mark)
 
 
 def submit_once(
@@ -382,17 +386,22 @@ def submit_once(
     `label` says which jobs these are, and `is_same` compares what the label cannot show.
     """
     while True:
-        for found in (yield from submitter.earlier(every=False)):
-            return (yield from submitter.keeping_doubt(_reused(submitter, found, label, is_same)))
+        clusters = yield from submitter.earlier(every=False)
+        if clusters:
+            reuse = _reuse(submitter, clusters[0], label, is_same)
+            return (yield from submitter.keeping_doubt(reuse))
         with suppress(Contended):
             return (yield from submitter.submit(attempt, label))
 
 
-def _reused(
+def _reuse(
     submitter: Submitter, found: Found, label: str, is_same: Comparison | None
 ) -> Plan[Found]:
-    """An earlier call's cluster, if it has the same jobs."""
-    if found.label != label or (is_same and not (yield from is_same(found))):
+    """An earlier call's cluster. Raises `ValueError` unless it has the jobs of this call."""
+    has_same_jobs = found.label == label
+    if has_same_jobs and is_same is not None:
+        has_same_jobs = yield from is_same(found)
+    if not has_same_jobs:
         raise ValueError(DIFFERENT_JOBS.format(found.cluster))
     if found.withdrawn:
         raise ValueError(
@@ -400,7 +409,27 @@ def _reused(
             "the others were removed. None were submitted now; find() with this key gives the "
             "jobs that ran."
         )
-    if found.ad is not None:  # A key store keeps no ads.
+    if found.ad is not None:
         return found
-    lookup = ad_of_cluster(submitter.schedd, found.cluster, found.mark)
-    return found._replace(ad=(yield from submitter.caller.plan(lookup)))
+    lookup = ad_of_cluster(submitter.schedd, found.cluster, found.mark)  # A store keeps no ads.
+    ad = yield from submitter.caller.plan(lookup)
+    return found._replace(ad=ad)
+
+
+def comparison(caller: ScheddCaller, key: object, resolve: Invocation[str]) -> Comparison:
+    """Tells whether a repeated key means the same jobs, where the call alone does not show them.
+
+    A description can take its items from a file, a pattern or a command, and can include other
+    files. Only a worker sees what these resolve to, so it stores a digest of that in the jobs.
+    `resolve` gives the value that a submit would store now, or as much as it can resolve.
+    """
+
+    def is_same(found: Found) -> Plan[bool]:
+        if not isinstance(key, str) or as_token(key):
+            return True  # The key of an OutcomeUnknown asks for that attempt's jobs, as they were.
+        if not isinstance(found.resolved, str):
+            return True  # Jobs that release 0.1.0 queued lack the attribute.
+        resolved_now = yield from caller.plan(resolve)
+        return found.resolved.startswith(resolved_now)
+
+    return is_same

@@ -17,18 +17,23 @@ def start_find(caller: ScheddCaller, key: object) -> Future[list[JobId]]:
     if not isinstance(key, str):
         raise TypeError(f"key must be text, not {type(key).__name__}")
     submitter = Submitter(caller, key)
+    return caller.future(_find(submitter), submitter.key.id)
 
-    def plan() -> Plan[list[JobId]]:
-        placed = []
-        for found in (yield from submitter.earlier(every=True)):
-            origin = submitter.origin(found.mark)
-            withdrawn = set(found.withdrawn)
-            for proc, position in enumerate(formats.positions_in(found.label) or [0] * found.size):
-                if proc not in withdrawn:
-                    placed.append((position, job_id(found.cluster, proc, origin)))
-        return [job for _, job in sorted(placed)]
 
-    return caller.future(plan(), submitter.key.id)
+def _find(submitter: Submitter) -> Plan[list[JobId]]:
+    """The jobs that count under the key, in the order in which they were given."""
+    clusters = yield from submitter.earlier(every=True)
+    placed: list[tuple[int, JobId]] = []
+    for found in clusters:
+        origin = submitter.origin(found.mark)
+        withdrawn = set(found.withdrawn)
+        positions = formats.positions_in(found.label)
+        if not positions:  # The cluster is that of a single submit.
+            positions = [0] * found.size
+        for proc, position in enumerate(positions):
+            if proc not in withdrawn:
+                placed.append((position, job_id(found.cluster, proc, origin)))
+    return [job for _, job in sorted(placed)]
 
 
 def start_forgetting(caller: Caller, older_than: object) -> Future[int]:

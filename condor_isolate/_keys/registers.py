@@ -1,15 +1,15 @@
-"""What a submit needs from the record of its key.
+"""Keep the callers of one key apart. A *register* is the record of one key that does this.
 
-Callers that meet on one key are kept apart by compare-and-set. `look` notes the key's *version*. An
-attempt may begin only if the version is still the same, and changes it before anything is sent. So
-whoever attempts has seen the outcome of every earlier attempt.
+It works by compare-and-set. `look` notes the key's *version*. An attempt may begin only if the
+version is still the same, and changes it before anything is sent. So whoever attempts has seen the
+outcome of every earlier attempt.
 
-The default record of a key: the schedd's queue and history, with a lock on this machine.
+`LocalRegister` is the default. Its versions are in a file on this machine, and its record of the
+jobs is the schedd's queue and history. `stored.py` has the register in a key store.
 
-Learn cheaply whether keys are new. Submits that arrive together share one *survey*.
-
-A survey reads the keys' versions, then the queue, then the history. The history is read whole only
-once. After that we remember which keys it holds, and read only the records that are newer.
+Most keys are new. To learn that cheaply, submits that arrive together share one *survey*. It reads
+the keys' versions, then the queue, then the history. The history is read whole only once. After
+that an index says which keys it holds, and only the newer records are read.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ class Register:
 
 
 class LocalRegister(Register):
-    """The key's version is in a file that workers read and lock: see `_worker/key_locks.py`."""
+    """The key's version is in a file that workers read and lock: see `worker/locks.py`."""
 
     def __init__(self, caller: ScheddCaller, terms: KeySearch) -> None:
         super().__init__()
@@ -98,13 +98,15 @@ class LocalRegister(Register):
     def look(self, schedd: ScheddRef, terms: KeySearch) -> Plan[list[Found]]:
         waits = 0
         while True:
-            survey, self._survey = self._survey or Survey(self._caller, self._terms.key), None
+            survey = self._survey or Survey(self._caller, self._terms.key)
+            self._survey = None
             answer = yield from survey.answer(self._caller, schedd)
             if answer.version is not None:
                 break
             yield pause_for_rival(waits)
             waits += 1
-        self._version, self.may_be_incomplete = answer.version, answer.has_history
+        self._version = answer.version
+        self.may_be_incomplete = answer.has_history
         if not answer.is_known:
             return []
         search = Search(self._caller, schedd, terms)
@@ -126,6 +128,8 @@ def pause_for_rival(waits: int) -> Sleep:
 
 
 class Answer(NamedTuple):
+    """What a survey found out about one key."""
+
     version: bytes | None  #: None while another caller is attempting under the key
     is_known: bool = False  #: False only if the schedd shows no job with the key
     has_history: bool = True
@@ -151,7 +155,8 @@ class _HistoryIndex:
 
     def add(self, newer: HistoryKeys) -> None:
         for start in range(0, len(newer.digests), _DIGEST_BYTES):
-            self._digests[newer.digests[start]] += newer.digests[start : start + _DIGEST_BYTES]
+            digest = newer.digests[start : start + _DIGEST_BYTES]
+            self._digests[digest[0]] += digest
         if self.newest is not None:
             self.room -= len(newer.digests) // _DIGEST_BYTES
         self.newest = newer.newest
@@ -163,6 +168,8 @@ class _HistoryIndex:
 
 
 class _Indexes:
+    """Holds the index of one schedd, which is replaced when it has grown too large."""
+
     def __init__(self) -> None:
         self.current = _HistoryIndex()
 
@@ -179,6 +186,7 @@ class Survey:
         self._waiting.surveys.append(self)
 
     def answer(self, caller: ScheddCaller, schedd: ScheddRef) -> Plan[Answer]:
+        """Take the answer that another key's survey has left, or else lead a survey."""
         if self._answer is None:
             self._waiting.surveys.append(self)  # It may have lost its place to newer keys.
             yield Exclusive(self._waiting)  # The survey that is running may be covering this key.
@@ -190,16 +198,14 @@ class Survey:
 
     def _lead(self, caller: ScheddCaller, schedd: ScheddRef) -> Plan[None]:
         """Make a survey for this key and for others that wait. If it fails, each makes its own."""
-        waiting, members = self._waiting.surveys, {self: None}
-        while waiting and len(members) < _MAX_KEYS:
-            if (other := waiting.popleft())._answer is None:
-                members[other] = None
+        members = self._take_members()
         keys = [member._key for member in members]
         versions = yield from caller.plan(locks.key_versions(keys))
         queued: set[str] = set()
         ended = None
         if any(version is not None for version in versions):
-            queued.update((yield from caller.plan(lookup.keys_in_queue(schedd, keys))))
+            in_queue = yield from caller.plan(lookup.keys_in_queue(schedd, keys))
+            queued = set(in_queue)
             try:
                 ended = yield from self._keys_in_history(caller, schedd)
             except Failed:
@@ -211,6 +217,16 @@ class Survey:
                 continue  # Without a lock file, nothing would show that its answer had gone stale.
             is_known = member._key in queued or (ended is not None and ended.may_have(member._key))
             member._answer = Answer(version, is_known, ended is not None)
+
+    def _take_members(self) -> list[Survey]:
+        """This survey, and as many of those that wait as one lookup can cover."""
+        waiting = self._waiting.surveys
+        members = {self: None}  # A dict keeps their order, and has each once.
+        while waiting and len(members) < _MAX_KEYS:
+            other = waiting.popleft()
+            if other._answer is None:
+                members[other] = None
+        return list(members)
 
     def _keys_in_history(
         self, caller: ScheddCaller, schedd: ScheddRef

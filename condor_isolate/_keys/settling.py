@@ -1,6 +1,7 @@
-"""Settling: find out whether an attempt in doubt took effect. No I/O: these are plans.
+"""Settling: find out whether an attempt in doubt took effect. These are plans, and do no I/O.
 
-1. Before an attempt, know an *anchor*: the newest record of the schedd's history.
+1. Before an attempt, know an *anchor*: a record that is in the schedd's history by then. Every job
+   of the attempt that ever reaches the history is newer than the anchor.
 2. A plan hears of a crash or a hang only once the worker is dead. The schedd answers nobody during
    a transaction, so any answer after that shows the attempt's final outcome.
 3. Look in the queue first: a job is written to the history before it leaves the queue.
@@ -8,14 +9,17 @@
    is proved by two scans in a row that come to the anchor without meeting the key.
 5. Reaching the anchor is not always enough, as a file between can be lost: see `nothing_is_lost`.
 
-Keep a recent anchor for each schedd, so that most submits need not read the history.
+`Search` does steps 3 to 5. `current_anchor` does step 1, and keeps each schedd's anchor for a
+moment so that most submits need not read the history.
 """
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from typing import TypeVar
 
-from .._core.plans import Expired, Failed, Limit, Lost, Now, Phase, Plan
+from .._core.plans import Expired, Failed, Limit, Lost, Note, Now, Phase, Plan, ReportKind
 from .._core.retry import SUSPECT_KINDS
 from .._core.wire.operations import Invocation
 from .._core.wire.protocol import ErrorKind
@@ -31,14 +35,17 @@ EMPTY = ""  #: The anchor of a history with no records. None stands for no histo
 #: Errors of a lookup that asking again will not cure.
 LASTING_KINDS = (ErrorKind.FINAL, ErrorKind.DENIED, ErrorKind.HISTORY_OFF)
 _MAX_SCANS = 5
+_MAX_SUSPECT_ERRORS = 3  # in a row, from a schedd that answers other calls
+_TRIES_WITHOUT_PAUSE = 3
 
 # Any earlier record will do as an anchor, but the fewer records follow it, the more it can prove.
 _LIFE = 1.0  # seconds
 _LIFE_WITHOUT_HISTORY = 10.0
 _LIFE_AFTER_FAILURE = 60.0
 _ANCHOR_HANG_TIMEOUT = 30.0
-# A history that cannot be read must not hold up submits. So each failure costs some patience.
-_PATIENCE, _COST_OF_HANG, _COST_OF_ERROR, _COST_OF_CRASH = 20, 10, 7, 1
+# A history that cannot be read must not hold up submits, so a submit goes on without an anchor
+# after this many failures of one kind. A hang is slow, and a crash says little about the history.
+_ANCHOR_TRIES = {"hang": 2, "error": 3, "crash": 20}
 
 
 class Unprovable(Exception):
@@ -54,11 +61,21 @@ class Search:
         self._schedd = schedd
         self._terms = terms
 
+    def settle(self, anchor: str | None) -> Plan[list[Found]]:
+        """Like `with_proof`, for an attempt in doubt, whose outcome is counted and logged."""
+        clusters = yield from self.with_proof(anchor)
+        if clusters:
+            yield Note(ReportKind.SETTLED, "found")
+        else:
+            yield Note(ReportKind.SETTLED, "absent")
+        return clusters
+
     def with_proof(self, anchor: str | None) -> Plan[list[Found]]:
         """All that was queued since `anchor`. Raises `Unprovable` after `settle_for` at most."""
         reason = None
+        now = yield Now()
         yield Phase("settling")
-        yield Limit((yield Now()) + self._caller.policy.settle_for)
+        yield Limit(now + self._caller.policy.settle_for)
         try:
             yield from self._prove(anchor)
         except Expired:
@@ -73,22 +90,24 @@ class Search:
 
     def without_proof(self) -> Plan[list[Found]]:
         """All that the schedd still shows. Nothing is in doubt, so errors are raised as usual."""
-        schedd, terms = self._schedd, self._terms
-        done = self._add((yield from self._caller.plan(find_in_queue(schedd, terms))))
+        queued = yield from self._caller.plan(find_in_queue(self._schedd, self._terms))
+        if self._add(queued):
+            return self.found
         for _ in range(2):  # A rotation can make one scan skip a file.
-            if not done:
-                scan = yield from self._caller.plan(find_in_history(schedd, terms, None), slow=True)
-                done = self._add(scan.clusters)
+            lookup = find_in_history(self._schedd, self._terms, None)
+            scan = yield from self._caller.plan(lookup, slow=True)
+            if self._add(scan.clusters):
+                break
         return self.found
 
     def _prove(self, anchor: str | None) -> Plan[None]:
         """Return once `found` is surely complete, even if it is empty. Else raise `Unprovable`."""
-        schedd, terms = self._schedd, self._terms
-        if self._add((yield from self._insist(find_in_queue(schedd, terms)))):
+        queued = yield from self._insist(find_in_queue(self._schedd, self._terms))
+        if self._add(queued):
             return
         complete_scans = 0
         for _ in range(_MAX_SCANS):
-            scan = yield from self._insist(find_in_history(schedd, terms, anchor))
+            scan = yield from self._insist(find_in_history(self._schedd, self._terms, anchor))
             if self._add(scan.clusters):
                 return
             if anchor is None:
@@ -96,17 +115,21 @@ class Search:
             if not (scan.reached_anchor or anchor == EMPTY):
                 complete_scans = 0
                 continue
-            newer = yield from self._insist(history.measure_history(schedd, anchor))
-            if not nothing_is_lost(anchor, newer):
-                if anchor == EMPTY:
-                    raise Unprovable(
-                        "the history was empty then, and no longer reaches back to it for certain"
-                    )
-                raise Unprovable("the history has since grown so much that it may have lost a file")
+            yield from self._check_nothing_is_lost(anchor)
             complete_scans += 1
             if complete_scans == 2:
                 return
         raise Unprovable("the history no longer reaches back to it")
+
+    def _check_nothing_is_lost(self, anchor: str) -> Plan[None]:
+        newer = yield from self._insist(history.measure_history(self._schedd, anchor))
+        if nothing_is_lost(anchor, newer):
+            return
+        if anchor == EMPTY:
+            raise Unprovable(
+                "the history was empty then, and no longer reaches back to it for certain"
+            )
+        raise Unprovable("the history has since grown so much that it may have lost a file")
 
     def _add(self, clusters: list[Found]) -> bool:
         """Add to `found`, and tell whether that ends the search."""
@@ -119,12 +142,13 @@ class Search:
 
 
 def insist(caller: ScheddCaller, invocation: Invocation[T]) -> Plan[T]:
-    """Repeat a harmless call until time is up. Unlike a usual one it has no limit on replays.
+    """Repeat a harmless call until time is up. Raises `Unprovable` for an error that will not pass.
 
-    Raises `Unprovable` for an error that will not pass.
+    `replaying` would give up after `max_replays` or `retry_for`, and leave the submit in doubt.
     """
     call = caller.call(invocation)
-    failures = suspects = 0
+    failures = 0
+    suspect_errors = 0
     while True:
         try:
             answer: T = yield call
@@ -133,12 +157,15 @@ def insist(caller: ScheddCaller, invocation: Invocation[T]) -> Plan[T]:
             if lost.crash.cause == "hang" and call.hang_timeout:
                 call.hang_timeout *= 2
         except Failed as failed:
-            suspects = suspects + 1 if failed.kind in SUSPECT_KINDS else 0
-            if failed.kind in LASTING_KINDS or suspects > 3:
+            if failed.kind in SUSPECT_KINDS:
+                suspect_errors += 1
+            else:
+                suspect_errors = 0
+            if failed.kind in LASTING_KINDS or suspect_errors > _MAX_SUSPECT_ERRORS:
                 raise Unprovable(f"the lookup failed ({failed.error})") from None
         failures += 1
-        if failures > 2:
-            yield caller.policy.pause(failures - 3)
+        if failures >= _TRIES_WITHOUT_PAUSE:
+            yield caller.policy.pause(failures - _TRIES_WITHOUT_PAUSE)
 
 
 def nothing_is_lost(anchor: str, newer: HistoryExtent) -> bool:
@@ -155,51 +182,64 @@ def nothing_is_lost(anchor: str, newer: HistoryExtent) -> bool:
 
 
 class _Anchor:
+    """The anchor that was last read from one schedd."""
+
     record: str | None = None
     fresh_until = float("-inf")
 
 
 def _known_anchor(caller: ScheddCaller, schedd: ScheddRef) -> _Anchor:
-    snapshot = caller.snapshot
-    return caller.client.cache(_Anchor, schedd[:2], snapshot.identity, snapshot.settings)
+    context = caller.snapshot
+    return caller.client.cache(
+        _Anchor, schedd.where, schedd.name, context.identity, context.settings
+    )
 
 
 def remember_anchor(caller: ScheddCaller, schedd: ScheddRef, record: str) -> Plan[None]:
     """Take note of the newest record, which another lookup has just read."""
     known = _known_anchor(caller, schedd)
-    known.record, known.fresh_until = record, (yield Now()) + _LIFE
+    now = yield Now()
+    known.record = record
+    known.fresh_until = now + _LIFE
 
 
 def current_anchor(caller: ScheddCaller, schedd: ScheddRef) -> Plan[str | None]:
     """A record that is in the history now, `EMPTY`, or None if the history cannot be read."""
-    known, now = _known_anchor(caller, schedd), (yield Now())
+    known = _known_anchor(caller, schedd)
+    now = yield Now()
     if now < known.fresh_until:
         return known.record
     if known.record:
         known.fresh_until = now + _LIFE  # Other requests can use the old one meanwhile.
-    life, patience = _LIFE_WITHOUT_HISTORY, _PATIENCE
-    while patience > 0:
+    life = yield from _renew(known, caller, schedd)
+    now = yield Now()
+    known.fresh_until = now + life
+    return known.record
+
+
+def _renew(known: _Anchor, caller: ScheddCaller, schedd: ScheddRef) -> Plan[float]:
+    """Try to read a new anchor into `known`. The result says for how long that will do."""
+    failures: Counter[str] = Counter()
+    while all(failures[kind] < tries for kind, tries in _ANCHOR_TRIES.items()):
         call = caller.call(history.newest_record(schedd))
-        call.hang_timeout = min(call.hang_timeout or _ANCHOR_HANG_TIMEOUT, _ANCHOR_HANG_TIMEOUT)
+        call.hang_timeout = min(call.hang_timeout or math.inf, _ANCHOR_HANG_TIMEOUT)
         try:
             known.record = yield call
-            life = _LIFE
-            break
+            return _LIFE
         except Failed as failed:
             if failed.kind is ErrorKind.HISTORY_OFF:
                 known.record = None  # Jobs that end from now on may leave no record.
             if failed.kind in LASTING_KINDS:
-                break
-            patience -= _COST_OF_ERROR
+                return _LIFE_WITHOUT_HISTORY
+            failures["error"] += 1
         except Lost as lost:
-            patience -= _COST_OF_HANG if lost.crash.cause == "hang" else _COST_OF_CRASH
+            if lost.crash.cause == "hang":
+                failures["hang"] += 1
+            else:
+                failures["crash"] += 1
         if known.record:
-            life = _LIFE
-            break
+            return _LIFE  # The old anchor is still a true one.
         # Wait for an unreachable schedd, since the submit needs it. If only the history fails, go
         # on without an anchor.
         yield from caller.plan(calling.ping(schedd))
-    else:
-        life = _LIFE_AFTER_FAILURE
-    known.fresh_until = (yield Now()) + life
-    return known.record
+    return _LIFE_AFTER_FAILURE

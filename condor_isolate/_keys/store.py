@@ -69,11 +69,15 @@ class KeyStore:
 
     def __init__(self, place: str) -> None:
         """`place` is a path or a URL. Nothing is opened yet."""
-        is_url = place.startswith(("postgresql://", "postgres://"))
-        self.database: Database = (PostgreSQL if is_url else SQLite)(place, _prepare)
+        self.database: Database
+        if place.startswith(("postgresql://", "postgres://")):
+            self.database = PostgreSQL(place, _prepare)
+        else:
+            self.database = SQLite(place, _prepare)
         self._now = self.database.now
 
     def has_scope(self, scope: Scope) -> bool:
+        """Whether the keys that the schedd had before this store have been taken over."""
         query = "SELECT 1 FROM condor_isolate_scopes WHERE schedd = ? AND identity = ?"
         return bool(self.database.run(lambda session: session.rows(query, scope)))
 
@@ -97,22 +101,27 @@ class KeyStore:
         self.database.write(add)
 
     def read(self, scope: Scope, key: str) -> Entry:
+        the_key = (*scope, key)
+        select_key = (
+            f"SELECT version, adopted, label, attempt, anchor, deadline < {self._now} "
+            f"FROM condor_isolate_keys WHERE {_THE_KEY}"
+        )
+        select_clusters = (
+            "SELECT cluster, label, size, NULL, start, resolved "
+            f"FROM condor_isolate_clusters WHERE {_THE_KEY} ORDER BY cluster"
+        )
+
         def read(session: Session) -> Entry:
             # The version is read first, so the clusters can only be newer than it.
-            for version, adopted, label, attempt, anchor, overdue in session.rows(
-                f"SELECT version, adopted, label, attempt, anchor, deadline < {self._now} "
-                f"FROM condor_isolate_keys WHERE {_THE_KEY}",
-                (*scope, key),
-            ):
-                rows = session.rows(
-                    "SELECT cluster, label, size, NULL, start, resolved "
-                    f"FROM condor_isolate_clusters WHERE {_THE_KEY} ORDER BY cluster",
-                    (*scope, key),
-                )
-                intent = Intent(label, attempt, anchor) if label else None
-                clusters = [Found(*row) for row in rows]
-                return Entry(version, clusters, intent, bool(overdue), bool(adopted))
-            return Entry(None, [])
+            rows = session.rows(select_key, the_key)
+            if not rows:
+                return Entry(None, [])
+            version, adopted, label, attempt, anchor, overdue = rows[0]
+            intent = None
+            if label:
+                intent = Intent(label, attempt, anchor)
+            clusters = [Found(*row) for row in session.rows(select_clusters, the_key)]
+            return Entry(version, clusters, intent, bool(overdue), bool(adopted))
 
         return self.database.run(read)
 
@@ -134,8 +143,9 @@ class KeyStore:
                 deadline = excluded.deadline
             WHERE condor_isolate_keys.version IN (?, excluded.version)"""
         values = (*scope, key, version, *intent, seconds + _GRACE, seen)
-        claimed = self.database.write(lambda session: session.change(claim, values))
-        return deadline if claimed else None
+        if not self.database.write(lambda session: session.change(claim, values)):
+            return None
+        return deadline
 
     def end(self, scope: Scope, key: str, version: str | None, outcome: Found | None) -> None:
         """Record an attempt's cluster, and clear its intent unless a later one has replaced it."""
@@ -157,7 +167,9 @@ class KeyStore:
         self.database.write(lambda session: session.change(delete, (*scope, key, cluster)))
 
     def now(self) -> float:
-        return float(self.database.run(lambda s: s.rows(f"SELECT {self._now}", ()))[0][0])
+        """The time on the database's clock, in seconds since the epoch."""
+        rows = self.database.run(lambda session: session.rows(f"SELECT {self._now}", ()))
+        return float(rows[0][0])
 
     def forget(self, before: float) -> int:
         """Drop some of the finished entries that last changed up to then. Returns how many."""
@@ -195,5 +207,7 @@ def _prepare(session: Session, has_tables: bool) -> None:
 
 
 def _columns(found: Found) -> tuple[object, ...]:
-    resolved = found.resolved if isinstance(found.resolved, str) else None
+    resolved = None
+    if isinstance(found.resolved, str):  # Anyone can put anything into that attribute.
+        resolved = found.resolved
     return found.cluster, str(found.label), found.size, found.start, resolved

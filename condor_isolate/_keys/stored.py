@@ -1,4 +1,4 @@
-"""The record of a key in a key store. No I/O: the store's methods run on another thread.
+"""The register of a key in a key store. These are plans: another thread calls the store.
 
 1. An attempt writes its *intent* before anything is sent: its label, id, anchor and deadline.
 2. The worker is killed at that deadline, by a timer of the kernel. So a caller that is stopped, or
@@ -43,19 +43,25 @@ class _Scopes:
 
 
 class _Opened:
+    """Holds a client's store, so that all its requests share one connection."""
+
     store: KeyStore | None = None
 
 
 def store_of(client: Client) -> KeyStore | None:
+    """The store that the client's options name, if any. It connects when it is first used."""
     place = client.options.key_store
     if place is None:
         return None
     opened = client.cache(_Opened)
-    opened.store = opened.store or KeyStore(os.fsdecode(place))
+    if opened.store is None:
+        opened.store = KeyStore(os.fsdecode(place))
     return opened.store
 
 
 class StoredRegister(Register):
+    """The key's version, its intent and its clusters are rows of a database."""
+
     is_lasting = True
 
     def __init__(self, caller: ScheddCaller, store: KeyStore, terms: KeySearch) -> None:
@@ -70,45 +76,65 @@ class StoredRegister(Register):
     def look(self, schedd: ScheddRef, terms: KeySearch) -> Plan[list[Found]]:
         self._scope = Scope(str(schedd.name).lower(), str(terms.user))
         yield from self._take_over_keys(schedd)
-        waits, looked_at = 0, (yield Now())
+        waits = 0
+        looked_at = yield Now()
         while True:
-            entry = yield from ask(partial(self._store.read, self._scope, self._terms.key))
-            entry = entry._replace(clusters=[self._with_mark(each) for each in entry.clusters])
-            self._version, self.may_be_incomplete = entry.version, entry.is_adopted
-            self.knows_every_attempt = entry.version is not None and not entry.is_adopted
-            self.surely_queued, self._unresolved = entry.clusters, False
+            entry = yield from self._read()
             if entry.intent is None:
                 return entry.clusters
             if entry.is_overdue:
                 return (yield from self._settle(schedd, entry, entry.intent))
-            if (now := (yield Now())) > looked_at + _LOOK_FOR_JOBS_AFTER:
-                looked_at, terms = now, self._terms_of(entry.intent)
-                for found in (yield from self._caller.plan(lookup.find_in_queue(schedd, terms))):
-                    yield from self.end(found)
+            now = yield Now()
+            if now > looked_at + _LOOK_FOR_JOBS_AFTER:
+                looked_at = now
+                yield from self._record_if_queued(schedd, entry.intent)
             yield pause_for_rival(waits)
             waits += 1
+
+    def _read(self) -> Plan[Entry]:
+        entry = yield from ask(partial(self._store.read, self._scope, self._terms.key))
+        entry = entry._replace(clusters=[self._with_mark(each) for each in entry.clusters])
+        self._version = entry.version
+        self._unresolved = False
+        self.may_be_incomplete = entry.is_adopted
+        self.knows_every_attempt = entry.version is not None and not entry.is_adopted
+        self.surely_queued = entry.clusters
+        return entry
+
+    def _record_if_queued(self, schedd: ScheddRef, intent: Intent) -> Plan[None]:
+        """If a rival died after its commit, nobody need wait for its deadline."""
+        clusters = yield from self._caller.plan(
+            lookup.find_in_queue(schedd, self._terms_of(intent))
+        )
+        if clusters:
+            yield from self.end(clusters[0])
 
     def begin(self, label: str, anchor: str | None, seconds: float) -> Plan[Guard | None]:
         if self._unresolved:  # A new intent would hide that an earlier attempt is in doubt.
             raise Contended
-        intent, version = Intent(label, str(self._terms.attempt), anchor), os.urandom(8).hex()
-        claim = partial(self._store.begin, self._scope, self._terms.key, self._version, version)
-        deadline = yield from ask(partial(claim, intent, seconds))
+        intent = Intent(label, str(self._terms.attempt), anchor)
+        version = os.urandom(8).hex()
+        claim = partial(
+            self._store.begin, self._scope, self._terms.key, self._version, version, intent, seconds
+        )
+        deadline = yield from ask(claim)
         if deadline is None:
             raise Contended
-        self._version, self._unresolved = version, True
+        self._version = version
+        self._unresolved = True
         return Guard(deadline=deadline)
 
     def end(self, outcome: Found | None) -> Plan[None]:
         self._unresolved = False
         try:
-            yield from ask(
-                partial(self._store.end, self._scope, self._terms.key, self._version, outcome)
-            )
+            yield from self._write_outcome(outcome)
         except KeyStoreError as error:
             yield Note(ReportKind.WARNING, f"the outcome of a submit was not recorded: {error}")
         except Expired:
             pass  # The write goes on without us.
+
+    def _write_outcome(self, outcome: Found | None) -> Plan[None]:
+        return ask(partial(self._store.end, self._scope, self._terms.key, self._version, outcome))
 
     def discard(self, cluster: int) -> Plan[None]:
         yield from ask(partial(self._store.discard, self._scope, self._terms.key, cluster))
@@ -123,37 +149,39 @@ class StoredRegister(Register):
     def _settle(self, schedd: ScheddRef, entry: Entry, intent: Intent) -> Plan[list[Found]]:
         """Raises `Unprovable`, and leaves the intent, if the schedd cannot prove its outcome."""
         search = Search(self._caller, schedd, self._terms_of(intent))
-        found = yield from search.with_proof(intent.anchor)
-        yield Note(ReportKind.SETTLED, "found" if found else "absent")
+        found = yield from search.settle(intent.anchor)
         # If this write failed, a later intent of ours would hide the cluster. So it may raise.
-        outcome = found[0] if found else None
-        yield from ask(
-            partial(self._store.end, self._scope, self._terms.key, entry.version, outcome)
-        )
+        yield from self._write_outcome(next(iter(found), None))
         known = {each.identity for each in entry.clusters}
         return entry.clusters + [each for each in found if each.identity not in known]
 
     def _take_over_keys(self, schedd: ScheddRef) -> Plan[None]:
         """At its first use for a schedd and an identity, the store takes over the keys there."""
-        caller, store, scope = self._caller, self._store, self._scope
-        scopes = caller.schedd_cache(_Scopes)
-        if scope in scopes.taken_over:
+        scopes = self._caller.schedd_cache(_Scopes)
+        if self._scope in scopes.taken_over:
             return
         yield Exclusive(scopes)
-        if scope not in scopes.taken_over and not (yield from ask(partial(store.has_scope, scope))):
-            old = yield from caller.plan(lookup.keyed_clusters(schedd, scope.identity), slow=True)
-            for start in range(0, len(old), _ADOPTED_AT_ONCE):
-                share = old[start : start + _ADOPTED_AT_ONCE]
-                yield from ask(partial(store.adopt, scope, share))
-            yield from ask(partial(store.add_scope, scope))
-        scopes.taken_over.add(scope)
+        if self._scope not in scopes.taken_over:  # The request before us may have done it.
+            yield from self._adopt_unless_known(schedd)
+            scopes.taken_over.add(self._scope)
         yield Exclusive(None)
+
+    def _adopt_unless_known(self, schedd: ScheddRef) -> Plan[None]:
+        is_known = yield from ask(partial(self._store.has_scope, self._scope))
+        if is_known:
+            return
+        search = lookup.keyed_clusters(schedd, self._scope.identity)
+        clusters = yield from self._caller.plan(search, slow=True)
+        for start in range(0, len(clusters), _ADOPTED_AT_ONCE):
+            share = clusters[start : start + _ADOPTED_AT_ONCE]
+            yield from ask(partial(self._store.adopt, self._scope, share))
+        yield from ask(partial(self._store.add_scope, self._scope))
 
 
 def ask(work: Callable[[], T]) -> Plan[T]:
-    """Have a method of the store called. Raises `KeyStoreError`."""
-    limit = (yield Now()) + _STORE_TIMEOUT
-    yield Limit(limit)
+    """Have a method of the store called, within a time limit. Raises `KeyStoreError`."""
+    started = yield Now()
+    yield Limit(started + _STORE_TIMEOUT)
     error: Exception
     try:
         answer: T = yield Blocking(work)
@@ -161,18 +189,22 @@ def ask(work: Callable[[], T]) -> Plan[T]:
         error = failed.error
     except Expired as expired:
         error = expired
-        if (yield Now()) >= limit:
+        now = yield Now()
+        if now >= started + _STORE_TIMEOUT:
             error = KeyStoreError(f"the key store gave no answer in {_STORE_TIMEOUT:g} s")
     else:
         yield Limit(None)
         return answer
-    yield Limit(None)
+    yield Limit(None)  # A `finally` would also yield when the plan is closed, which is an error.
     raise error
 
 
 def forgetting(store: KeyStore, seconds: float) -> Plan[int]:
     """Drop the finished entries that are older, a share at a time so that submits can go on."""
-    before, total = (yield from ask(store.now)) - seconds, 0
-    while dropped := (yield from ask(partial(store.forget, before))):
+    now = yield from ask(store.now)
+    total = 0
+    while True:
+        dropped = yield from ask(partial(store.forget, now - seconds))
+        if not dropped:
+            return total
         total += dropped
-    return total

@@ -40,36 +40,30 @@ def with_schedd(
     ref: ScheddRef, action: Callable[[Located], T], *, edited: Callable[[], str] | None = None
 ) -> T:
     """Run `action` on a schedd, and classify its error. For an edit, `edited` gives its jobs."""
-    key = _key(ref)
     located = state.learnt(ScheddCache).located
     started = time.monotonic()
-    acting = False
+    is_acting = False
     try:
-        if key not in located:
-            if len(located) > _MAX_LOCATED:
-                located.clear()
-                _answered_at.clear()
-            located[key] = locate(ref)
-        found = located[key]
+        found = _locate_once(ref)
         if ref.ping_first:
             found.ping()
-        acting = True
+        is_acting = True
         result = action(found)
     except ClassifiedError as classified:
         if classified.kind not in _ANSWERED:
-            located.pop(key, None)
+            located.pop(_key(ref), None)
         raise
     except Exception as error:
         stage = symptoms.stage_of(error)
         if stage is None or symptoms.is_refusal(error):
             raise
-        old = located.pop(key, None)
+        old = located.pop(_key(ref), None)
         if symptoms.is_denial(error) and not (old and symptoms.is_broken_handshake(error)):
             kind = ErrorKind.DENIED
         elif stage is Stage.COMMITTING or (ref.ping_first and stage is Stage.ACTING):
             kind = ErrorKind.IN_DOUBT
-        elif ref.ping_first and acting and stage is not Stage.CONNECTING:
-            kind = ErrorKind.FINAL
+        elif ref.ping_first and is_acting and stage is not Stage.CONNECTING:
+            kind = ErrorKind.FINAL  # The call was sent, and is not one that may be sent again.
         elif old is None or time.monotonic() - started > _SLOW:
             kind = ErrorKind.UNREACHABLE
         else:
@@ -77,6 +71,18 @@ def with_schedd(
         raise ClassifiedError(error, kind) from None
     _answered_at.setdefault(found.address, time.time())
     return result
+
+
+def _locate_once(ref: ScheddRef) -> Located:
+    """A schedd stays where it was found, until a call to it fails."""
+    located = state.learnt(ScheddCache).located
+    key = _key(ref)
+    if key not in located:
+        if len(located) > _MAX_LOCATED:
+            located.clear()
+            _answered_at.clear()
+        located[key] = locate(ref)
+    return located[key]
 
 
 def _probe(
@@ -98,7 +104,9 @@ def _probe(
         return ErrorKind.MOVED
     if unmatched:
         return ErrorKind.UNMATCHED
-    return ErrorKind.UNCONNECTED if stage is Stage.CONNECTING else ErrorKind.SUSPECT
+    if stage is Stage.CONNECTING:
+        return ErrorKind.UNCONNECTED
+    return ErrorKind.SUSPECT
 
 
 def _matches(found: Located, constraint: str) -> bool:
@@ -137,6 +145,7 @@ def own_address(schedd: ScheddRef) -> str:
 
 
 def with_collector(pool: object, action: Callable[[Any], T]) -> T:
+    """Run `action` on a collector. An error of the network gets the kind UNREACHABLE."""
     try:
         return action(bindings.htcondor.Collector(pool))
     except Exception as error:

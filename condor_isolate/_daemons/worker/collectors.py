@@ -1,4 +1,4 @@
-"""Ask a collector."""
+"""Ask a collector where a daemon is, or for the ads that it holds."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from .calling import with_collector
 @operation(Replay.READ)
 def locate(collector: str | None, daemon_type: str, name: str | None) -> Ad:
     """The location ad of a daemon."""
-    arguments = (bindings.enum("DaemonType", daemon_type), *([name] if name else []))
+    arguments = [bindings.enum("DaemonType", daemon_type)]
+    if name:
+        arguments.append(name)
     ad: Ad = with_collector(collector, lambda found: found.locate(*arguments))
     return ad
 

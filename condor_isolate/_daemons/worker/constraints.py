@@ -2,6 +2,9 @@
 
 Recent releases evaluate an expression only to a depth of 400, and a constraint that is deeper
 silently matches nothing. Each `||` or `&&` of a chain adds a level, so long chains are regrouped.
+
+The bindings cannot take an expression apart, so this file reads a little of the ClassAd language:
+its brackets, strings, comments and loosest operators. It regroups, and evaluates nothing.
 """
 
 from __future__ import annotations
@@ -29,6 +32,8 @@ class _Chain(NamedTuple):
 
 
 class _Text(NamedTuple):
+    """A part of the constraint, and how deep a schedd must go to evaluate it."""
+
     text: str
     depth: int = 0
     chain: _Chain | None = None  #: set if the text is nothing but a chain, perhaps in parentheses
@@ -37,10 +42,13 @@ class _Text(NamedTuple):
 def shallow(constraint: str) -> str:
     """A constraint of the same meaning that no schedd finds too deep."""
     operators = sum(map(constraint.count, _ARITHMETIC))  # It has the signs of `||` and `&&` too.
-    return _regrouped(constraint) if operators > _SHORT else constraint
+    if operators <= _SHORT:
+        return constraint
+    return _regrouped(constraint)
 
 
 def checked(constraint: str) -> str:
+    """The constraint made `shallow`. Raises `ValueError` if it does not parse."""
     constraint = shallow(constraint)
     check_syntax(constraint)
     return constraint
@@ -56,9 +64,14 @@ def check_syntax(expression: str) -> None:
 
 def of_ids(ids: list[str]) -> str:
     """A constraint for ids such as "12" and "12.0"."""
-    parts = (each.partition(".") for each in ids)
-    procs = by_cluster((int(c), int(p) if p else None) for c, _, p in parts)
-    return constraint_for(Selection(procs, {}))
+    return constraint_for(Selection(by_cluster(map(_numbers_in, ids)), {}))
+
+
+def _numbers_in(job: str) -> tuple[int, int | None]:
+    cluster, _, proc = job.partition(".")
+    if not proc:
+        return int(cluster), None
+    return int(cluster), int(proc)
 
 
 def of_jobs(jobs: JobSpec) -> str:
@@ -75,11 +88,11 @@ def _regrouped(constraint: str) -> str:
             levels.append([_Text(token)])
         elif token in (")", "}", "]") and len(levels) > 1:
             opening, *pieces = levels.pop()
-            inner = _expression(pieces)
-            chain = inner.chain if opening.text == "(" else None
-            levels[-1].append(_Text(opening.text + inner.text + token, inner.depth + 1, chain))
+            levels[-1].append(_bracketed(opening.text, _expression(pieces), token))
+        elif token.startswith(("//", "/*")):
+            levels[-1].append(_Text(" "))
         else:
-            levels[-1].append(_Text(" " if token.startswith(("//", "/*")) else token))
+            levels[-1].append(_Text(token))
     if len(levels) > 1:
         return constraint  # It does not parse.
     whole = _expression(levels[0])
@@ -91,7 +104,15 @@ def _regrouped(constraint: str) -> str:
     return whole.text
 
 
+def _bracketed(opening: str, inner: _Text, closing: str) -> _Text:
+    text = opening + inner.text + closing
+    if opening == "(":
+        return _Text(text, inner.depth + 1, inner.chain)
+    return _Text(text, inner.depth + 1)
+
+
 def _expression(pieces: list[_Text]) -> _Text:
+    """Join what stands between two brackets, with each chain in it regrouped."""
     texts = {piece.text for piece in pieces}
     if "?:" in texts:  # Releases differ in how tightly it binds, so nothing beside it is moved.
         return _joined(pieces)
@@ -99,14 +120,18 @@ def _expression(pieces: list[_Text]) -> _Text:
     for separator in (";", "=", ",", "?", ":"):
         if separator in texts:
             parts = [_expression(part) for part in _split(pieces, separator)]
-            depth = max(part.depth for part in parts) + (len(parts) if separator == "?" else 0)
+            depth = max(part.depth for part in parts)
+            if separator == "?":
+                depth += len(parts)
             return _Text(separator.join(part.text for part in parts), depth)
     for operator in ("||", "&&"):
         if operator in texts:
             operands = []
             for operand in map(_expression, _split(pieces, operator)):
-                same = operand.chain and operand.chain.operator == operator
-                operands += operand.chain.operands if operand.chain and same else [operand]
+                if operand.chain and operand.chain.operator == operator:
+                    operands += operand.chain.operands
+                else:
+                    operands.append(operand)
             return _balanced(operator, operands)._replace(chain=_Chain(operator, operands))
     return _joined(pieces)
 

@@ -20,6 +20,7 @@ SAFE_OLD_FILES = 2
 
 _PAGE = 5000  # whole records that are held in memory at once
 _MAX_SCANS = 3
+_NO_LIMIT = 2**31 - 1
 _SMALLEST_RECORD = 300  # bytes
 _BANNER = 120  # bytes of the line that follows each record in the file
 _DEFAULT_FILE_SIZE = 20 * 1024 * 1024
@@ -51,12 +52,16 @@ def records(
     found: Located, constraint: str, projection: list[str], limit: int, after: str | None = None
 ) -> list[Any]:
     """Up to `limit` records that match, newest first. The scan stops before the record `after`."""
-    return scan(found, constraint, projection, limit, is_record(after) if after else None)
+    since = None
+    if after:
+        since = is_record(after)
+    return scan(found, constraint, projection, limit, since)
 
 
 def scan(
     found: Located, constraint: str, projection: list[str], limit: int, since: object
 ) -> list[Any]:
+    """The bindings' `history`, whose error says whether the history is off or only busy."""
     try:
         return list(found.schedd.history(constraint, projection, limit, stop_at(since)))
     except Exception as error:
@@ -70,11 +75,13 @@ def stop_at(since: object) -> object:
     """`since` in a form that all releases read alike. As text, v2 misreads or refuses much."""
     if not isinstance(since, str):
         return since
-    is_id = re.fullmatch(r"[0-9]+(\.[0-9]+)?", since)
-    return bindings.classad.ExprTree(constraints.of_ids([since]) if is_id else since)
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", since):
+        since = constraints.of_ids([since])
+    return bindings.classad.ExprTree(since)
 
 
 def is_record(anchor: str) -> str:
+    """Matches the one record that has this id."""
     return f"GlobalJobId =?= {bindings.classad.quote(anchor)}"
 
 
@@ -92,10 +99,11 @@ def newest(found: Located) -> str:
     """
     usable = "GlobalJobId =!= undefined"
     while ads := records(found, usable, ["GlobalJobId", "ClusterId", "ProcId"], 1):
-        record, cluster, proc = (ads[0][key] for key in ("GlobalJobId", "ClusterId", "ProcId"))
-        if not found.schedd.query(f"ClusterId == {cluster} && ProcId == {proc}", ["ProcId"]):
-            return str(record)
-        usable += f" && !({is_record(record)})"
+        ad = ads[0]
+        its_job = f"ClusterId == {ad['ClusterId']} && ProcId == {ad['ProcId']}"
+        if not found.schedd.query(its_job, ["ProcId"]):
+            return str(ad["GlobalJobId"])
+        usable += f" && !({is_record(ad['GlobalJobId'])})"
     return ""
 
 
@@ -113,23 +121,26 @@ def all_records(
     A rotation makes a scan skip the file that was being written. If that file has any record up to
     `last`, it has `last` too. So ask for that record as well, and scan again if it does not come.
     """
-    last = newest(found) if last is None else last
+    if last is None:
+        last = newest(found)
     either = f"({constraint}) || {is_record(last)}"
     ads: list[Any] = []
     for _ in range(_MAX_SCANS):
         ads += records(found, either, [*projection, "GlobalJobId"], -1, after)
         if not last or any(ad.get("GlobalJobId") == last for ad in ads):
             break
+    return without_record(ads, last, constraint)
+
+
+def without_record(ads: list[Any], record: str, constraint: str) -> list[Any]:
+    """Leave out a record that a scan asked for as a landmark, unless it is also one sought."""
     sought = bindings.classad.ExprTree(constraint)
-    return [ad for ad in ads if ad.get("GlobalJobId") != last or sought.eval(ad) is True]
+    return [ad for ad in ads if ad.get("GlobalJobId") != record or sought.eval(ad) is True]
 
 
 @operation(Replay.READ)
 def measure_history(schedd: ScheddRef, anchor: str) -> HistoryExtent:
-    """Measure the records that are newer than `anchor`, as far as a proof of absence needs.
-
-    Measure the records that are newer than `anchor`, as far as a proof of absence needs.
-    """
+    """Measure the records that are newer than `anchor`, as far as a proof of absence needs."""
 
     def measure(found: Located) -> HistoryExtent:
         if not records(found, "true", ["ClusterId"], 1, anchor):
@@ -152,25 +163,31 @@ def measure_history(schedd: ScheddRef, anchor: str) -> HistoryExtent:
 
 
 def _limits(found: Located) -> HistoryExtent:
+    """The extent of no records, with the limits that the schedd's settings give."""
     settings = found.settings()
 
     def setting(name: str, default: float) -> float:
         text = settings.get(name)
-        return float(bindings.classad.ExprTree(str(text)).eval()) if text else default
+        if not text:
+            return default
+        return float(bindings.classad.ExprTree(str(text)).eval())
 
-    rotates = setting("ENABLE_HISTORY_ROTATION", True)
+    max_records = int(setting("HISTORY_HELPER_MAX_HISTORY", 0)) or _NO_LIMIT
+    if not setting("ENABLE_HISTORY_ROTATION", True):
+        return HistoryExtent(0, 0, max_records, math.inf, old_files=0, rotates_by_clock=False)
     by_clock = any(setting(f"ROTATE_HISTORY_{period}", False) for period in ("DAILY", "MONTHLY"))
     return HistoryExtent(
         records=0,
         size=0,
-        max_records=int(setting("HISTORY_HELPER_MAX_HISTORY", 0)) or 2**31 - 1,
-        max_size=setting("MAX_HISTORY_LOG", _DEFAULT_FILE_SIZE) if rotates else math.inf,
-        old_files=int(setting("MAX_HISTORY_ROTATIONS", 2)) if rotates else 0,
-        rotates_by_clock=bool(rotates and by_clock),
+        max_records=max_records,
+        max_size=setting("MAX_HISTORY_LOG", _DEFAULT_FILE_SIZE),
+        old_files=int(setting("MAX_HISTORY_ROTATIONS", 2)),
+        rotates_by_clock=by_clock,
     )
 
 
 def _size(ad: Any) -> int:
+    """The bytes that a record takes in the file. Only `repr` prints text that is not UTF-8."""
     try:
         return len(ad.printOld()) + _BANNER
     except UnicodeDecodeError:

@@ -81,6 +81,7 @@ class ScheddCache:
 
 
 def locate(ref: ScheddRef) -> Located:
+    """Find a schedd. Raises `ValueError` if it has another name than the request belongs to."""
     if isinstance(ref.where, Location):
         ad = _at_given_address(ref, ref.where)
     else:
@@ -169,8 +170,10 @@ def locate_again(ref: ScheddRef) -> Located:
         found = locate(ref)
         found.ping()
     except Exception:
-        successor = isinstance(ref.where, Location) and _successor(ref, ref.where)
-        if not successor:
+        if not isinstance(ref.where, Location):
+            raise
+        successor = _successor(ref, ref.where)
+        if successor is None:
             raise
         found = successor
         found.ping()
@@ -183,7 +186,8 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
     A location may be from another pool, and names are unique only within a pool. So a schedd of
     the same name must also be on the same machine, and must not have run beside the old one.
     """
-    name, before = old.name or ref.name, re.match(_ADDRESS, old.address)
+    name = old.name or ref.name
+    before = re.match(_ADDRESS, old.address)
     if not name or not before or name == old.address:
         return None
     # A shared port stays open while the schedd behind it restarts, so it never refuses to connect.
@@ -193,9 +197,7 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
     with suppress(Exception):
         ad = _look_up(name)
         after = re.match(_ADDRESS, ad["MyAddress"])
-        if not after or not any(
-            before[part] and before[part] == after[part] for part in ("host", "alias")
-        ):
+        if not after or not _is_same_machine(before, after):
             return None
         if ref.answered_at:
             if own_ad(ad["MyAddress"])["DaemonStartTime"] < int(ref.answered_at):
@@ -204,6 +206,10 @@ def _successor(ref: ScheddRef, old: Location) -> Located | None:
             return None
         return Located(bindings.htcondor.Schedd(ad), ad["Name"], ad)
     return None
+
+
+def _is_same_machine(before: re.Match[str], after: re.Match[str]) -> bool:
+    return any(before[part] and before[part] == after[part] for part in ("host", "alias"))
 
 
 def own_ad(address: str) -> Ad:
@@ -230,13 +236,15 @@ def _look_up(name: str | None) -> Ad:
 
 
 def _ask_collector(name: str | None) -> Ad:
-    collector, kind = bindings.htcondor.Collector(), bindings.enum("DaemonType", "Schedd")
-    try:
-        ad = collector.locate(kind) if name is None else collector.locate(kind, name)
-    except Exception as error:
-        if name is None:
-            raise
-        raise type(error)(f"Unable to locate schedd {name!r}: {error}") from None
+    collector = bindings.htcondor.Collector()
+    kind = bindings.enum("DaemonType", "Schedd")
+    if name is None:
+        ad = collector.locate(kind)
+    else:
+        try:
+            ad = collector.locate(kind, name)
+        except Exception as error:
+            raise type(error)(f"Unable to locate schedd {name!r}: {error}") from None
     if ad is None:
         error_class = getattr(bindings.htcondor, "HTCondorException", OSError)
         raise error_class(f"Unable to locate schedd {name!r}")
@@ -246,7 +254,7 @@ def _ask_collector(name: str | None) -> Ad:
 
 
 def _refuses_connections(host: str, port: int) -> bool:
-    import socket
+    import socket  # It is slow to import, and few workers need it.
 
     try:
         socket.create_connection((host, port), timeout=2).close()

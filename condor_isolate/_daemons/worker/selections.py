@@ -35,6 +35,10 @@ class Selection(NamedTuple):
         return Selection(by_cluster(jobs), self.marks)
 
 
+#: The jobs that a call is about: a constraint, or the jobs of any of some selections.
+JobSpec = Union[str, list[Selection]]
+
+
 def by_cluster(jobs: Iterable[tuple[int, int | None]]) -> Ids:
     """Gather pairs of a cluster and a proc. A proc of None stands for the whole cluster."""
     procs: dict[int, set[int]] = {}
@@ -44,7 +48,9 @@ def by_cluster(jobs: Iterable[tuple[int, int | None]]) -> Ids:
             whole.append(cluster)
         else:
             procs.setdefault(cluster, set()).add(proc)
-    return {**{cluster: sorted(each) for cluster, each in procs.items()}, **dict.fromkeys(whole)}
+    ids: Ids = {cluster: sorted(each) for cluster, each in procs.items()}
+    ids.update(dict.fromkeys(whole))
+    return ids
 
 
 def pairs(ids: Ids) -> set[tuple[int, int]]:
@@ -75,6 +81,7 @@ def constraint_for_clusters(selection: Selection) -> str:
 
 
 def _search(clusters: list[int], selection: Selection) -> str:
+    """Halve the clusters until all in one half have the same procs and the same mark."""
     procs = selection.procs[clusters[0]]
     mark = selection.marks.get(clusters[0])
     if all(selection.procs[c] == procs and selection.marks.get(c) == mark for c in clusters):
@@ -92,7 +99,8 @@ def _search(clusters: list[int], selection: Selection) -> str:
 
 def among(attribute: str, numbers: list[int]) -> str:
     """Matches if `attribute` is one of `numbers`, which must be distinct and in rising order."""
-    first, last = numbers[0], numbers[-1]
+    first = numbers[0]
+    last = numbers[-1]
     if first == last:
         return f"{attribute} == {first}"
     if last - first + 1 == len(numbers):
@@ -100,9 +108,6 @@ def among(attribute: str, numbers: list[int]) -> str:
     if len(numbers) <= _LONGEST_LIST:
         return f"member({attribute}, {{{','.join(map(str, numbers))}}})"
     half = len(numbers) // 2
-    lower, upper = among(attribute, numbers[:half]), among(attribute, numbers[half:])
+    lower = among(attribute, numbers[:half])
+    upper = among(attribute, numbers[half:])
     return f"({attribute} < {numbers[half]} ? {lower} : {upper})"
-
-
-#: The jobs that a call is about: a constraint, or the jobs of any of some selections.
-JobSpec = Union[str, list[Selection]]

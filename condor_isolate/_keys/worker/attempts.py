@@ -1,4 +1,4 @@
-"""Submit jobs with their key, and tell which errors leave them in doubt."""
+"""Make one attempt in a worker: stamp the jobs, and tell which errors leave them in doubt."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ from .locks import Guard
 
 @record
 class Stamp(NamedTuple):
-    """What an attempt puts on its jobs, so that they can be found. See `_submit/keys.py`."""
+    """What an attempt puts on its jobs, so that they can be found. See `formats.py`."""
 
     key: str
     label: str
     user: str | None = None  #: With a key that the caller chose, who the submit must be made as.
-    attempt: str | None = None
-    start: str | None = None
+    attempt: str | None = None  #: the random id of the call, with a key that the caller chose
+    start: str | None = None  #: the anchor from before a campaign
     guard: Guard | None = None
 
     def attributes(self) -> dict[str, str]:
@@ -75,6 +75,7 @@ def _other_user() -> ClassifiedError:
 
 
 def _take_back(found: Located, cluster: int, stamp: Stamp) -> None:
+    """Withdraw a cluster that was queued as another user than the key was looked up for."""
     jobs = Selection({cluster: None}, {cluster: mark_of(stamp.attributes())})
     try:
         changing.withdraw_from(found, [jobs])

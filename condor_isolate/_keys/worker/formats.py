@@ -21,6 +21,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 from zlib import crc32
@@ -30,6 +31,8 @@ _MAX_POSITION = 10**8  # A label that says more is damaged.
 
 
 class Key(NamedTuple):
+    """A key, with what is known of its earlier use. Its text form is a *token*."""
+
     id: str
     #: Whether the caller chose it. Then only the caller's jobs count, as anyone could choose it.
     own: bool = False
@@ -56,36 +59,43 @@ def as_token(given: str) -> re.Match[str] | None:
 
 
 def key_for(given: object) -> Key:
+    """The key for the `key=` of a call: a random one, the caller's own, or that of a token."""
     if given is None:
         return Key(os.urandom(16).hex())
     if not isinstance(given, str):
         raise TypeError(f"key must be text, not {type(given).__name__}")
     token = as_token(given)
-    if not token:
-        return Key(sha256(given.encode("utf-8", "surrogatepass")).hexdigest()[:32], True, True)
-    # Taking a damaged token for a key of the caller's own would submit its jobs again.
+    if token:
+        return _key_in(token)
+    hashed = sha256(given.encode("utf-8", "surrogatepass")).hexdigest()
+    return Key(hashed[:32], own=True, used=True)
+
+
+def _key_in(token: re.Match[str]) -> Key:
+    """Taking a damaged token for a key of the caller's own would submit its jobs again."""
     if token[1] != "1":
         raise ValueError(f"this key is in format {token[1][:9]}, from a later condor_isolate")
-    try:
+    with suppress(ValueError, TypeError, RecursionError):
         text = base64.urlsafe_b64decode(token[2] + "==").decode()
         identifier, own, schedd, anchor = json.loads(text)
         key = Key(identifier, own, True, schedd, anchor)
-        texts = all(isinstance(field, (str, type(None))) for field in (schedd, anchor))
-        whole = key.token() == token.string and re.fullmatch("[0-9a-f]{32}", identifier)
-        if texts and whole and isinstance(own, bool):
+        has_texts = all(isinstance(field, (str, type(None))) for field in (schedd, anchor))
+        is_whole = key.token() == token.string and re.fullmatch("[0-9a-f]{32}", identifier)
+        if has_texts and is_whole and isinstance(own, bool):
             return key
-    except (ValueError, TypeError, RecursionError):
-        pass
     raise ValueError("this key from an OutcomeUnknown is damaged; pass it whole and unchanged")
 
 
 def label(of_jobs: str, positions: Sequence[int] = ()) -> str:
+    """The value of `JOBS`, from the jobs' `digest` and their positions in a campaign."""
     return f"1:{of_jobs}:{pack(positions)}"
 
 
 def read_label(text: object, limit: int) -> tuple[str, list[int]] | None:
     """The digest and the positions; None if `text` is no label, or has one from `limit` up."""
-    found = re.fullmatch(r"1:([0-9a-f]{16}):([0-9.x]*)", text) if isinstance(text, str) else None
+    if not isinstance(text, str):
+        return None
+    found = re.fullmatch(r"1:([0-9a-f]{16}):([0-9.x]*)", text)
     if not found:
         return None
     positions = [-1]
@@ -93,7 +103,9 @@ def read_label(text: object, limit: int) -> tuple[str, list[int]] | None:
         numbers = re.fullmatch(r"([1-9][0-9]{0,11})(?:x([1-9][0-9]{0,11}))?", run)
         if not numbers:
             return None
-        step, last = int(numbers[1]), positions[-1] + int(numbers[1]) * int(numbers[2] or 1)
+        step = int(numbers[1])
+        times = int(numbers[2] or 1)
+        last = positions[-1] + step * times
         if last >= limit:
             return None
         positions += range(positions[-1] + step, last + 1, step)
@@ -114,7 +126,7 @@ def pack(positions: Sequence[int]) -> str:
             runs[-1][1] += 1
         else:
             runs.append([position - before, 1])
-    return ".".join(f"{step}x{times}" if times > 1 else str(step) for step, times in runs)
+    return ".".join(f"{step}x{times}".removesuffix("x1") for step, times in runs)
 
 
 def digest(jobs: object) -> str:

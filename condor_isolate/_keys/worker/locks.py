@@ -27,12 +27,13 @@ from .formats import key_digest
 
 # The first is shared even by services that have a private /tmp. TMPDIR differs between programs.
 _FOLDERS = ("/dev/shm", "/tmp")
-_SLOTS, _SLOT_BYTES = 65536, 16
+_SLOTS = 65536
+_SLOT_BYTES = 16
 
 
 @record
 class Guard(NamedTuple):
-    """What keeps an attempt apart from those of other callers with the same key."""
+    """The conditions that a worker checks, to keep an attempt apart from those of other callers."""
 
     #: The version that the key must still have on this machine, unless `caller` wrote it last.
     version: bytes | None = None
@@ -66,7 +67,8 @@ class _Files:
     def _open_all(self, folder: str, prefix: str, cleanup: ExitStack) -> None:
         for name in sorted(name for name in os.listdir(folder) if name.startswith(prefix)):
             with suppress(PermissionError, FileNotFoundError):
-                status = os.lstat(path := os.path.join(folder, name))
+                path = os.path.join(folder, name)
+                status = os.lstat(path)
                 if status.st_uid == os.geteuid() and stat.S_ISREG(status.st_mode):
                     self._files[name] = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
                     cleanup.callback(os.close, self._files[name])  # That also frees its locks.
@@ -75,7 +77,7 @@ class _Files:
         """False if `mode` does not wait, and another worker has the lock."""
         try:
             for file in self._files.values():
-                fcntl.lockf(file, mode, 1, _number(key) >> 2)
+                fcntl.lockf(file, mode, 1, _number(key) >> 2)  # An offset cannot have all 64 bits.
         except (BlockingIOError, PermissionError):
             return False
         return True
@@ -103,7 +105,10 @@ def key_versions(keys: list[str]) -> list[bytes | None]:
         files = _Files(cleanup)
         for key in keys:
             is_free = files.lock(key, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            found.append(files.version(key) if is_free else None)
+            if is_free:
+                found.append(files.version(key))
+            else:
+                found.append(None)
             files.lock(key, fcntl.LOCK_UN)
     return found
 
@@ -129,10 +134,12 @@ def waiting_for(name: str) -> Iterator[None]:
 
 
 def _take(key: str, guard: Guard, files: _Files) -> None:
+    """Lock the key and change its version, unless another caller has attempted since we looked."""
     if files.lock(key, fcntl.LOCK_EX | fcntl.LOCK_NB):
         ours = all(slot.startswith(guard.caller) for slot in files.slots(key))
         if ours or files.version(key) == guard.version:
-            return files.change_version(key, guard.caller)
+            files.change_version(key, guard.caller)
+            return
     raise ClassifiedError(RuntimeError("another caller is using the key"), ErrorKind.CONTENDED)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._core.wire.operations import Replay, operation
 from ..._core.wire.protocol import Ad, ErrorKind
@@ -12,7 +12,6 @@ from ..._core.worker.bindings import attribute, bindings, new_ad
 from ..._core.worker.state import ClassifiedError
 from ..._daemons.worker import history
 from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.history import all_records, newest
 from ..._daemons.worker.locating import Located, ScheddRef
 from ..._jobs.worker import factories, marks
 from ..._jobs.worker.marks import ATTEMPT, COUNT, JOBS, KEY, RESOLVED, START, USER, WITHDRAWN
@@ -52,7 +51,7 @@ class Found(NamedTuple):
     ad: Ad | None  #: one of its jobs; None in a search for every cluster
     start: str | None = None  #: the anchor from before its campaign began, if it records one
     resolved: object = None  #: what its description resolved to, if it records that
-    mark: str = ""  #: see `ids.py`
+    mark: str = ""  #: tells it from other clusters with its number
     withdrawn: tuple[int, ...] = ()  #: the procs that do not count under the key
 
     @property
@@ -63,18 +62,24 @@ class Found(NamedTuple):
 
 @record
 class KeyedCluster(NamedTuple):
+    """A cluster with the value of its key attribute."""
+
     key: str
     found: Found
 
 
 @record
 class HistoryKeys(NamedTuple):
+    """The keys in a part of the history."""
+
     newest: str  #: the history's newest record when the scan began
     digests: bytes  #: the `key_digest` of each key, one after the other
 
 
 @record
 class HistoryScan(NamedTuple):
+    """What one scan of the history for a key met."""
+
     clusters: list[Found]
     reached_anchor: bool
 
@@ -84,14 +89,13 @@ def find_in_queue(schedd: ScheddRef, search: KeySearch) -> list[Found]:
     """The queued clusters that have a key."""
 
     def look(found: Located) -> list[Found]:
-        return _clusters(
-            queued(found, constraint_of(found, search), *_scope(search)), whole=not search.every
-        )
+        ads = queued(found, constraint_of(found, search), *_projection_and_limit(search))
+        return _clusters(ads, keeps_ads=not search.every)
 
     return with_schedd(schedd, look)
 
 
-def queued(found: Located, constraint: str, projection: list[str], limit: int) -> list[Any]:
+def queued(found: Located, constraint: str, projection: list[str], limit: int) -> list[Ad]:
     """The jobs that match, and the clusters that are built late, whose jobs may not exist yet."""
     options = bindings.enum("QueryOpt", "IncludeClusterAd")
     constraint += f" && (ProcId >= 0 || ({factories.IS_FACTORY} && !{factories.IS_REMOVED}))"
@@ -104,12 +108,14 @@ def find_in_history(schedd: ScheddRef, search: KeySearch, anchor: str | None) ->
 
     def look(found: Located) -> HistoryScan:
         constraint = constraint_of(found, search)
-        either = f"({constraint}) || {history.is_record(anchor)}" if anchor else constraint
-        ads = history.records(found, either, *_scope(search))
-        reached = bool(anchor) and any(ad.get("GlobalJobId") == anchor for ad in ads)
-        sought = bindings.classad.ExprTree(constraint)  # The anchor may itself be a job sought.
-        ads = [ad for ad in ads if ad.get("GlobalJobId") != anchor or sought.eval(ad) is True]
-        return HistoryScan(_clusters(ads, whole=not search.every), reached)
+        if not anchor:
+            ads = history.records(found, constraint, *_projection_and_limit(search))
+            return HistoryScan(_clusters(ads, keeps_ads=not search.every), reached_anchor=False)
+        either = f"({constraint}) || {history.is_record(anchor)}"
+        ads = history.records(found, either, *_projection_and_limit(search))
+        reached_anchor = any(ad.get("GlobalJobId") == anchor for ad in ads)
+        ads = history.without_record(ads, anchor, constraint)
+        return HistoryScan(_clusters(ads, keeps_ads=not search.every), reached_anchor)
 
     return with_schedd(schedd, look)
 
@@ -127,6 +133,21 @@ def keys_in_queue(schedd: ScheddRef, keys: list[str]) -> list[str]:
 
 
 @operation(Replay.READ)
+def keys_in_history(schedd: ScheddRef, after: str | None) -> HistoryKeys:
+    """The keys of the records that are newer than the record `after`, or of all."""
+
+    def read(found: Located) -> HistoryKeys:
+        newest = history.newest(found)
+        if newest == after:
+            return HistoryKeys(newest, b"")
+        ads = history.all_records(found, f"isString({KEY})", [KEY], after, newest)
+        keys = {str(attribute(ad, KEY)) for ad in ads}
+        return HistoryKeys(newest, b"".join(map(key_digest, keys)))
+
+    return with_schedd(schedd, read)
+
+
+@operation(Replay.READ)
 def keyed_clusters(schedd: ScheddRef, user: str) -> list[KeyedCluster]:
     """Every cluster in the queue and the history that this user gave a key of their own."""
 
@@ -139,7 +160,7 @@ def keyed_clusters(schedd: ScheddRef, user: str) -> list[KeyedCluster]:
         return [
             KeyedCluster(key, cluster)
             for key, ads in by_key.items()
-            for cluster in _clusters(ads, whole=False)
+            for cluster in _clusters(ads, keeps_ads=False)
         ]
 
     return with_schedd(schedd, look)
@@ -153,7 +174,7 @@ def note_withdrawn(schedd: ScheddRef, key: str, clusters: list[Found]) -> list[F
         constraint = " && ".join([f"{KEY} =?= {bindings.classad.quote(key)}", *_NO_COPY])
         ads: dict[tuple[int, str], list[Ad]] = {}
         for ad in _queued_and_ended(found, constraint, [*_PROJECTION, "ProcId"]):
-            ads.setdefault((ad["ClusterId"], str(ad.get(JOBS))), []).append(ad)
+            ads.setdefault(_identity(ad), []).append(ad)
         return [
             each._replace(withdrawn=_withdrawn_among(ads.get(each.identity, []), each.size))
             for each in clusters
@@ -197,14 +218,19 @@ def ad_of_cluster(schedd: ScheddRef, cluster: int, mark: str) -> Ad:
 
 
 def constraint_of(found: Located, search: KeySearch) -> str:
+    """Matches the jobs that the search is for."""
     quote = bindings.classad.quote
     terms = [f"{KEY} =?= {quote(search.key)}", *_originals()]
     if search.label is not None:
         terms.append(f"{JOBS} =?= {quote(search.label)}")
-    whose = [f"{ATTEMPT} =?= {quote(search.attempt)}"] if search.attempt else []
+    whose = []
+    if search.attempt:
+        whose.append(f"{ATTEMPT} =?= {quote(search.attempt)}")
     if search.user is not None:
         whose.append(ownership.jobs_of(found, search.user))
-    return " && ".join([*terms, f"({' || '.join(whose) or 'true'})"])
+    if whose:
+        terms.append(f"({' || '.join(whose)})")
+    return " && ".join(terms)
 
 
 def _originals() -> list[str]:
@@ -213,38 +239,34 @@ def _originals() -> list[str]:
     return [ran, f"!{_IS_WITHDRAWN}", *_NO_COPY]
 
 
-def _scope(search: KeySearch) -> tuple[list[str], int]:
-    """The projection and the limit."""
-    return (_PROJECTION, -1) if search.every else ([], 1)
+def _projection_and_limit(search: KeySearch) -> tuple[list[str], int]:
+    if search.every:
+        return _PROJECTION, -1
+    return [], 1  # The one ad serves as the result's `clusterad()`, so it must be whole.
 
 
-def _clusters(ads: list[Any], *, whole: bool) -> list[Found]:
+def _clusters(ads: list[Ad], *, keeps_ads: bool) -> list[Found]:
+    """The clusters that these jobs belong to, each once."""
     clusters = {}
     for ad in ads:
-        cluster = ad["ClusterId"]
-        identity = cluster, str(ad.get(JOBS))  # as in `Found.identity`
-        if identity not in clusters:
-            size, start = ad.get(COUNT) or ad.get("TotalSubmitProcs") or 1, str(ad.get(START))
-            clusters[identity] = Found(
-                cluster,
-                ad.get(JOBS),
-                size,
-                ad if whole else None,
-                start[2:] if start.startswith("1:") else None,
-                ad.get(RESOLVED),
-                marks.of_ad(ad),
-            )
+        if _identity(ad) not in clusters:
+            clusters[_identity(ad)] = _cluster_of(ad, keeps_ads)
     return list(clusters.values())
 
 
-@operation(Replay.READ)
-def keys_in_history(schedd: ScheddRef, after: str | None) -> HistoryKeys:
-    """The keys of the records that are newer than the record `after`, or of all."""
+def _identity(ad: Ad) -> tuple[int, str]:
+    """The `Found.identity` of a job's cluster."""
+    return ad["ClusterId"], str(ad.get(JOBS))
 
-    def read(found: Located) -> HistoryKeys:
-        last = newest(found)
-        ads = [] if last == after else all_records(found, f"isString({KEY})", [KEY], after, last)
-        texts = {str(attribute(ad, KEY)) for ad in ads}
-        return HistoryKeys(last, b"".join(map(key_digest, texts)))
 
-    return with_schedd(schedd, read)
+def _cluster_of(ad: Ad, keeps_ad: bool) -> Found:
+    size = ad.get(COUNT) or ad.get("TotalSubmitProcs") or 1
+    found = Found(
+        ad["ClusterId"], ad.get(JOBS), size, None, None, ad.get(RESOLVED), marks.of_ad(ad)
+    )
+    start = str(ad.get(START))
+    if start.startswith("1:"):
+        found = found._replace(start=start.removeprefix("1:"))
+    if keeps_ad:
+        found = found._replace(ad=ad)
+    return found

@@ -74,9 +74,10 @@ def went_to_another_user(found: Located, cluster: int, user: str) -> bool:
 
 def warn_unless_recognised(found: Located, cluster: int, user: str) -> None:
     """See once for each schedd that a later search would find a cluster that was just queued."""
-    if found.name in state.learnt(Owners).checked:
+    checked = state.learnt(Owners).checked
+    if found.name in checked:
         return
-    state.learnt(Owners).checked.add(found.name)
+    checked.add(found.name)
     with suppress(Exception):  # The jobs are queued, so this must not fail the submit.
         if _is_unrecognised(found, cluster, user):
             logging.getLogger("keys").warning(
@@ -96,12 +97,12 @@ def _is_unrecognised(found: Located, cluster: int, user: str) -> bool:
 def _may_name_other_owners(found: Located, user: str, name: str) -> bool:
     """Whether the caller is a queue superuser, as a portal is. In doubt it is taken for one."""
     try:
-        setting = found.settings().get
-        if str(setting("QUEUE_ALL_USERS_TRUSTED") or "false").lower() != "false":
+        settings = found.settings()
+        if str(settings.get("QUEUE_ALL_USERS_TRUSTED") or "false").lower() != "false":
             return True
         # The account that runs the daemons is a superuser too.
-        accounts = [setting(each) for each in ("QUEUE_SUPER_USERS", "USERNAME")]
-        superusers = re.split(r"[\s,]+", f"condor {accounts[0]} {accounts[1]}".lower())
+        accounts = f"condor {settings.get('QUEUE_SUPER_USERS')} {settings.get('USERNAME')}"
+        superusers = re.split(r"[\s,]+", accounts.lower())
     except Exception:
         return True
     return user.lower() in superusers or name.lower() in superusers
