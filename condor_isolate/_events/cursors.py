@@ -20,15 +20,16 @@ from hashlib import sha256
 from typing import NamedTuple
 
 _PREFIX = "condor-isolate-events:"
-_MARK = r"(\d{1,20})\.(\d{1,18})\.(\d{1,8})\.([0-9a-f]{16})"
+_MARK = r"\d{1,20}\.\d{1,18}\.\d{1,8}\.[0-9a-f]{16}"
 # When HTCondor rotates its own log, it rewrites the first event in place. Only this part is kept.
 _HEADER = re.compile(rb"Global JobLog: ctime=\d+ id=\S+ sequence=\d+")
 
 
 def digest(event: bytes) -> str:
     """The checksum of an event, by which a file is recognised."""
-    header = _HEADER.search(event)
-    return sha256(header[0] if header else event).hexdigest()[:16]
+    if header := _HEADER.search(event):
+        event = header[0]
+    return sha256(event).hexdigest()[:16]
 
 
 NO_CHECKSUM = digest(b"")
@@ -65,9 +66,15 @@ class Cursor(NamedTuple):
     previous: Mark | None = None
 
     def __str__(self) -> str:
-        marks = [mark for mark in (self.mark, self.previous) if mark]
-        version = 2 if any(mark.has_handle for mark in marks) else 1
-        texts = (".".join(map(str, mark)) for mark in marks)
+        marks = [self.mark]
+        if self.previous is not None:
+            marks.append(self.previous)
+        version = 1
+        texts = []
+        for mark in marks:
+            texts.append(f"{mark.inode}.{mark.offset}.{mark.length}.{mark.checksum}")
+            if mark.has_handle:
+                version = 2
         return f"{_PREFIX}{version}:{self.log}:{':'.join(texts)}"
 
 
@@ -80,13 +87,14 @@ def parse(text: object) -> Cursor:
         raise ValueError(f"{text!r:.80} is not a cursor; take one from an event's .cursor")
     if version[1] not in ("1", "2"):
         raise ValueError(f"this cursor is in format {version[1]}, from a later condor_isolate")
-    found = re.fullmatch(rf"{_PREFIX}[12]:([0-9a-f]{{8}}):{_MARK}(?::{_MARK})?", text.strip())
+    found = re.fullmatch(rf"{_PREFIX}[12]:([0-9a-f]{{8}}):({_MARK}(?::{_MARK})?)", text.strip())
     if found:
-        marks = [
-            Mark(int(found[n]), int(found[n + 1]), int(found[n + 2]), found[n + 3])
-            for n in (2, 6)
-            if found[n]
-        ]
+        marks = [_parse_mark(each) for each in found[2].split(":")]
         if all(mark.length <= mark.offset for mark in marks):
             return Cursor(found[1], *marks)
     raise ValueError("this cursor is damaged; pass it whole and unchanged")
+
+
+def _parse_mark(text: str) -> Mark:
+    inode, offset, length, checksum = text.split(".")
+    return Mark(int(inode), int(offset), int(length), checksum)

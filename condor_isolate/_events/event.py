@@ -1,4 +1,4 @@
-"""Events as plain local values."""
+"""`JobEvent` and `JobEventType`: events as plain values, which need no bindings."""
 
 from __future__ import annotations
 
@@ -10,10 +10,15 @@ from typing import Any
 from .._core.wire.naming import pickled_as, public
 from .cursors import Cursor
 
+_PICKLE_VERSION = 1
+
 
 @public
 class JobEventType(enum.IntEnum):
-    """HTCondor's numbers for events. One that is not listed here is named like `EVENT_77`."""
+    """The kind of a `JobEvent`, with HTCondor's names and numbers.
+
+    A number that is not listed here, as from a later HTCondor, gets a name such as `EVENT_77`.
+    """
 
     SUBMIT = 0
     EXECUTE = 1
@@ -69,7 +74,8 @@ class JobEventType(enum.IntEnum):
         if not isinstance(value, int):
             return None
         member = int.__new__(cls, value)
-        member._name_, member._value_ = f"EVENT_{value}", value
+        member._name_ = f"EVENT_{value}"
+        member._value_ = value
         return member
 
     def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
@@ -81,9 +87,16 @@ _type_of = lru_cache(JobEventType)  # Calling an enum is slow.
 
 @public
 class JobEvent(Mapping[str, Any]):
-    """An event's attributes, by names that ignore case. `str` gives it in the classic format.
+    """One event of a job event log, as `WorkerPool.events` gives it.
 
-    Pass its `cursor` to `WorkerPool.events` to go on reading after this event.
+    It is a read-only mapping of the event's attributes, whose names ignore case, as in
+    `event["ReturnValue"]`. `str(event)` is its text in the classic format. It can be pickled.
+
+    Attributes:
+        type: What happened, as a `JobEventType`.
+        cluster: The number of the job's cluster, or -1 if the event has none.
+        proc: The job's number within its cluster, or -1 if the event has none.
+        timestamp: When it happened, in seconds since the epoch.
     """
 
     __slots__ = ("_ad", "_cursor", "_text", "cluster", "proc", "timestamp", "type")
@@ -108,7 +121,11 @@ class JobEvent(Mapping[str, Any]):
 
     @property
     def cursor(self) -> str:
-        """The position after this event."""
+        """The position after this event, as text of under 200 characters.
+
+        Pass it to `WorkerPool.events`, in any process, to go on reading from here. To handle each
+        event exactly once, store the cursor in the same transaction as the event's effect.
+        """
         return str(self._cursor)
 
     def __getitem__(self, key: str) -> Any:
@@ -130,13 +147,13 @@ class JobEvent(Mapping[str, Any]):
         )
 
     def __reduce__(self) -> tuple[object, ...]:
-        fields = int(self.type), self.cluster, self.proc, self.timestamp
-        return restore, (1, self.cursor, *fields, self._text, self._ad)
+        numbers = (int(self.type), self.cluster, self.proc, self.timestamp)
+        return restore, (_PICKLE_VERSION, self.cursor, *numbers, self._text, self._ad)
 
 
 @pickled_as("_restore_event")
 def restore(version: int, *fields: Any) -> JobEvent:
     """Unpickle an event."""
-    if version != 1:
+    if version != _PICKLE_VERSION:
         raise ValueError(f"this event was pickled in format {version}, by a later condor_isolate")
     return JobEvent(*fields)

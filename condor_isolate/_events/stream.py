@@ -1,8 +1,13 @@
-"""What `WorkerPool.events` returns.
+"""`EventStream`: wait for a log's events, have a worker parse them in batches, and hand them out.
 
-An event is given by deleting it from its batch, which also moves the stream's position. Between
-that `del` and the `return` of the event nothing may be called, not even the exit of a `with`
-block. Python runs signal handlers after calls, and one that raised there would lose the event.
+A signal handler can raise, or read from the same stream, at almost any moment. Two rules keep that
+from losing or repeating an event:
+
+1. An event is given by deleting it from its batch, which also moves the stream's position. Between
+   that `del` and the `return` of the event nothing may be called, not even the exit of a `with`
+   block, because Python runs signal handlers after calls.
+2. The next batch is prepared with a copy of the reader. It is thrown away if the stream's batch has
+   been replaced meanwhile, because a signal handler has then read the same events.
 """
 
 from __future__ import annotations
@@ -27,7 +32,10 @@ from .event import JobEvent
 from .reader import Entry, Reader
 from .worker import ParsedEvents
 
-_MIN_PAUSE, _MAX_PAUSE = 0.01, 0.5  # seconds between two looks at a log that has nothing new
+# The pause between two looks at a log that has nothing new is a share of the time waited so far.
+_PAUSE_SHARE = 1 / 8
+_MIN_PAUSE = 0.01  # seconds
+_MAX_PAUSE = 0.5
 _LARGE_BATCH = 50  # events; a log with so many unread ones probably has more
 
 
@@ -43,7 +51,7 @@ class _Parse(NamedTuple):
 
     entries: list[Entry]
     begun: Future[ParsedEvents] | None = None  #: the request, if it was made ahead
-    follows: _Batch | None = None  #: the batch that was used up when their turn came
+    follows: _Batch | None = None  #: the stream's used-up batch, which these are to replace
 
 
 class _Pause(NamedTuple):
@@ -54,10 +62,21 @@ class _Pause(NamedTuple):
 
 @public
 class EventStream:
-    """A log's events, for `for` and `async for`. It serves one consumer at a time.
+    """The events of a job event log, as `WorkerPool.events` returns them.
 
-    It holds no file, thread or worker, so it need not be closed. An error, an interrupt or a
-    cancellation loses nothing: asking again goes on from the same event.
+    Iterate with `for` or `async for`, which gives `JobEvent`s. A stream serves one consumer at a
+    time. It holds no file, thread or worker, so it need not be closed. An error, an interrupt or a
+    cancellation loses nothing: iterating again goes on from the same event.
+
+    Raises:
+        CallTimeout: No event came within the stream's `timeout`.
+        EventGap: The log was truncated or replaced, or a rotated file is gone. Read the log
+            with no cursor to get the events that it has now.
+        EventLogError: The file is no event log, or an event is damaged. The error's `cursor`,
+            unless it is None, skips the damage.
+        OSError: The log is missing or cannot be read.
+        ValueError: The cursor is from another log.
+        PoolClosed: The pool was shut down.
     """
 
     def __init__(
@@ -72,18 +91,22 @@ class EventStream:
     ) -> None:
         if not isinstance(path, (str, os.PathLike)):
             raise TypeError(f"path must be text or a Path, not {type(path).__name__}")
-        if timeout is not None:
+        if timeout is None:
+            timeout = math.inf
+        else:
             number("timeout", timeout, zero=True)
         self._pool = pool  # A pool shuts down when nothing refers to it.
         self._client = client
         self._follow = follow
-        self._timeout = math.inf if timeout is None else timeout
+        self._timeout = timeout
         self._closed = False
         # After a crash, events are parsed in smaller batches, to find the one that causes it.
         self._batch_limit: int | None = None
         #: The next batch, by the process that asked for it and the cursor at which it starts.
         self._ahead: dict[tuple[int, cursors.Cursor], _Parse] = {}
-        start = None if cursor is None else cursors.parse(cursor)
+        start = None
+        if cursor is not None:
+            start = cursors.parse(cursor)
         self._reader = Reader(os.path.abspath(os.fsdecode(path)), start, kept)
         self._batch = _Batch([], [self._reader.cursor])
 
@@ -94,7 +117,7 @@ class EventStream:
         return str(batch.positions[len(batch.unread)])
 
     def close(self) -> None:
-        """End the iteration. Any thread may call this, also while another waits."""
+        """End the iteration. Any thread or signal handler may call this, even during a wait."""
         self._closed = True
 
     def __enter__(self) -> EventStream:
@@ -125,10 +148,11 @@ class EventStream:
                     time.sleep(task.seconds)
                     continue
                 with self._handling_crash(task.entries):
-                    if task.begun:
-                        parsed = task.begun.result()
+                    if task.begun is None:
+                        caller, plan = self._request(task.entries)
+                        parsed = caller.wait(plan)
                     else:
-                        parsed = Caller.wait(*self._request(task.entries))
+                        parsed = task.begun.result()
                     self._queue_parsed(task, parsed)
         if self._closed:
             return []
@@ -138,12 +162,15 @@ class EventStream:
         import asyncio
 
         for task in self._tasks_until_ready():
-            if isinstance(task, _Parse):
-                with self._handling_crash(task.entries):
-                    future = task.begun or Caller.future(*self._request(task.entries))
-                    self._queue_parsed(task, await future)
-            else:
+            if isinstance(task, _Pause):
                 await asyncio.sleep(task.seconds)
+                continue
+            with self._handling_crash(task.entries):
+                future = task.begun
+                if future is None:
+                    future = self._begin_parsing(task.entries)
+                parsed = await future
+                self._queue_parsed(task, parsed)
         unread = self._batch.unread
         if self._closed or not unread:
             raise StopAsyncIteration
@@ -157,39 +184,54 @@ class EventStream:
         Each task involves waiting, which `__next__` and `__anext__` do in their own ways.
         """
         started = time.monotonic()
-        while not (batch := self._batch).unread and not self._closed:
+        while True:
+            batch = self._batch
+            if batch.unread or self._closed:
+                return
             if self._client.supervisor.closed:
                 raise PoolClosed(f"the pool that was reading {self._reader.path} is shut down")
             del batch.positions[1:]  # A stream that waits should take little memory.
-            # A signal handler may read on at any moment, so the stream's reader is left alone.
             reader = copy.copy(self._reader)
-            ahead = self._ahead.get((os.getpid(), reader.cursor))
-            self._ahead = {}
-            task = ahead or _Parse(reader.read()[: self._batch_limit])
-            if self._batch is not batch:
+            task = self._next_parse(reader)
+            if self._batch is not batch:  # A signal handler has read on meanwhile.
                 continue
             self._reader = reader
             if task.entries:
-                if len(task.entries) >= _LARGE_BATCH and not self._batch_limit:
+                if len(task.entries) >= _LARGE_BATCH and self._batch_limit is None:
                     self._parse_ahead(task.entries[-1].after)
                 yield task._replace(follows=batch)
-                continue
-            if not self._follow:
+            elif self._follow:
+                yield self._pause(time.monotonic() - started)
+            else:
                 return
-            waited = time.monotonic() - started
-            if waited >= self._timeout:
-                raise CallTimeout(f"{self._reader.path} had no new event in {self._timeout} s")
-            yield _Pause(min(max(waited / 8, _MIN_PAUSE), _MAX_PAUSE, self._timeout - waited))
+
+    def _next_parse(self, reader: Reader) -> _Parse:
+        """The task of parsing the events after the reader's cursor, which may be none."""
+        ahead = self._ahead.get((os.getpid(), reader.cursor))
+        self._ahead = {}
+        if ahead is not None:
+            return ahead
+        return _Parse(reader.read()[: self._batch_limit])
+
+    def _pause(self, waited: float) -> _Pause:
+        """The pause before the next look at the log. Raises `CallTimeout` if no time is left."""
+        if waited >= self._timeout:
+            raise CallTimeout(f"{self._reader.path} had no new event in {self._timeout} s")
+        seconds = max(waited * _PAUSE_SHARE, _MIN_PAUSE)
+        return _Pause(min(seconds, _MAX_PAUSE, self._timeout - waited))
 
     def _parse_ahead(self, start: cursors.Cursor) -> None:
-        """Have a worker parse the batch after this one, while the consumer works through this."""
+        """Have a worker parse the batch at `start`, while the consumer goes through this one."""
         reader = copy.copy(self._reader)
         reader.cursor = start
         with suppress(Exception):  # Whatever is wrong will be met again when its turn comes.
             if entries := reader.read():
-                self._ahead = {
-                    (os.getpid(), start): _Parse(entries, Caller.future(*self._request(entries)))
-                }
+                task = _Parse(entries, self._begin_parsing(entries))
+                self._ahead = {(os.getpid(), start): task}
+
+    def _begin_parsing(self, entries: list[Entry]) -> Future[ParsedEvents]:
+        caller, plan = self._request(entries)
+        return caller.future(plan)
 
     def _request(self, entries: list[Entry]) -> tuple[Caller, Plan[ParsedEvents]]:
         caller = Caller(self._client, "events")
@@ -213,21 +255,18 @@ class EventStream:
         entries = task.entries
         if not reply.ads:
             raise self._parse_error(entries[0], str(reply.problem))
-        ads = cast("list[ClassAd]", reply.ads)
-        events = []
-        for entry, ad, timestamp, text in zip(entries, ads, reply.timestamps, reply.texts):
-            data = ad._data  # The bindings always spell these names so, and give plain numbers.
-            ids = data.get("Cluster", -1), data.get("Proc", -1)
-            events.append(JobEvent(entry.after, data["EventTypeNumber"], *ids, timestamp, text, ad))
+        events = _events_of(entries, reply)
         end = entries[len(events) - 1].after
         events.reverse()
         positions = [event._cursor for event in events]
-        batch = _Batch(events, [*positions, self._batch.positions[0]])
+        positions.append(self._batch.positions[0])
+        batch = _Batch(events, positions)
         if self._batch is not task.follows:  # A signal handler has read these events meanwhile.
             return
         self._reader.cursor = end
         self._batch = batch
-        self._batch_limit = self._batch_limit and self._batch_limit * 2
+        if self._batch_limit is not None:
+            self._batch_limit *= 2
 
     def _parse_error(self, entry: Entry, reason: str) -> EventLogError:
         return EventLogError(
@@ -235,3 +274,18 @@ class EventStream:
             f"it reads {entry.text[:60]!r}",
             cursor=str(entry.after),
         )
+
+
+def _events_of(entries: list[Entry], reply: ParsedEvents) -> list[JobEvent]:
+    """The events in a worker's reply, each with the cursor of its entry."""
+    ads = cast("list[ClassAd]", reply.ads)
+    events = []
+    for entry, ad, timestamp, text in zip(entries, ads, reply.timestamps, reply.texts):
+        # The bindings always spell these names so and give plain numbers, so the ad's own lookup,
+        # which is slower, is not needed.
+        data = ad._data
+        kind = data["EventTypeNumber"]
+        cluster = data.get("Cluster", -1)
+        proc = data.get("Proc", -1)
+        events.append(JobEvent(entry.after, kind, cluster, proc, timestamp, text, ad))
+    return events

@@ -1,4 +1,4 @@
-"""Parse whole events that the parent has cut from a log."""
+"""In a worker: parse whole events that the parent has cut from a log."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import groupby
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from .._core.wire.operations import Replay, operation
-from .._core.wire.protocol import Ad, AnyValue
+from .._core.wire.protocol import Ad
 from .._core.wire.values import record
 from .._core.worker import codec, internals
 from .._core.worker.bindings import bindings
 from .._core.worker.scratch import nameless_file
 
-_FRAGILE = r": (23\.|24\.(\d|1[01])\.)"  # releases before 24.12, which is sound
+_RELEASE_BEFORE_24_12 = r": (23\.|24\.(\d|1[01])\.)"  # as in "$CondorVersion: 24.0.1 ..."
 
 
 @record
@@ -26,42 +27,64 @@ class ParsedEvents(NamedTuple):
     ads: list[Ad]
     timestamps: list[int]
     texts: list[str]  #: in the classic format
-    problem: str | None = None  #: what is wrong with the next one
+    problem: str | None = None  #: what is wrong with the event after these
 
 
 @operation(Replay.READ)
 def parse_events(texts: list[bytes]) -> ParsedEvents:
     """Parse whole events of a log, up to the first that is damaged."""
-    events: list[AnyValue] = []
+    events: list[Any] = []
     problem = None
-    # A reader keeps to the format of its first event, which the first byte tells.
-    for (_, htcondor), run in groupby(
-        texts, lambda text: (text[:1].isdigit() or text[:1], _module(text))
-    ):
+    # One reader of the bindings keeps to the format of its first event.
+    for (_, htcondor), run in groupby(texts, _format_and_module):
         problem = _parse_run(htcondor, list(run), events)
         if problem:
             break
-    ads = list(map(_ad_of, events))
-    return ParsedEvents(codec.ads(ads), _timestamps(events, ads), list(map(str, events)), problem)
+    ads = [_ad_of(event) for event in events]
+    classic_texts = [str(event) for event in events]
+    return ParsedEvents(codec.ads(ads), _timestamps(events, ads), classic_texts, problem)
 
 
-def _parse_run(htcondor: AnyValue, texts: list[bytes], events: list[AnyValue]) -> str | None:
+def _format_and_module(text: bytes) -> tuple[str, ModuleType]:
+    if text[:1].isdigit():
+        return "classic", _module(text)
+    if text.startswith(b"<"):
+        return "xml", _module(text)
+    return "json", _module(text)
+
+
+def _module(text: bytes) -> ModuleType:
+    """The generation of the bindings that can parse this event.
+
+    Before release 24.12, v2 crashes on an event in XML or JSON that has the attribute ToE, which
+    says how a job ended. The v1 that comes with those releases does not.
+    """
+    htcondor: ModuleType = bindings.htcondor
+    if text[:1].isdigit() or b'"ToE"' not in text:
+        return htcondor
+    if re.search(_RELEASE_BEFORE_24_12, htcondor.version()) and find_spec("htcondor"):
+        return import_module("htcondor")
+    return htcondor
+
+
+def _parse_run(htcondor: ModuleType, texts: list[bytes], events: list[Any]) -> str | None:
     """Add the events of `texts` to `events`. At one that is damaged, return what is wrong."""
     with suppress(Exception):
-        events += _read(htcondor, texts)
+        events.extend(_read(htcondor, texts))
         return None
-    # Each event gets a file to itself, to find the damage. Also, 23.0 misses every other in JSON.
+    # Each event now gets a file to itself, to find the damage. Release 23.0 comes here without any
+    # damage too, as it misses every second event in JSON.
     try:
         for text in texts:
-            events += _read(htcondor, [text])
+            events.extend(_read(htcondor, [text]))
     except Exception as error:
         return str(error) or "no event found"
     return None
 
 
-def _read(htcondor: AnyValue, texts: list[bytes]) -> list[AnyValue]:
-    # The bindings tell events apart only if a line end comes right after each closing mark.
-    joined = b"".join(text.rstrip() + b"\n" for text in texts)
+def _read(htcondor: ModuleType, texts: list[bytes]) -> list[Any]:
+    """The bindings parse only files, so write the events to one and have them read it."""
+    joined = b"".join(map(_as_htcondor_writes, texts))
     with open(nameless_file("events"), "wb") as file:
         # One byte that is not UTF-8, as in a hold reason, would cost the whole event.
         file.write(joined.decode(errors="replace").encode())
@@ -71,21 +94,24 @@ def _read(htcondor: AnyValue, texts: list[bytes]) -> list[AnyValue]:
             return [next(found) for _ in texts]
 
 
-def _module(text: bytes) -> AnyValue:
-    """24.0's v2 crashes on the end of a job in XML or JSON. The v1 that comes with it does not."""
-    risky = not text[:1].isdigit() and b'"ToE"' in text
-    if risky and re.search(_FRAGILE, bindings.htcondor.version()) and find_spec("htcondor"):
-        return import_module("htcondor")
-    return bindings.htcondor
+def _as_htcondor_writes(text: bytes) -> bytes:
+    """The bindings need an LF in each line end, and a line end right after the closing mark."""
+    text = text.rstrip()
+    if b"\n" not in text:
+        text = text.replace(b"\r", b"\n")
+    return text + b"\n"
 
 
-def _ad_of(event: AnyValue) -> Ad:
+def _ad_of(event: Any) -> Ad:
     ad = internals.ad_of_event(event)
-    return import_module("classad").ClassAd(dict(event.items())) if ad is None else ad
+    if ad is None:  # The event is v1's, which holds no ad.
+        ad = import_module("classad").ClassAd(dict(event.items()))
+    return ad
 
 
-def _timestamps(events: list[AnyValue], ads: list[Ad]) -> list[int]:
-    """v2 takes as long to convert a time as to parse the event, and neighbours often share one."""
+def _timestamps(events: list[Any], ads: list[Ad]) -> list[int]:
+    """Convert each distinct time once, as v2 takes as long for that as to parse the event."""
     times = [ad["EventTime"] for ad in ads]
-    converted = {time: event.timestamp for time, event in dict(zip(times, events)).items()}
+    event_by_time = dict(zip(times, events))
+    converted = {time: event.timestamp for time, event in event_by_time.items()}
     return [converted[time] for time in times]

@@ -1,6 +1,7 @@
 """`pool.events`: each event once and in order, whatever happens to the log or the workers."""
 
 import asyncio
+import codecs
 import itertools
 import json
 import os
@@ -139,6 +140,58 @@ def test_the_last_event_needs_no_line_end(shared, log, name, line_end, missing):
     assert clusters(shared.events(log, cursor=cursor, follow=False)) == [8, 9]
 
 
+PROLOG = b'<?xml version="1.0"?>\n<!DOCTYPE classads SYSTEM "classads.dtd">\n<classads>\n'
+SAVED = {
+    "CR": lambda text: text.replace(b"\n", b"\r"),
+    "CR, with none at the end": lambda text: text.rstrip().replace(b"\n", b"\r"),
+    "CR, with an LF at the end": lambda text: text.rstrip().replace(b"\n", b"\r") + b"\n",
+    "CR, with a prolog": lambda text: (PROLOG + text).replace(b"\n", b"\r"),
+    "CR, with a byte-order mark": lambda text: codecs.BOM_UTF8 + text.replace(b"\n", b"\r"),
+    "LF, with a byte-order mark": lambda text: codecs.BOM_UTF8 + text,
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("saved", SAVED)
+def test_a_log_as_an_editor_saved_it_gives_the_same_events(shared, log, name, saved):
+    """Each event's cursor resumes after it, also once HTCondor has appended and rotated."""
+    clean = log.with_name("clean")
+    write(clean, sample(name))
+    expected = [(str(each), dict(each)) for each in shared.events(clean, follow=False)]
+    write(log, SAVED[saved](sample(name)))
+    events = list(shared.events(log, follow=False))
+    assert [each.type for each in events] == TYPES
+    assert [(str(each), dict(each)) for each in events] == expected
+    write(log, 8)
+    rotate(log)
+    write(log, 9)
+    for given, each in enumerate(events, 1):
+        assert each.cursor.startswith("condor-isolate-events:1:")
+        rest = shared.events(log, cursor=each.cursor, follow=False)
+        assert [later.type for later in rest] == [*TYPES[given:], 0, 0]
+
+
+@pytest.mark.once
+def test_a_long_log_with_lone_crs_is_read_past_its_damage(shared, log):
+    """It takes several reads, and the error's cursor skips only the damage."""
+    text = b"".join([*map(event, range(2000)), b"some words\n", event(2000)])
+    write(log, SAVED["CR"](text))
+    stream = shared.events(log, follow=False)
+    assert clusters(itertools.islice(stream, 2000)) == list(range(2000))
+    with pytest.raises(EventLogError, match="some words") as raised:
+        next(stream)
+    assert clusters(shared.events(log, cursor=raised.value.cursor, follow=False)) == [2000]
+
+
+def test_a_cr_within_a_line_is_text(shared, log):
+    """In a log with LFs it ends no event, although a closing mark seems to follow."""
+    write(log, b"012 (001.000.000) 2020-01-01 00:00:00 Job was held.\n\t1%\r...\r9%\n...\n")
+    write(log, b"008 (002.000.000) 2020-01-01 00:00:00 one\rtwo\n...\n")
+    held, generic = shared.events(log, follow=False)
+    assert held["HoldReason"] == "1%\r...\r9%"
+    assert generic["Info"] == "one\rtwo"
+
+
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("ending", [b" ", b" \t\r\n"])
 def test_blanks_after_the_closing_mark_cost_no_event(shared, log, name, ending):
@@ -147,7 +200,7 @@ def test_blanks_after_the_closing_mark_cost_no_event(shared, log, name, ending):
     assert [each.type for each in shared.events(log, follow=False)] == TYPES
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_a_line_end_that_never_comes_costs_no_event(shared, log, name):
     """A writer appends right after the closing mark, and the log is rotated without a line end."""
     text = sample(name).removesuffix(b"\n")
