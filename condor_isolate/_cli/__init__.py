@@ -1,5 +1,7 @@
 """The `condor-isolate` command. Each subcommand is a module here with `main(argv) -> int`.
 
+Start with `main` below, which chooses among `demo.py`, `run.py` and `doctor.py`.
+
 There is no argparse at this level: `run` hosts someone else's program, which must get its
 arguments untouched and should not pay for our imports.
 """
@@ -21,9 +23,14 @@ _USAGE = "usage: condor-isolate [--help] [--version] COMMAND [ARGS ...]"
 
 def main(argv: list[str] | None = None) -> int:
     """Run the command line, and return the exit status."""
-    command, *rest = (sys.argv[1:] if argv is None else argv) or [""]
+    if argv is None:
+        argv = sys.argv[1:]
+    if not argv or not argv[0]:
+        return _refuse("no command given")
+    command, *rest = argv
     if command in _COMMANDS:
-        status: int = importlib.import_module(f"{__name__}.{command}").main(rest)
+        module = importlib.import_module(f"{__name__}.{command}")
+        status: int = module.main(rest)
         return status
     if command in ("-h", "--help"):
         print(f"{_USAGE}\n\nKeep HTCondor's Python bindings from crashing or hanging a program.\n")
@@ -34,6 +41,9 @@ def main(argv: list[str] | None = None) -> int:
     if command == "--version":
         print(f"condor-isolate {__version__}")
         return 0
-    problem = f"unknown command {command!r}" if command else "no command given"
+    return _refuse(f"unknown command {command!r}")
+
+
+def _refuse(problem: str) -> int:
     print(f"{_USAGE}\ncondor-isolate: {problem}; try {', '.join(_COMMANDS)}", file=sys.stderr)
     return 2

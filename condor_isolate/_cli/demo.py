@@ -9,13 +9,15 @@ import random
 import signal
 import sys
 import time
+from typing import Any
 
 from condor_isolate import IsolateError, WorkerPool
 from condor_isolate.testing import LocalCondor
 
 _JOBS_PER_KILL = 4
 _JOB_TIMEOUT = 120  # Seconds to wait for the next job to finish.
-_COMPLETED = 4
+_MAX_DELAY_OF_KILL = 0.008  # Seconds, so that the submits are still under way.
+_COMPLETED = 4  # HTCondor's number for that JobStatus
 
 
 def main(argv: list[str]) -> int:
@@ -35,7 +37,7 @@ def main(argv: list[str]) -> int:
         print(f"condor-isolate demo: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return 128 + signal.SIGINT  # as a shell reports a program that the signal ended
 
 
 def _demo(asked: int, chance: random.Random) -> int:
@@ -51,9 +53,13 @@ def _demo(asked: int, chance: random.Random) -> int:
             stats = pool.stats()
         # HTCondor's own tools do the counting, so that the result does not depend on the pool.
         jobs = condor.jobs("true", ["DemoJob", "JobStatus"], history=True)
+    return _report(asked, jobs, stats)
 
+
+def _report(asked: int, jobs: list[dict[str, Any]], stats: dict[str, Any]) -> int:
+    """Print the counts, and return the exit status."""
     found = len({job["DemoJob"] for job in jobs})
-    completed = sum(job["JobStatus"] == _COMPLETED for job in jobs)
+    completed = len([job for job in jobs if job["JobStatus"] == _COMPLETED])
     print()
     for label, count in (
         ("jobs asked for", asked),
@@ -64,9 +70,11 @@ def _demo(asked: int, chance: random.Random) -> int:
         ("submits settled", stats["settled"]),
     ):
         print(f"{label:18}{count:5}")
-    success = asked == found == completed == len(jobs)
-    print("\nEvery job ran exactly once." if success else "\nFAILED: the counts do not agree.")
-    return 0 if success else 1
+    if asked == found == completed == len(jobs):
+        print("\nEvery job ran exactly once.")
+        return 0
+    print("\nFAILED: the counts do not agree.")
+    return 1
 
 
 def _job(condor: LocalCondor, number: int) -> dict[str, str]:
@@ -85,7 +93,7 @@ def _submit_and_kill_a_worker(
 ) -> None:
     pool.query("false").result()  # A worker is up, so the kill can land in the middle of a submit.
     futures = [pool.submit(job) for job in jobs]
-    time.sleep(chance.uniform(0, 0.008))
+    time.sleep(chance.uniform(0, _MAX_DELAY_OF_KILL))
     with contextlib.suppress(ProcessLookupError):
         os.kill(chance.choice(pool.worker_pids()), signal.SIGKILL)
     for future in futures:
@@ -93,10 +101,12 @@ def _submit_and_kill_a_worker(
 
 
 def _wait_until_queue_is_empty(condor: LocalCondor) -> None:
-    before, deadline = 0, 0.0
+    before = 0
+    deadline = 0.0
     while left := len(condor.jobs("true", ["JobStatus"])):
         if left != before:
-            before, deadline = left, time.monotonic() + _JOB_TIMEOUT
+            before = left
+            deadline = time.monotonic() + _JOB_TIMEOUT
         elif time.monotonic() > deadline:
             queue = condor.run("condor_q", "-allusers", "-af:j", "JobStatus", "HoldReason")
             raise RuntimeError(f"no job finished in {_JOB_TIMEOUT} s; still queued:\n{queue}")

@@ -1,4 +1,7 @@
-"""`condor-isolate doctor`: check what a pool needs, and say what to do about what is missing."""
+"""`condor-isolate doctor`: check what a pool needs, and say what to do about what is missing.
+
+`_CHECKS` lists the checks in order. Each is a method of `Doctor`, and returns a `Finding`.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,10 @@ import os
 import subprocess
 import textwrap
 import time
-from typing import Any, NamedTuple, TypeVar
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar, cast
 
-from .._ads.classad import with_ads
+from .._ads.classad import ClassAd, with_ads
 from .._core import shared
 from .._core.client import Caller, Client
 from .._core.options import Options, key_store_place
@@ -30,7 +34,10 @@ from ..errors import CallTimeout, KeyStoreError, WorkerCrashed, WorkerStartError
 
 T = TypeVar("T")
 
-OK, WARNING, FAILED, SKIPPED = "ok", "warning", "failed", "skipped"
+OK = "ok"
+WARNING = "warning"
+FAILED = "failed"
+SKIPPED = "skipped"
 
 # Each check, with those that must pass first. Bad configuration ends the bindings' import, so a
 # worker that cannot start may be the fault of either.
@@ -44,7 +51,10 @@ _CHECKS = {
     "credentials": ["config"],
     "keys": ["config"],
 }
-_FIRST_COUNT, _GROWTH = 2000, 5  # The history is counted in ever longer scans, while time allows.
+_OLDEST_PYTHON = (3, 9)
+# The history is counted in ever longer scans, while time allows.
+_FIRST_SCAN = 2000  # jobs
+_SCAN_GROWTH = 5
 _CONFIG_FILES = [
     "/etc/condor/condor_config",
     "/usr/local/etc/condor_config",
@@ -58,6 +68,8 @@ _AUTH_ADVICE = (
 
 
 class Finding(NamedTuple):
+    """The result of one check. These fields are also the keys of `--json`."""
+
     status: str
     detail: str
     advice: str | None = None
@@ -65,6 +77,26 @@ class Finding(NamedTuple):
 
 def main(argv: list[str]) -> int:
     """Run the checks. The status is 0 if none failed, 1 if one did, and 2 for bad usage."""
+    given = _parser().parse_args(argv)
+    overrides = {}
+    for name in ("python", "bindings", "key_store"):
+        if value := getattr(given, name):
+            overrides[name] = value
+    findings = Doctor(overrides, given.schedd or None, given.timeout).examine()
+    statuses = {finding.status for finding in findings.values()}
+    has_failed = FAILED in statuses or (given.strict and WARNING in statuses)
+    if given.json:
+        checks = [{"name": name, **finding._asdict()} for name, finding in findings.items()]
+        print(json.dumps({"ok": not has_failed, "checks": checks}, indent=2))
+    else:
+        for name, finding in findings.items():
+            _print_finding(name, finding)
+    if has_failed:
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="condor-isolate doctor",
         description="Check that workers start and can reach HTCondor. Nothing is submitted.",
@@ -78,37 +110,37 @@ def main(argv: list[str]) -> int:
     add("--bindings", choices=["auto", "htcondor2", "htcondor"], help="(default: auto)")
     add("--key-store", type=_key_store, metavar="PLACE", help="its path or URL (default: none)")
     add("--timeout", type=_seconds, default=10.0, help="seconds for each check (default: 10)")
-    given = parser.parse_args(argv)
-    names = "python", "bindings", "key_store"
-    chosen = {name: value for name in names if (value := getattr(given, name))}
-    findings = Doctor(chosen, given.schedd or None, given.timeout).examine()
-    bad = (FAILED, WARNING) if given.strict else (FAILED,)
-    healthy = not any(finding.status in bad for finding in findings.values())
-    if given.json:
-        checks = [{"name": name, **finding._asdict()} for name, finding in findings.items()]
-        print(json.dumps({"ok": healthy, "checks": checks}, indent=2))
-    else:
-        for name, (status, detail, advice) in findings.items():
-            lines = [*detail.splitlines(), *textwrap.wrap(f"-> {advice}" if advice else "", 78)]
-            print(f"{status:9}{name:13}" + f"\n{'':22}".join(lines))
-    return 0 if healthy else 1
+    return parser
+
+
+def _print_finding(name: str, finding: Finding) -> None:
+    lines = finding.detail.splitlines()
+    if finding.advice:
+        lines += textwrap.wrap(f"-> {finding.advice}", width=78)
+    heading = f"{finding.status:9}{name:13}"
+    new_line = "\n" + " " * len(heading)
+    print(heading + new_line.join(lines))
 
 
 class Doctor:
-    def __init__(self, chosen: dict[str, Any], schedd: str | None, timeout: float) -> None:
+    """Makes the checks with one worker. `overrides` are the options from the command line."""
+
+    def __init__(self, overrides: dict[str, Any], schedd: str | None, timeout: float) -> None:
+        # A fault in the configuration that showed before the check `config` had its turn.
         self._bad_config: Finding | None = None
         try:
             options = shared.options_from_environment()
         except ValueError as error:
             options = Options()
             self._bad_config = Finding(FAILED, str(error), "Correct that variable, or unset it.")
-        options = options._replace(**chosen, workers=1, max_replays=1, retry_for=0)
+        options = options._replace(**overrides, workers=1, max_replays=1, retry_for=0)
         self._python = options.interpreter()[0]
         self._client = with_ads(Client(options))
         self._schedd = ScheddRef(schedd)
         self._timeout = timeout
 
     def examine(self) -> dict[str, Finding]:
+        """Make each check whose needs are met, and then end the worker."""
         findings: dict[str, Finding] = {}
         try:
             for name, needs in _CHECKS.items():
@@ -140,11 +172,13 @@ class Doctor:
             said = done.stderr.decode(errors="replace").strip()[-500:]
             return Finding(FAILED, f"{self._python} is no working Python\n{said}".strip(), advice)
         detail = f"Python {version} at {self._python}"
-        return Finding(OK, detail) if (major, minor) >= (3, 9) else Finding(FAILED, detail, advice)
+        if (major, minor) < _OLDEST_PYTHON:
+            return Finding(FAILED, detail, advice)
+        return Finding(OK, detail)
 
     def bindings(self) -> Finding:
         try:
-            return Finding(OK, "{} {}".format(*self._ask(boot.bindings_release())))
+            module, release = self._ask(boot.bindings_release())
         except WorkerStartError as error:
             if "cannot import the bindings" not in error.stderr and "Config" in error.stderr:
                 advice = "Correct that line of the configuration."
@@ -158,6 +192,7 @@ class Doctor:
         except Exception as error:
             advice = "Raise --timeout, and look for a slow file system or configuration script."
             return Finding(FAILED, str(error), advice)
+        return Finding(OK, f"{module} {release}")
 
     def config(self) -> Finding:
         if self._bad_config:
@@ -165,14 +200,16 @@ class Doctor:
         named = self._client.context.config_environment().get("CONDOR_CONFIG")
         if named and (named == "ONLY_ENV" or named.endswith("|")):
             return Finding(OK, f"CONDOR_CONFIG={named}")
-        files = [named] if named else [os.path.expanduser(file) for file in _CONFIG_FILES]
-        for file in files:
-            if os.access(file, os.R_OK) and not os.path.isdir(file):
-                return Finding(OK, file)
         advice = "Set CONDOR_CONFIG to the path of a configuration file that you can read."
         if named:
+            if _is_readable_file(named):
+                return Finding(OK, named)
             return Finding(FAILED, f"CONDOR_CONFIG names {named}, which cannot be read", advice)
-        # Variables alone, as in _CONDOR_COLLECTOR_HOST, can be enough.
+        files = [os.path.expanduser(file) for file in _CONFIG_FILES]
+        for file in files:
+            if _is_readable_file(file):
+                return Finding(OK, file)
+        # This is no failure, as variables alone, such as _CONDOR_COLLECTOR_HOST, can be enough.
         return Finding(WARNING, f"there is none of {', '.join(files)}", advice)
 
     def schedd(self) -> Finding:
@@ -186,12 +223,14 @@ class Doctor:
             advice = "The bindings exit on a setting that they cannot use; check those for SEC_*."
             return Finding(FAILED, str(error), advice)
         except Exception as error:
+            detail = _with_causes(error)
+            if "AUTHENTICATE" in detail or "DENIED" in detail:
+                return Finding(FAILED, detail, _AUTH_ADVICE)
             advice = (
                 "Check that the schedd is running and that COLLECTOR_HOST is right. For one on "
                 "another machine, pass --schedd with a name from `condor_status -schedd`."
             )
-            denied = any(word in _with_causes(error) for word in ("AUTHENTICATE", "DENIED"))
-            return Finding(FAILED, _with_causes(error), _AUTH_ADVICE if denied else advice)
+            return Finding(FAILED, detail, advice)
         return Finding(OK, f"{name} answers")
 
     def identity(self) -> Finding:
@@ -253,7 +292,8 @@ class Doctor:
 
     def _reach(self) -> str:
         """How far back a lookup in the history reaches, in jobs and in time."""
-        limit, give_up = _FIRST_COUNT, time.monotonic() + self._timeout / 2
+        limit = _FIRST_SCAN
+        give_up = time.monotonic() + self._timeout / 2
         reach = "too slow to count"
         while (started := time.monotonic()) < give_up:
             scan = reading.history(self._schedd, "true", ["EnteredCurrentStatus"], limit, None)
@@ -261,12 +301,11 @@ class Doctor:
                 ads = self._ask(scan, give_up - started)
             except CallTimeout:
                 break
-            reach = f"reaches back {'at least ' * (len(ads) == limit)}{_so_many(len(ads), 'job')}"
-            if ads and isinstance(ended := ads[-1].get("EnteredCurrentStatus"), int):
-                reach += f" and {_duration(time.time() - ended)}"
-            if len(ads) < limit or started + (time.monotonic() - started) * _GROWTH > give_up:
+            reach = _describe_reach(cast("list[ClassAd]", ads), limit)
+            next_scan_takes = (time.monotonic() - started) * _SCAN_GROWTH
+            if len(ads) < limit or started + next_scan_takes > give_up:
                 break
-            limit *= _GROWTH
+            limit *= _SCAN_GROWTH
         return reach
 
     def _ask(self, invocation: Invocation[T], timeout: float | None = None) -> T:
@@ -274,12 +313,33 @@ class Doctor:
         return caller.wait(caller.plan(invocation))
 
 
+def _is_readable_file(path: str) -> bool:
+    return os.access(path, os.R_OK) and not os.path.isdir(path)
+
+
 def _with_causes(error: BaseException) -> str:
-    return f"{error}\n{_with_causes(error.__cause__)}" if error.__cause__ else str(error).strip()
+    """The error's text, and on further lines those of its causes."""
+    if error.__cause__ is None:
+        return str(error).strip()
+    return f"{error}\n{_with_causes(error.__cause__)}"
+
+
+def _describe_reach(ads: list[ClassAd], limit: int) -> str:
+    """Put into words what a scan of the history for up to `limit` jobs has found."""
+    reach = _so_many(len(ads), "job")
+    if len(ads) == limit:
+        reach = f"at least {reach}"
+    if ads:
+        oldest = ads[-1].get("EnteredCurrentStatus")
+        if isinstance(oldest, int):
+            reach += f" and {_duration(time.time() - oldest)}"
+    return f"reaches back {reach}"
 
 
 def _so_many(count: int, unit: str) -> str:
-    return f"{count:,} {unit}{'s' * (count != 1)}"
+    if count == 1:
+        return f"1 {unit}"
+    return f"{count:,} {unit}s"
 
 
 def _duration(seconds: float) -> str:
@@ -297,9 +357,8 @@ def _key_store(text: str) -> str | None:
 
 
 def _seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
+    with suppress(ValueError):
+        seconds = float(text)
+        if 0 < seconds < math.inf:
+            return seconds
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")

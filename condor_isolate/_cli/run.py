@@ -1,4 +1,4 @@
-"""`condor-isolate run`: be `python`, with `install()` called first.
+"""`condor-isolate run`: run a program just as `python` would, but call `install()` first.
 
 This file uses private names of the standard library: `runpy._run_module_as_main` is what
 `python -m` calls, and no public function leaves `__main__` and the traceback the same.
@@ -28,6 +28,7 @@ itself go first: python -u -m condor_isolate run SCRIPT"""
 
 
 def main(argv: list[str]) -> int:
+    """Run the program that `argv` names. The status is 2 if it cannot be started."""
     first, *rest = argv or [""]
     if first in ("-h", "--help"):
         print(_HELP)
@@ -35,12 +36,16 @@ def main(argv: list[str]) -> int:
     is_module = first.startswith("-m")
     if first in ("-m", "--"):
         target, *rest = rest or [""]
-    elif first.startswith("-") and not is_module:
+    elif is_module:
+        target = first.removeprefix("-m")
+    elif first.startswith("-"):
         return _refuse(f"unknown option {first!r}; Python's own go before `-m condor_isolate`")
     else:
-        target = first[2:] if is_module else first
+        target = first
+    if not target and is_module:
+        return _refuse("no module given")
     if not target:
-        return _refuse(f"no {'module' if is_module else 'script'} given")
+        return _refuse("no script given")
 
     # Our own `__main__` is still running, beneath the program, so it must not be freed.
     _ours = sys.modules["__main__"]
@@ -50,13 +55,10 @@ def main(argv: list[str]) -> int:
     except (IsolateError, ValueError) as error:
         print(f"condor-isolate run: {error}", file=sys.stderr)
         return 2
-    sys.argv[:] = ["-m" if is_module else target, *rest]
     try:
         if is_module:
-            _lead_path(os.getcwd())
-            runpy._run_module_as_main(target)  # type: ignore[attr-defined]
-            return 0
-        return _run_path(target, namespace)
+            return _run_module(target, rest)
+        return _run_path(target, rest, namespace)
     except SystemExit:
         raise
     except BaseException:
@@ -70,14 +72,17 @@ def _refuse(problem: str) -> int:
 
 
 def _new_main() -> dict[str, object]:
-    module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    """Replace `__main__` with a module as Python makes it for a program, and return its globals."""
+    module = ModuleType("__main__")
+    sys.modules["__main__"] = module
+    namespace = vars(module)  # `exec` needs the very dict that the module uses.
+    namespace.update(__builtins__=builtins, __loader__=BuiltinImporter)
     if sys.version_info < (3, 14):
-        vars(module)["__annotations__"] = {}
-    return vars(module)
+        namespace["__annotations__"] = {}
+    return namespace
 
 
-def _lead_path(folder: str, *, always: bool = False) -> None:
+def _put_first_on_path(folder: str, *, always: bool = False) -> None:
     """Put the program's folder where Python put ours, which under -I or -P is nowhere."""
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         sys.path[0] = folder
@@ -85,25 +90,44 @@ def _lead_path(folder: str, *, always: bool = False) -> None:
         sys.path.insert(0, folder)
 
 
-def _run_path(target: str, namespace: dict[str, object]) -> int:
-    path = target if os.path.isabs(target) else os.path.join(os.getcwd(), target)
+def _run_module(name: str, arguments: list[str]) -> int:
+    sys.argv[:] = ["-m", *arguments]  # runpy puts the module's path in place of "-m".
+    _put_first_on_path(os.getcwd())
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]
+    return 0
+
+
+def _run_path(target: str, arguments: list[str], namespace: dict[str, object]) -> int:
+    """Run a script, a compiled script, or a folder or zip file that has a `__main__.py`."""
+    sys.argv[:] = [target, *arguments]
+    path = target
+    if not os.path.isabs(path):
+        path = os.path.join(os.getcwd(), path)  # Unlike `abspath`, Python keeps any "..".
     if pkgutil.get_importer(path) is not None:  # a folder or a zip file
-        _lead_path(path, always=True)
+        _put_first_on_path(path, always=True)
         runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
         return 0
-    compiled = path.endswith(".pyc")
-    loader = (SourcelessFileLoader if compiled else SourceFileLoader)("__main__", path)
+    is_compiled = path.endswith(".pyc")
+    loader: SourcelessFileLoader | SourceFileLoader
+    if is_compiled:
+        loader = SourcelessFileLoader("__main__", path)
+    else:
+        loader = SourceFileLoader("__main__", path)
     try:
         source = loader.get_data(path)
     except OSError as error:
         problem = f"[Errno {error.errno}] {error.strerror}"
         print(f"condor-isolate run: can't open file {path!r}: {problem}", file=sys.stderr)
         return 2
-    _lead_path(os.path.dirname(os.path.realpath(path)))
+    _put_first_on_path(os.path.dirname(os.path.realpath(path)))
     namespace.update(__file__=path, __cached__=None, __loader__=loader)
-    code = loader.get_code("__main__") if compiled else None
+    code = None
+    if is_compiled:
+        code = loader.get_code("__main__")
     try:
-        exec(code or compile(source, path, "exec", dont_inherit=True), namespace)
+        if code is None:
+            code = compile(source, path, "exec", dont_inherit=True)
+        exec(code, namespace)
     finally:
         # Python flushes a script's output before it prints an exit message or a traceback.
         for name in ("stderr", "stdout"):
@@ -114,12 +138,14 @@ def _run_path(target: str, namespace: dict[str, object]) -> int:
 
 def _hide_our_frames() -> None:
     """Have the exception that is on its way out reported from the program's first frame on."""
-    hook, start = sys.excepthook, sys.exc_info()[2]
+    hook = sys.excepthook
+    start = sys.exc_info()[2]
     while start and start.tb_frame.f_globals is globals():
         start = start.tb_next
 
     def report(kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
-        sys.excepthook, sys.last_traceback = hook, start
+        sys.excepthook = hook
+        sys.last_traceback = start
         hook(kind, error.with_traceback(start), start)
 
     sys.excepthook = report

@@ -1,4 +1,4 @@
-"""Start, inspect and stop a private HTCondor."""
+"""`LocalCondor`: start, inspect and stop a private HTCondor."""
 
 from __future__ import annotations
 
@@ -26,12 +26,29 @@ from condor_isolate.testing._release import choose_release, find_release
 class LocalCondor:
     """A real HTCondor of your own, on loopback. Its daemons never outlive this process.
 
-    Jobs only queue, unless `execute` is true. `config` adds or overrides HTCondor settings.
-    Files go to a temporary folder that `stop` removes, or to `directory`, which is kept, with its
-    queue and history. Under root the daemons and jobs run as `nobody`.
+        with LocalCondor() as condor, WorkerPool(env=condor.env) as pool:
+            pool.submit({"executable": "/bin/true", "initialdir": condor.work_dir}).result()
+            assert len(condor.jobs()) == 1
 
-    `release` is "23.9" or "25.14", and defaults to the variable LOCAL_CONDOR_RELEASE. Without
-    either, the daemons are the installed ones, or else 23.9.
+    A `with` block calls `start` and `stop`. Under root, the daemons and jobs run as `nobody`.
+
+    Args:
+        execute: Whether jobs run. Otherwise they only queue.
+        config: HTCondor settings to add or override.
+        directory: A folder for HTCondor's files, which is kept, with its queue and history. The
+            default is a temporary folder that `stop` removes.
+        release: The daemons' release, "23.9" or "25.14". The default is the variable
+            LOCAL_CONDOR_RELEASE. With neither, the installed daemons are used, or else 23.9.
+            Debian's package of a release is downloaded once, into a cache that the variable
+            LOCAL_CONDOR_CACHE can name. That needs `apt-get` and `dpkg`, but not root.
+
+    Attributes:
+        schedd_name: The schedd's name in the collector.
+        config_file: The file that CONDOR_CONFIG must name for clients to use this HTCondor.
+        work_dir: A folder in which both you and the jobs can read and write.
+
+    Raises:
+        ValueError: `release` is unknown, or a setting has a line break or ends in a backslash.
     """
 
     def __init__(
@@ -45,27 +62,21 @@ class LocalCondor:
         unique = f"condor-{secrets.token_hex(6)}"
         self._execute = execute
         self._release = choose_release(release)
-        self._overrides = {name.upper(): str(value) for name, value in (config or {}).items()}
-        for name, value in self._overrides.items():
-            if "\n" in name + value or value.endswith("\\"):
-                raise ValueError(f"config[{name!r}] must be one line with no trailing backslash")
+        self._overrides = _config.checked_overrides(config or {})
         self._temporary = directory is None
         self._directory = Path(directory or Path(tempfile.gettempdir(), unique)).resolve()
-        self._keeper: psutil.Popen | None = None
-        self._owner = 0
+        self._keeper: psutil.Popen | None = None  # the process that runs `_keeper.py`
+        self._owner = 0  # the id of the process that called `start`
 
-        #: The schedd's name in the collector.
         self.schedd_name = self._overrides.pop("SCHEDD_NAME", unique)
         if "@" not in self.schedd_name:
             self.schedd_name += "@localhost"
-        #: The file that CONDOR_CONFIG must name for clients to use this HTCondor.
         self.config_file = self._directory / "condor_config"
-        #: A folder in which both you and the jobs can read and write.
         self.work_dir = self._directory / "work"
 
     @property
     def env(self) -> dict[str, str]:
-        """The variables to add to a client's environment."""
+        """The variables that lead a client to this HTCondor. Pass them to a pool as `env`."""
         return {"CONDOR_CONFIG": str(self.config_file)}
 
     def __enter__(self) -> LocalCondor:
@@ -75,14 +86,26 @@ class LocalCondor:
         self.stop()
 
     def start(self) -> LocalCondor:
-        """Start the daemons, and return once the schedd answers."""
+        """Start the daemons, and wait until the schedd answers.
+
+        Returns:
+            This `LocalCondor`.
+
+        Raises:
+            RuntimeError: It is running already, or the daemons cannot be found or do not start.
+            PermissionError: Under root, `nobody` cannot enter the folder of the daemons or files.
+        """
         if self._keeper is not None:
             raise RuntimeError("this LocalCondor is already running")
         self._installation = find_release(self._release)
-        account = pwd.getpwuid(os.geteuid()) if os.geteuid() else pwd.getpwnam("nobody")
+        if os.geteuid() == 0:
+            account = pwd.getpwnam("nobody")
+        else:
+            account = pwd.getpwuid(os.geteuid())
         self._owner = os.getpid()
         try:
-            self._prepare(account)
+            self._make_folders(account)
+            self._write_config(account)
             self._launch(account)
             self.wait_ready()
         except BaseException:
@@ -91,7 +114,10 @@ class LocalCondor:
         return self
 
     def stop(self) -> None:
-        """Kill the daemons and their jobs, and return once they are gone. Harmless twice."""
+        """Kill the daemons and their jobs, and wait until they are gone.
+
+        A second call does nothing, and neither does a call in a forked child.
+        """
         if self._owner != os.getpid():  # Never started, or we are a fork of the owner.
             return
         if self._keeper is not None:
@@ -103,7 +129,16 @@ class LocalCondor:
             shutil.rmtree(self._directory, ignore_errors=True)
 
     def wait_ready(self, timeout: float = 60) -> None:
-        """Wait until the schedd answers and the collector has its address, as after a restart."""
+        """Wait until the schedd answers and the collector has its address.
+
+        Call this after a test has killed a daemon, which HTCondor then starts again.
+
+        Args:
+            timeout: The most seconds to wait.
+
+        Raises:
+            RuntimeError: HTCondor was not ready in time. The message has the ends of its logs.
+        """
         deadline = time.monotonic() + timeout
         problem: object = "the schedd did not start"
         while self._running_keeper().poll() is None and time.monotonic() < deadline:
@@ -121,10 +156,20 @@ class LocalCondor:
         raise RuntimeError(f"HTCondor is not ready: {problem}\n{self._log_tails()}")
 
     def pid(self, daemon: str = "schedd") -> int:
-        """Return the process id of "schedd", "collector", "master", "negotiator" or "startd"."""
+        """Return a daemon's process id, so that a test can stop or kill the daemon.
+
+        Args:
+            daemon: "schedd", "collector", "master", or with `execute` "negotiator" or "startd".
+
+        Raises:
+            ProcessLookupError: That daemon is not running.
+        """
         program = f"condor_{daemon.lower()}"
         masters = self._running_keeper().children()
-        for process in masters + [child for master in masters for child in master.children()]:
+        processes = list(masters)
+        for master in masters:
+            processes += master.children()
+        for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 # Unpacked daemons all bear the loader's name, so go by the command line.
                 if any(os.path.basename(word) == program for word in process.cmdline()):
@@ -132,9 +177,20 @@ class LocalCondor:
         raise ProcessLookupError(f"{program} is not running")
 
     def run(self, tool: str, *args: str | int | os.PathLike[str], timeout: float = 120) -> str:
-        """Run a tool such as "condor_q" in `work_dir` and return its output.
+        """Run one of HTCondor's commands in `work_dir`.
 
-        If the tool fails, raise a RuntimeError that quotes it.
+        Args:
+            tool: The command's name, such as "condor_q".
+            args: Its arguments.
+            timeout: The most seconds that it may take.
+
+        Returns:
+            What the command printed on its standard output.
+
+        Raises:
+            RuntimeError: The command failed. The message quotes its output.
+            FileNotFoundError: HTCondor has no such command.
+            subprocess.TimeoutExpired: The command took longer than `timeout`.
         """
         self._running_keeper()
         program = shutil.which(tool, path=f"{self._installation}/bin:{self._installation}/sbin")
@@ -158,10 +214,15 @@ class LocalCondor:
     def jobs(
         self, constraint: str = "true", attrs: Iterable[str] = (), *, history: bool = False
     ) -> list[dict[str, Any]]:
-        """Return the matching jobs in order of id, as HTCondor's own tools report them.
+        """List jobs as HTCondor's own commands report them, without the bindings or a pool.
 
-        Each has ClusterId, ProcId and `attrs`, or every attribute if `attrs` is empty. With
-        `history`, jobs that have left the queue count too, each once.
+        Args:
+            constraint: A ClassAd expression that selects the jobs.
+            attrs: The attributes to give besides ClusterId and ProcId. The default is all.
+            history: Whether to include the jobs that have left the queue.
+
+        Returns:
+            A dict of attributes for each job, in order of id. No job is listed twice.
         """
         if isinstance(attrs, str):
             raise TypeError(f"attrs must be a list of names, such as [{attrs!r}]")
@@ -172,31 +233,37 @@ class LocalCondor:
         replies = [self.run("condor_q", "-allusers", *options)]
         if history and any(self._directory.glob("spool/history*")):
             replies.append(self.run("condor_history", *options))
-        ads = [ad for reply in replies for ad in json.loads(reply.strip() or "[]", strict=False)]
-        by_id = {(ad["ClusterId"], ad["ProcId"]): ad for ad in ads}
-        spelling = {name.lower(): name for name in names}  # The two tools differ in this.
+        by_id = {}
+        for reply in replies:
+            for ad in json.loads(reply.strip() or "[]", strict=False):
+                by_id[ad["ClusterId"], ad["ProcId"]] = ad
+        spelling = {name.lower(): name for name in names}  # The tools differ in their capitals.
         return [
             {spelling.get(name.lower(), name): value for name, value in by_id[job].items()}
             for job in sorted(by_id)
         ]
 
-    def _prepare(self, account: pwd.struct_passwd) -> None:
+    def _make_folders(self, account: pwd.struct_passwd) -> None:
         self._directory.mkdir(parents=True, exist_ok=not self._temporary)
         if os.geteuid() == 0:
             _require_open(self._installation)
             _require_open(self._directory.parent)
-        for folder in (self._directory, *(self._directory / name for name in _config.FOLDERS)):
+        subfolders = [self._directory / name for name in _config.FOLDERS]
+        for folder in (self._directory, *subfolders):
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
             if os.geteuid() == 0:
                 os.chown(folder, account.pw_uid, account.pw_gid)
         for stale in self._directory.glob("log/.*_address"):
             stale.unlink()
+
+    def _write_config(self, account: pwd.struct_passwd) -> None:
         settings = _config.settings(
             self._installation, self._directory, account, self.schedd_name, self._execute
         )
         # Overrides follow as lines of their own, so that "$(NAME) more" can extend a setting.
-        lines = [f"{k} = {v}\n" for k, v in (*settings.items(), *self._overrides.items())]
+        lines = [f"{name} = {value}\n" for name, value in settings.items()]
+        lines += [f"{name} = {value}\n" for name, value in self._overrides.items()]
         for file, text in (
             (self.config_file, "".join(lines)),
             (self._directory / "identities", _config.identities(account)),
@@ -207,7 +274,9 @@ class LocalCondor:
     def _launch(self, account: pwd.struct_passwd) -> None:
         keeper = Path(__file__).with_name("_keeper.py")
         master = self._installation / "sbin/condor_master"
-        temporary = self._directory if self._temporary else ""
+        temporary = ""
+        if self._temporary:
+            temporary = str(self._directory)
         arguments = (keeper, self._owner, account.pw_uid, account.pw_gid, master, temporary)
         with open(self._directory / "log/master.out", "wb") as output:
             self._keeper = psutil.Popen(
@@ -240,6 +309,7 @@ class LocalCondor:
 
 
 def _require_open(path: Path) -> None:
+    """Raise unless every user may enter this folder, and each folder above it."""
     for folder in (path, *path.parents):
         if not folder.stat().st_mode & stat.S_IXOTH:
             raise PermissionError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pwd
+from collections.abc import Mapping
 from pathlib import Path
 
 FOLDERS = ("log", "spool", "execute", "lock", "run", "work")
@@ -78,17 +79,28 @@ def settings(
     libexec = release / "libexec"
     if (libexec / "condor").is_dir():  # As in system packages.
         libexec /= "condor"
-    levels = ("READ", "WRITE", "DAEMON", "NEGOTIATOR", "ADMINISTRATOR")
-    return {
+    chosen = {
         "RELEASE_DIR": str(release),
         "LIBEXEC": str(libexec),
         "LOCAL_DIR": str(directory),
         "CONDOR_IDS": f"{account.pw_uid}.{account.pw_gid}",
         "SCHEDD_NAME": schedd_name,
-        **{f"ALLOW_{level}": f"{account.pw_name}@*" for level in levels},
-        **_ALWAYS,
-        **(_EXECUTE if execute else {}),
     }
+    for level in ("READ", "WRITE", "DAEMON", "NEGOTIATOR", "ADMINISTRATOR"):
+        chosen[f"ALLOW_{level}"] = f"{account.pw_name}@*"
+    chosen.update(_ALWAYS)
+    if execute:
+        chosen.update(_EXECUTE)
+    return chosen
+
+
+def checked_overrides(config: Mapping[str, object]) -> dict[str, str]:
+    """Return a user's settings as text, with their names in capitals."""
+    overrides = {name.upper(): str(value) for name, value in config.items()}
+    for name, value in overrides.items():
+        if "\n" in name or "\n" in value or value.endswith("\\"):
+            raise ValueError(f"config[{name!r}] must be one line with no trailing backslash")
+    return overrides
 
 
 def identities(account: pwd.struct_passwd) -> str:

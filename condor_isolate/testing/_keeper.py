@@ -1,7 +1,8 @@
 """A program that runs condor_master, and ends every daemon and job when its owner is done or dead.
 
 The master cannot be trusted with that: a stopped schedd ignores it, and jobs leave its process
-group. As a subreaper this process inherits each orphan, so none gets away.
+group. This process is a *subreaper*: the kernel makes it the parent of each orphan among its
+descendants, so none gets away. The *owner* is the process that started the `LocalCondor`.
 """
 
 import contextlib
@@ -47,11 +48,16 @@ def main(owner: str, uid: str, gid: str, program: str, temporary: str) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # The owner may be ignoring it.
     signal.pthread_sigmask(signal.SIG_SETMASK, _SIGNALS)
+    group = None
+    extra_groups: list[int] | None = None
+    if os.geteuid() == 0:  # Only root may change its groups.
+        group = int(gid)
+        extra_groups = []
     master = subprocess.Popen(
         [program, "-f"],
         user=int(uid),
-        group=int(gid) if os.geteuid() == 0 else None,
-        extra_groups=[] if os.geteuid() == 0 else None,
+        group=group,
+        extra_groups=extra_groups,
         umask=0o022,
         preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []),
     )

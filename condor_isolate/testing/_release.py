@@ -41,7 +41,8 @@ def find_release(release: str | None) -> Path:
         return Path(master).resolve().parent.parent
     default = Path(tempfile.gettempdir(), f"condor-isolate-daemons-{os.geteuid()}")
     cache = Path(os.environ.get("LOCAL_CONDOR_CACHE") or default).absolute()
-    release = release or _DEFAULT
+    if release is None:
+        release = _DEFAULT
     try:
         _claim(cache)
         if release != _DEFAULT:  # The default lies at the top, where existing caches have it.
@@ -58,6 +59,7 @@ def find_release(release: str | None) -> Path:
 
 
 def _claim(cache: Path) -> None:
+    """Make the cache's folder if it is missing, and check that it is this user's."""
     if not cache.exists():
         cache.mkdir(mode=0o755, parents=True, exist_ok=True)
         cache.chmod(0o755)
@@ -67,6 +69,7 @@ def _claim(cache: Path) -> None:
 
 
 def _fill(cache: Path, release: str) -> None:
+    """Download and unpack the release, unless this or another process has done so."""
     with open(cache / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (cache / "ready").exists():
