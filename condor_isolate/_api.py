@@ -1,4 +1,7 @@
-"""The public names."""
+"""The public names of `condor_isolate`.
+
+They are listed here, and not in `__init__.py`, so that the package can import them on first use.
+"""
 
 from ._ads.classad import ClassAd, ExprTree, Value
 from ._core.future import Future

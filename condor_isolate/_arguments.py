@@ -1,4 +1,4 @@
-"""Bring the pool's arguments into the one form that both generations of the bindings read alike."""
+"""Check the pool's arguments, and give each the form that both generations of the bindings read."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Union
 
 from ._ads.classad import ExprTree
+from ._core.options import number, plain_number
 from ._jobs import selecting
 from ._jobs.selecting import Chosen
 
@@ -13,16 +14,30 @@ Constraint = Union[str, bool, ExprTree, None]
 
 
 def constraint(given: Constraint) -> str:
+    """The text of a constraint. None and blank text match everything."""
     if not isinstance(given, (str, bool, ExprTree, type(None))):
         raise TypeError(f"a constraint is text or an ExprTree, not {type(given).__name__}")
-    return "true" if given is None else str(given).strip() or "true"
+    if given is None:
+        return "true"
+    return str(given).strip() or "true"
 
 
 def projection(given: Iterable[str] | None) -> list[str]:
-    names = [] if isinstance(given, str) else list(given or ())
-    if isinstance(given, str) or not all(isinstance(name, str) for name in names):
-        raise TypeError(f"a projection is a list of attribute names, not {given!r:.80}")
-    return names
+    """The names of the attributes to fetch. An empty list means all attributes."""
+    if not isinstance(given, str):  # Text is iterable too, but would give its letters.
+        names = list(given or ())
+        if all(isinstance(name, str) for name in names):
+            return names
+    raise TypeError(f"a projection is a list of attribute names, not {given!r:.80}")
+
+
+def optional_count(name: str, given: int | None) -> int | None:
+    """A whole number above 0, or None."""
+    if given is None:
+        return None
+    count: int = plain_number(given)
+    number(name, count, whole=True)
+    return count
 
 
 def check_limit(name: str, given: object) -> None:
@@ -39,7 +54,7 @@ def member(kind: str, given: object) -> str:
 
 
 def jobs_to_change(given: object) -> str | list[Chosen]:
-    """A constraint, or ids. Nothing empty passes, as it could mean every job."""
+    """A constraint, or ids. Blank text and an empty list are refused: they could mean all jobs."""
     if selecting.is_constraint(given):
         if not str(given).strip():
             raise ValueError("job_spec is empty; to mean every job, pass 'true'")

@@ -1,4 +1,9 @@
-"""`WorkerPool`: the futures API."""
+"""`WorkerPool`: the package's main public class.
+
+Each method checks its arguments, makes a `Caller` that carries the arguments which all calls share,
+and hands over to the folder of its feature. The docstrings here are what `help()` shows, so they
+must be complete without the pages in `docs/`, which are not installed.
+"""
 
 from __future__ import annotations
 
@@ -45,11 +50,73 @@ Schedd = Union[str, Mapping[str, Any], None]
 
 @public
 class WorkerPool:
-    """Makes HTCondor calls in supervised worker processes. Any thread may use it.
+    """Makes HTCondor calls in supervised worker processes, so that they cannot crash this one.
 
-    Every call takes `timeout` and `hang_timeout`, which override the pool's (`math.inf` lifts one),
-    and `credentials`. `schedd` is a name or a location ad, and by default the local schedd. The
-    options are described in docs/reference.md.
+        with WorkerPool(timeout=120) as pool:
+            result = pool.submit({"executable": "/bin/echo", "arguments": ["hello"]}).result()
+            for future in pool.wait(result):
+                print(future.result().exit_code)
+
+    Calls return at once with a `Future`, which can also be awaited. If a worker crashes or hangs,
+    the pool replaces it and *replays* the call, that is, makes it again, where that does no harm.
+    A submit that lost its answer is first *settled*: the pool finds out from the schedd whether the
+    jobs were queued. Any thread may use a pool. Leaving its `with` or `async with` block calls
+    `shutdown`.
+
+    Args:
+        workers: How many requests run at once. One spare worker comes on top, and so do up to 16
+            that wait for a stalled daemon or serve further credentials.
+        bindings: The bindings that workers load: "htcondor2", "htcondor", or "auto" for the
+            newest that they have.
+        python: The workers' interpreter, 3.9 or later. It needs the bindings, but not this
+            package. The default is this process's interpreter.
+        config: HTCondor settings for the workers, such as {"COLLECTOR_HOST": "cm.example.org"}.
+        env: Environment variables for the workers. A value of None unsets one.
+        timeout: Seconds for a whole call, waiting and replays included. None means no limit.
+        hang_timeout: Seconds for one attempt, after which its worker is killed and the call is
+            replayed. The time doubles with each replay. None means no limit.
+        max_replays: How often one request is replayed after its worker died or hung.
+        retry_for: Seconds to keep trying while a daemon cannot be reached.
+        settle_for: Seconds to find out what became of a submit that lost its answer.
+        max_calls: Calls after which a worker is replaced, as the bindings leak. None means never.
+        max_rss_mb: MiB of memory above which a worker is replaced, between two calls. None means
+            no limit.
+        max_pending: Unfinished requests beyond which a call raises `PoolFull`. One `submit_many`
+            counts as one request. None means no limit.
+        on_event: Called with a `PoolEvent` for each crash, hang, replay and retired worker. It
+            runs on a thread of its own.
+        key_store: Where to record the `key` of each submit, so that a key outlasts the schedd's
+            history: the path of an SQLite file, or a postgresql:// URL for several machines. The
+            default is the variable CONDOR_ISOLATE_KEY_STORE, or else no store.
+
+    Raises:
+        TypeError, ValueError: An option is wrong.
+
+    Arguments that the calls share:
+        schedd: The schedd to call: its name in the collector, or its location ad, as from
+            `locate`. The default is the local schedd. An id that came from a pool remembers its
+            own schedd, and naming another one with it is a `ValueError`.
+        timeout: Overrides the pool's `timeout` for this call. `math.inf` lifts the limit.
+        hang_timeout: Overrides the pool's `hang_timeout` in the same way.
+        credentials: The `Credentials` to authenticate with. The call then acts as that identity
+            or fails, and never falls back on this process's own.
+
+    Errors that the calls share:
+        A wrong argument raises `TypeError` or `ValueError`. A pool that is shut down or full
+        raises `PoolClosed` or `PoolFull`. The future raises these:
+
+        CallTimeout: The `timeout` passed, and nothing is in doubt.
+        OutcomeUnknown: A change may or may not have taken effect. `submit` says what to do.
+        WorkerCrashed: The call crashed or hung each worker that tried it.
+        WorkerStartError: Workers cannot start, as when the bindings are not installed.
+        CredentialsError: A token has expired. If it had before the call, the call itself raises.
+        PoolClosed: The pool was shut down before the call took effect.
+
+        An error of the bindings keeps its class name, bases and text. To catch it, use the
+        classes in `condor_isolate.htcondor2`, such as `HTCondorException`.
+
+    Workers read HTCondor's configuration with the environment that the pool was made in. Each
+    request then runs with the working directory, environment and `sys.path` that its caller had.
     """
 
     def __init__(
@@ -71,23 +138,40 @@ class WorkerPool:
         on_event: Callable[[PoolEvent], object] | None = None,
         key_store: str | os.PathLike[str] | None = None,
     ) -> None:
-        given = locals()
-        self._client = with_ads(Client(Options(*(given[name] for name in Options._fields))))
+        options = Options(
+            workers=workers,
+            bindings=bindings,
+            python=python,
+            config=config,
+            env=env,
+            timeout=timeout,
+            hang_timeout=hang_timeout,
+            max_replays=max_replays,
+            retry_for=retry_for,
+            settle_for=settle_for,
+            max_calls=max_calls,
+            max_rss_mb=max_rss_mb,
+            max_pending=max_pending,
+            on_event=on_event,
+            key_store=key_store,
+        )
+        self._client = with_ads(Client(options))
         self._supervisor = self._client.supervisor
         self._waits = Waits()
         self._functions = Functions(self._client)
-        weakref.finalize(self, self._supervisor.close).atexit = False
+        finalizer = weakref.finalize(self, self._supervisor.close)
+        finalizer.atexit = False  # The supervisor has its own exit hook, which finishes submits.
         self._supervisor.warm_up()
 
     def __enter__(self) -> WorkerPool:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind and not issubclass(kind, Exception):  # Ctrl-C or exit: a stall must not hold it up.
+        if kind is None or issubclass(kind, Exception):
+            self.shutdown()
+        else:  # This is Ctrl-C or an exit, which a stalled daemon must not hold up.
             self._supervisor.closed = True
             self._supervisor.finish_before_exit()
-        else:
-            self.shutdown()
 
     async def __aenter__(self) -> WorkerPool:
         return self
@@ -111,14 +195,58 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[SubmitResult]:
-        """Queue `count` jobs for each item, exactly once, as one cluster.
+        """Queue jobs as one cluster, exactly once, even if a worker crashes on the way.
 
-        With the `key` of an earlier submit of the same jobs, the result is that submit's.
+            job = {"executable": "/bin/echo", "arguments": "$(word)"}
+            items = [{"word": "one"}, {"word": "two"}]
+            try:
+                result = pool.submit(job, itemdata=items, timeout=60).result()
+            except OutcomeUnknown as unknown:
+                result = pool.submit(job, itemdata=items, key=unknown.key).result()
+
+        Cancelling a task that awaits a submit with no `key` withdraws the submit, and removes any
+        jobs that it queued. A submit with a `key` goes on, and so does any submit after Ctrl-C.
+
+        Args:
+            description: A mapping of submit commands, text in the submit language, the `Path` of
+                a submit file, or a `Submit`. In a mapping, `arguments` and lists of files may be
+                lists, and `environment` may be a mapping. Their elements need no quoting.
+            count: How many jobs to queue for each item. The default is the number in the
+                description's queue statement, or else 1.
+            itemdata: The items, which replace the queue statement. Each is a text, which becomes
+                `$(Item)`, or a mapping of variables. A pandas `DataFrame` gives one for each row.
+            spool: Whether to send the input files to the schedd, for one that cannot read them
+                here. The future resolves once they have arrived. `retrieve` fetches the output.
+            key: Any text that names this submit, such as the number of an order. Repeating the
+                submit with the same key, even after a restart of your program, queues nothing and
+                gives the first result. With a `key_store`, a key lasts until `forget_keys`.
+                Without one, it lasts while the queue or the history has one of its jobs, and two
+                machines or accounts that use it at the same moment can both submit.
+            issue_credentials: Whether to first store the Kerberos or OAuth credentials that the
+                jobs need, as `condor_submit` does.
+            schedd: A name or a location ad. The default is the local schedd.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of the `SubmitResult`, which `wait`, `status`, `act` and others accept.
+
+        Raises:
+            OutcomeUnknown: The pool could not find out whether the jobs were queued. Do not
+                simply submit again, as that could double them. Repeat the call with the same jobs
+                and with the error's `key`, from any process. That gives the jobs if they were
+                queued, submits them if they surely were not, and otherwise raises this again.
+                Every other error means that this call left no job that can run.
+            ValueError: The description or the items are wrong, or `key` was used for other jobs.
+            KeyStoreError: The key store cannot be used.
+            CredentialsError: `issue_credentials` failed. If the user must first visit a URL, the
+                message ends with that URL.
+
+            `WorkerPool` lists the errors that all calls share.
         """
         caller = self._caller("submit", schedd, timeout, hang_timeout, credentials)
-        if count is not None:
-            count = plain_number(count)
-            number("count", count, whole=True)
+        count = _arguments.optional_count("count", count)
         return start_submit(
             caller, description, count, itemdata, bool(spool), key, bool(issue_credentials)
         )
@@ -138,13 +266,45 @@ class WorkerPool:
     ) -> list[Future[JobId]]:
         """Queue one job for each description, exactly once, in few transactions.
 
-        All descriptions are read first, so if the iterable raises, none is queued. With `max_idle`
-        the schedd builds the jobs later, as earlier ones start.
+            jobs = [{"executable": "/bin/echo", "arguments": [n]} for n in range(500)]
+            ids = [future.result() for future in pool.submit_many(jobs, key="samples")]
+
+        This is much faster than one `submit` for each job, because similar jobs are put into one
+        cluster. Removing such a cluster removes all of its jobs. Cancelling an await withdraws its
+        job, as with `submit`.
+
+        Args:
+            descriptions: One description for each job, as for `submit`, or a pandas `DataFrame`
+                with a row for each. All are read first, so if the iterable raises, none is queued.
+            key: Any text that names these jobs, as for `submit`. Repeating the call with the same
+                key gives the same ids for the jobs that were queued, and submits only the rest.
+                The list may grow at its end.
+            max_idle: Have the schedd build the jobs late, so that about this many are idle at a
+                time. An id then means only that the job was accepted, and `stalled_clusters`
+                reports if the schedd fails to build it. Jobs that cannot safely be built late,
+                such as held ones or those with uncommon commands, are built at once.
+            spool: Whether to send the input files to the schedd. It excludes `max_idle`.
+            issue_credentials: Whether to first store the Kerberos or OAuth credentials that the
+                jobs need, as `condor_submit` does.
+            schedd: A name or a location ad. The default is the local schedd.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of a `JobId` for each description, in input order. A bad description fails
+            only its own future, and the other jobs are queued.
+
+        Raises:
+            OutcomeUnknown: The pool could not find out whether this future's job was queued. Do
+                not simply submit it again, as that could double it. Repeat the call with the
+                whole list and with the error's `key`, which queues only the jobs that are missing.
+            ValueError: A description is wrong, or `key` was used for other jobs.
+
+            The other errors are those of `submit`.
         """
         caller = self._caller("submit_many", schedd, timeout, hang_timeout, credentials)
-        if max_idle is not None:
-            max_idle = plain_number(max_idle)
-            number("max_idle", max_idle, whole=True)
+        max_idle = _arguments.optional_count("max_idle", max_idle)
         return start_campaign(
             caller, descriptions, key, max_idle, bool(spool), bool(issue_credentials)
         )
@@ -162,7 +322,37 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[SubmitResult]:
-        """Queue the DAGMan job of a DAG, exactly once. `options` are those of `Submit.from_dag`."""
+        """Queue the DAGMan job of a DAG, exactly once.
+
+        `condor_dagman` must be on PATH, or in HTCondor's BIN.
+
+        Args:
+            path: The DAG's file.
+            options: The options of the bindings' `Submit.from_dag`, such as {"maxidle": 10}.
+            key: Any text that names this submit, as for `submit`. Repeating the call with the
+                same key gives the first result, and touches no file.
+            spool: Whether to send the DAG's file, and the files that it names, to the schedd. The
+                DAG must then lie within the working directory.
+            issue_credentials: Whether to first store the Kerberos or OAuth credentials that the
+                jobs need, as `condor_submit` does.
+            schedd: A name or a location ad. The default is the local schedd.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of the `SubmitResult` of the DAGMan job. That job's exit code is 0 if the DAG
+            succeeded. If DAGMan refuses the DAG, the future's error has the explanation.
+
+        Raises:
+            OutcomeUnknown: The pool could not find out whether the DAG was queued. Do not simply
+                submit it again, as it could run twice. Repeat the call with the same `path` and
+                `options`, and with the error's `key`.
+            ValueError: The path has a macro in it, or `key` was used with another path or other
+                options.
+
+            The other errors are those of `submit`.
+        """
         caller = self._caller("submit_dag", schedd, timeout, hang_timeout, credentials)
         return start_dag(caller, path, options, key, bool(spool), bool(issue_credentials))
 
@@ -175,7 +365,20 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[list[JobState]]:
-        """The state of each job, in order, whether it is in the queue or has left it."""
+        """Get the state of jobs now, whether they are in the queue or have left it.
+
+        Args:
+            jobs: A `JobId`, a `SubmitResult` (all its jobs) or text such as "12.0", or a list of
+                those. A cluster's number alone is a `ValueError`.
+            schedd: A name or a location ad. The default is the ids' schedd, or the local one.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of a list with a `JobState` for each job, in input order. A job that is in
+            neither the queue nor the history has the state "unknown".
+        """
         caller = self._caller("status", schedd, timeout, hang_timeout, credentials)
         return start_status(caller, selecting.single_jobs(jobs))
 
@@ -189,9 +392,32 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> list[Future[JobState]]:
-        """For each job, in order, a future of the state in which it ends or is held.
+        """Wait for jobs to end or be held. This needs no event log, and holds no worker.
 
-        Cancelling one leaves its job alone. A shutdown fails those that are unfinished.
+            for future in concurrent.futures.as_completed(pool.wait(ids)):
+                state = future.result()
+                print(state.id, state.ok, state.reason)
+
+        A wait outlasts worker crashes and, once the schedd has answered, any outage of the schedd.
+        Cancelling a future leaves its job alone.
+
+        Args:
+            jobs: A `JobId`, a `SubmitResult` (all its jobs) or text such as "12.0", or a list of
+                those. A cluster's number alone is a `ValueError`.
+            through_holds: Whether to go on waiting while a job is held.
+            schedd: A name or a location ad. The default is the ids' schedd, or the local one.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future for each job, in input order, of the `JobState` in which the job completed,
+            was removed, was held, or turned out to be unknown to the schedd.
+
+        Raises:
+            CallTimeout: The job had not ended within `timeout`. The job is left alone.
+            PoolClosed: The pool was shut down first. A shutdown does not wait for jobs, so take
+                the results inside the pool's `with` block.
         """
         caller = self._caller("wait", schedd, timeout, hang_timeout, credentials)
         return self._waits.start(self, caller, selecting.single_jobs(jobs), bool(through_holds))
@@ -205,11 +431,45 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[list[JobId]]:
-        """The jobs that are known under `key`, in input order. Nothing is submitted."""
-        return start_find(self._caller("find", schedd, timeout, hang_timeout, credentials), key)
+        """Look up the jobs that were submitted with a key. Nothing is submitted.
+
+        Args:
+            key: The `key` of an earlier `submit`, `submit_many` or `submit_dag`. Keys are
+                separate for each schedd, and for each identity that the schedd gives its callers.
+            schedd: A name or a location ad. The default is the local schedd.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of the jobs' `JobId`s in input order, which is empty for an unknown key. Jobs
+            that were refused or are forgotten are left out, so an index in this list need not be
+            a position in the input.
+
+        Raises:
+            KeyStoreError: The key store cannot be used.
+        """
+        caller = self._caller("find", schedd, timeout, hang_timeout, credentials)
+        return start_find(caller, key)
 
     def forget_keys(self, older_than: timedelta, *, timeout: float | None = None) -> Future[int]:
-        """Drop the key store's entries that were finished that long ago, and count them."""
+        """Drop old entries from the key store, which otherwise only grows.
+
+        A forgotten key is new again, even if its jobs are still queued. The key of a submit whose
+        outcome is still unknown is kept.
+
+        Args:
+            older_than: Drop the finished entries, of all schedds and identities, that last
+                changed longer ago than this `timedelta`.
+            timeout: Seconds for the whole call, in place of the pool's.
+
+        Returns:
+            A future of the number of entries that were dropped.
+
+        Raises:
+            ValueError: The pool has no key store, or `older_than` is negative.
+            KeyStoreError: The key store cannot be used.
+        """
         caller = self._other_caller("forget_keys", Lane("key store"), timeout, None, None)
         return start_forgetting(caller, older_than)
 
@@ -223,9 +483,21 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[list[StalledCluster]]:
-        """The clusters whose jobs the schedd has accepted, but has stopped building.
+        """Find the clusters whose jobs the schedd has accepted, but has stopped building.
 
-        One that gives no reason counts if it has room, yet builds nothing for `patience` seconds.
+        With `max_idle` the schedd builds jobs late, and tells nobody if it fails to build one.
+
+        Args:
+            constraint: A ClassAd expression that selects the clusters to check.
+            patience: Seconds to watch a cluster for which the schedd gives no reason. It counts
+                as stalled if it has room for another job, yet builds none in that time.
+            schedd: A name or a location ad. The default is the local schedd.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of a list of `StalledCluster`s.
         """
         caller = self._caller("stalled_clusters", schedd, timeout, hang_timeout, credentials)
         number("patience", patience, zero=True)
@@ -242,7 +514,23 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[list[ClassAd]]:
-        """The queued jobs that match, with the attributes in `projection`, or with all."""
+        """Get the ads of jobs that are in the queue.
+
+            ads = pool.query("JobStatus == 5", ["ClusterId", "ProcId", "HoldReason"]).result()
+
+        Args:
+            constraint: A ClassAd expression, as text or an `ExprTree`. Or else ids: a cluster's
+                number, text such as "12.0", a `JobId`, a `SubmitResult`, or a list of those.
+            projection: The names of the attributes to fetch. The default is all of them.
+            limit: The most ads to return, or -1 for no limit.
+            schedd: A name or a location ad. The default is the ids' schedd, or the local one.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of a list with a `ClassAd` for each job that matches.
+        """
         caller = self._caller("query", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("limit", limit)
         jobs = _arguments.jobs_to_read(constraint)
@@ -261,7 +549,23 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[list[ClassAd]]:
-        """Up to `match` jobs that have left the queue, newest first."""
+        """Get the ads of jobs that have left the queue.
+
+        Args:
+            constraint: A ClassAd expression, as text or an `ExprTree`. Or else ids: a cluster's
+                number, text such as "12.0", a `JobId`, a `SubmitResult`, or a list of those.
+            projection: The names of the attributes to fetch. The default is all of them.
+            match: The most ads to return, or -1 for no limit.
+            since: Stop before the first record that fits this cluster's number, id such as
+                "12.0", or expression. The history is read from its newest record on.
+            schedd: A name or a location ad. The default is the ids' schedd, or the local one.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of a list with a `ClassAd` for each job that matches, newest first.
+        """
         caller = self._caller("history", schedd, timeout, hang_timeout, credentials)
         _arguments.check_limit("match", match)
         jobs = _arguments.jobs_to_read(constraint)
@@ -279,7 +583,31 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[ClassAd]:
-        """Apply a `JobAction`, or one by name such as "Hold". The ad counts what happened."""
+        """Hold, release, remove or otherwise act on jobs.
+
+            pool.act("Remove", result, reason="no longer needed").result()
+
+        Args:
+            action: A member of the bindings' `JobAction`, or its name, such as "Hold".
+            job_spec: A ClassAd expression, as text or an `ExprTree`. Or else ids: a cluster's
+                number, text such as "12.0", a `JobId`, a `SubmitResult`, or a list of those.
+            reason: Why, for the schedd to record in the jobs.
+            schedd: A name or a location ad. The default is the ids' schedd, or the local one.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of the schedd's `ClassAd` of counts, such as "TotalSuccess". After a replay
+            the counts may be too low. The unbuilt jobs of a cluster count as one.
+
+        Raises:
+            ValueError: `job_spec` is empty, or its ids cover only some of a cluster's unbuilt
+                jobs, which HTCondor can change only all together.
+            OutcomeUnknown: The action may have taken effect, and repeating it could do harm, as
+                with "Vacate". Or it took effect on only some of several schedds. Look at the jobs
+                with `status` before you repeat it.
+        """
         caller = self._caller("act", schedd, timeout, hang_timeout, credentials)
         name = _arguments.member("action", action)
         ad = calls.act(caller, name, _arguments.jobs_to_change(job_spec), reason)
@@ -296,7 +624,31 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[int]:
-        """Set an attribute. Text is an expression: quote a string. The count is the bindings'."""
+        """Set an attribute of jobs that are in the queue.
+
+            pool.edit(result, "Colour", '"red"').result()
+
+        Args:
+            job_spec: A ClassAd expression, as text or an `ExprTree`. Or else ids: a cluster's
+                number, text such as "12.0", a `JobId`, a `SubmitResult`, or a list of those.
+            attr: The attribute's name.
+            value: A number, an `ExprTree`, or the text of an expression. So a string needs quotes
+                of its own, as in the example.
+            schedd: A name or a location ad. The default is the ids' schedd, or the local one.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of the number of jobs that the bindings report. For ids, htcondor2 also counts
+            jobs that it could not edit. If nothing matches an expression, the bindings raise.
+
+        Raises:
+            ValueError: `job_spec` is empty, or its ids name an unbuilt job but not the whole of
+                that job's cluster.
+            OutcomeUnknown: The edit took effect on only some of several schedds, or may have
+                taken effect. It is safe to repeat.
+        """
         caller = self._caller("edit", schedd, timeout, hang_timeout, credentials)
         value = plain_number(value)
         if not isinstance(value, (str, int, float, ExprTree)):
@@ -315,7 +667,22 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[None]:
-        """Send the input files of those of the jobs that are still held for them."""
+        """Send the input files of jobs that are still held for them.
+
+        `submit(spool=True)` does this itself. Call it for jobs that stayed held all the same, as
+        when the schedd died just after the transfer.
+
+        Args:
+            cluster: A cluster's number, text such as "12.0", a `JobId`, a `SubmitResult`, or a
+                list of those. Jobs that are not held for their input are passed over.
+            schedd: A name or a location ad. The default is the ids' schedd, or the local one.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of None, which resolves once the files have arrived.
+        """
         caller = self._caller("spool", schedd, timeout, hang_timeout, credentials)
         return spooling.spool(caller, selecting.jobs_or_clusters(cluster))
 
@@ -328,7 +695,21 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[None]:
-        """Fetch the output files of spooled jobs."""
+        """Fetch the output files of jobs that were submitted with `spool=True`.
+
+        Such a job stays in the queue after it has completed, until you remove it with `act`.
+
+        Args:
+            job_spec: A ClassAd expression, as text or an `ExprTree`. Or else ids: a cluster's
+                number, text such as "12.0", a `JobId`, a `SubmitResult`, or a list of those.
+            schedd: A name or a location ad. The default is the ids' schedd, or the local one.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of None, which resolves once the files have arrived.
+        """
         caller = self._caller("retrieve", schedd, timeout, hang_timeout, credentials)
         return calls.retrieve(caller, _arguments.jobs_to_change(job_spec))
 
@@ -340,7 +721,17 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[None]:
-        """Ask the schedd to negotiate for its idle jobs now."""
+        """Ask the schedd to negotiate for its idle jobs now.
+
+        Args:
+            schedd: A name or a location ad. The default is the local schedd.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of None.
+        """
         caller = self._caller("reschedule", schedd, timeout, hang_timeout, credentials)
         return caller.future(caller.write(changing.reschedule))
 
@@ -354,7 +745,21 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[ClassAd]:
-        """The location ad of the named daemon, or of the local one."""
+        """Find out where a daemon is.
+
+        Args:
+            daemon_type: A member of the bindings' `DaemonType`, or its name.
+            name: The daemon's name. The default is the local daemon of that type.
+            collector: The collector to ask, as "host" or "host:port". The default is the one in
+                HTCondor's configuration.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of the daemon's location ad. A schedd's can be passed to other calls as
+            `schedd`. If there is no such daemon, htcondor2 gives None, and htcondor raises.
+        """
         lane = Lane("collector", collector)
         caller = self._other_caller("locate", lane, timeout, hang_timeout, credentials)
         kind = _arguments.member("daemon_type", daemon_type)
@@ -372,12 +777,30 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[list[ClassAd]]:
-        """The collector's ads of one type, such as "Startd", that match."""
+        """Get ads from the collector, such as those of the machines.
+
+            slots = pool.collector_query("Startd", "Cpus >= 8", ["Name"]).result()
+
+        Args:
+            ad_type: A member of the bindings' `AdType` or `AdTypes`, or its name.
+            constraint: A ClassAd expression, as text or an `ExprTree`.
+            projection: The names of the attributes to fetch. The default is all of them.
+            collector: The collector to ask, as "host" or "host:port". The default is the one in
+                HTCondor's configuration.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of a list of the `ClassAd`s that match.
+        """
         lane = Lane("collector", collector)
         caller = self._other_caller("collector_query", lane, timeout, hang_timeout, credentials)
         kind = _arguments.member("ad_type", ad_type)
-        arguments = kind, _arguments.constraint(constraint), _arguments.projection(projection)
-        ads = caller.future(caller.plan(collectors.collector_query(collector, *arguments)))
+        query = collectors.collector_query(
+            collector, kind, _arguments.constraint(constraint), _arguments.projection(projection)
+        )
+        ads = caller.future(caller.plan(query))
         return cast("Future[list[ClassAd]]", ads)
 
     def call(
@@ -391,9 +814,36 @@ class WorkerPool:
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
     ) -> Future[Any]:
-        """Run a function that can be imported, or "module:function", in a worker.
+        """Run a function of your own in a worker, where it may use the bindings freely.
 
-        Say `replay` only if running it twice does no harm.
+            version = pool.call("htcondor2:version", replay=True).result()
+
+        Nothing is pickled. Arguments and results may be None, numbers, text, bytes, paths, dates,
+        times, timedeltas, UUIDs, ads, `SubmitResult`s and enums, and dataclasses, named tuples,
+        lists, tuples, sets and dicts of those. A submit that the function makes is not protected
+        against duplicates, as those of `submit` are.
+
+        Args:
+            target: A function at the top level of a module other than the main script. Or else
+                "module:function", which only the worker imports.
+            args: The function's positional arguments.
+            kwargs: The function's keyword arguments.
+            replay: Whether to run the function again if its worker crashes or hangs. Say so only
+                if running it twice does no harm.
+            timeout: Seconds for the whole call, in place of the pool's.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A future of the function's result. If the function raises, so does the future, and the
+            error's last `__cause__` has the worker's traceback.
+
+        Raises:
+            OutcomeUnknown: Without `replay`, the worker was lost while the function ran.
+            TypeError: An argument or the result cannot be sent. If the function did run, the
+                message says so.
+            ValueError: A worker could not import `target`, as it is a lambda, is nested in a
+                function, or is in the main script.
         """
         call = function_call(target, args, kwargs)
         caller = self._other_caller(f"call {call.target}", None, timeout, hang_timeout, credentials)
@@ -407,18 +857,65 @@ class WorkerPool:
         follow: bool = True,
         timeout: float | None = None,
     ) -> EventStream:
-        """Each event of a job event log once and in order, from the start or after `cursor`.
+        """Read a job event log, giving each event once and in order.
 
-        With `follow` it waits for more, and raises `CallTimeout` if none comes for `timeout` s.
+            for event in pool.events("job.log", timeout=120):
+                if event.type == JobEventType.JOB_TERMINATED:
+                    print(event.cluster, event.proc, event.get("ReturnValue"))
+                    break
+
+        The log may be in the classic, XML or JSON format, and is followed when it is rotated by
+        renaming. If you need only how jobs ended, `wait` is simpler.
+
+        Args:
+            path: The log's file, which must exist.
+            cursor: The `cursor` of an event or a stream, from any process, after which to begin.
+                The default is the start of the file.
+            follow: Whether to wait for more events at the end of the log, or to stop there.
+            timeout: Seconds to wait for the next event, after which iterating raises
+                `CallTimeout`. None means no limit, whatever the pool's `timeout` is.
+
+        Returns:
+            An `EventStream` of `JobEvent`s, for `for` and `async for`. That class lists the errors
+            that iterating can raise.
+
+        Raises:
+            OSError: The log is missing or cannot be read.
+            EventLogError: `path` is no regular file.
+            ValueError: `cursor` is malformed.
         """
         return EventStream(self, self._client, path, cursor, follow, timeout)
 
     def requests(self) -> list[PendingRequest]:
-        """The requests that are unfinished, oldest first; see docs/operating.md."""
+        """List the unfinished requests, to see what is stuck. This never waits for a worker.
+
+        Returns:
+            A `PendingRequest` for each, oldest first.
+        """
         return self._supervisor.requests()
 
     def stats(self) -> dict[str, Any]:
-        """Counts since the pool began, and its state now; see docs/operating.md."""
+        """Get the pool's state now, and its counts since it began or this process was forked.
+
+        `condor_isolate.prometheus` exports these as metrics.
+
+        Returns:
+            A dict with these keys:
+
+            completed, failed: Requests that ended.
+            queued, running: Requests that wait, and requests that are in a worker.
+            oldest_request_age: Seconds that the oldest unfinished request has waited, or 0.
+            latency: A dict of seconds, waiting included: "p50", "p99" and "max" of the last
+                1,024 requests, and the "sum" of all.
+            crashes, crashes_by_cause, hangs: Workers that died or hung.
+            replays: Attempts that were repeated after a crash or a hang.
+            retries: Attempts that were repeated because a daemon was out of reach.
+            settled: Submits that lost their answer, and whose outcome was found out.
+            unknown: `OutcomeUnknown` errors. This is the count to alert on.
+            workers, retired: Workers now, and workers that were replaced between requests.
+            worker_rss: Each worker's resident memory in bytes, by its process id.
+            dropped_logs, dropped_events: What logging and `on_event` were too slow for.
+        """
         return self._supervisor.stats()
 
     def worker_pids(self) -> list[int]:
@@ -426,12 +923,17 @@ class WorkerPool:
         return self._supervisor.worker_pids()
 
     def shutdown(self, wait: bool = True, cancel_futures: bool = False) -> None:
-        """Take no more requests, and end the workers once those accepted are done.
+        """Refuse new requests, and end the workers once the accepted requests are done.
 
-        It does not wait for jobs: the unfinished futures of `wait` fail with `PoolClosed`.
+        This does not wait for jobs: the unfinished futures of `WorkerPool.wait` fail with
+        `PoolClosed`. Ads stay usable afterwards. Calling it again does no harm.
+
+        Args:
+            wait: Whether to return only when the requests are done and the workers have ended.
+            cancel_futures: Whether to cancel the requests that have not begun.
         """
         self._supervisor.close(cancel=cancel_futures)
-        self._waits.end()
+        self._waits.end()  # These must end first, or the next line would wait for their jobs.
         self._supervisor.close(wait=wait)
         if store := store_of(self._client):
             store.database.release()
@@ -461,7 +963,7 @@ class WorkerPool:
         hang_timeout: float | None,
         credentials: Credentials | None,
     ) -> Caller:
-        """For a call that needs no schedd."""
+        """The caller for a request that needs no schedd."""
         return Caller(
             self._client,
             label,

@@ -1,8 +1,9 @@
 """The names in pickles, and where each of those things lives today.
 
 A pickle names its classes and functions by their modules. So that files can be moved, whatever can
-be pickled says that it belongs to the module `condor_isolate`, which finds it through this table.
-Releases 0.1.0 and 0.2.0 wrote the paths of private modules, and this table maps those too.
+be pickled says that it belongs to the module `condor_isolate`, which finds it through `HOMES` if
+it is not public. Releases 0.1.0 and 0.2.0 wrote the paths of private modules, and `_FORMER_MODULES`
+maps those to today's names.
 
 This patches the host: it adds a finder to `sys.meta_path`, which answers only for those paths.
 """
@@ -16,7 +17,7 @@ from types import ModuleType
 
 _PACKAGE = __name__.partition(".")[0]
 
-#: Where each name is defined that pickles find in `condor_isolate`, and that is not public.
+#: The private names that pickles look up in `condor_isolate`, and where each is defined.
 HOMES = {
     "_DaemonLocation": "_dropin.values:DaemonLocation",
     "_Token": "_credentials.credentials:_Token",
@@ -54,26 +55,31 @@ def find(name: str) -> object:
 
 
 class _FormerModules:
-    """Gives each former module its former names, whether or not a file still has its path."""
+    """A finder of modules, which has each former module loaded by `_Loader`."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name.removeprefix(f"{_PACKAGE}.") not in _FORMER_MODULES or "." not in name:
+        package, _, module = name.partition(".")
+        if package != _PACKAGE or module not in _FORMER_MODULES:
             return None
         for finder in sys.meta_path:
-            if not isinstance(finder, _FormerModules):
-                spec = finder.find_spec(name, path)  # type: ignore[arg-type]
-                if spec and spec.origin:
-                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
-                    return spec
+            if isinstance(finder, _FormerModules):
+                continue
+            spec = finder.find_spec(name, path)  # type: ignore[arg-type]
+            if spec and spec.origin:  # A file of today's package has the same path.
+                spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
         return ModuleSpec(name, _Loader(None), is_package=True)  # type: ignore[arg-type]
 
 
 class _Loader:
-    def __init__(self, of_file: object) -> None:
-        self._of_file = of_file
+    """Gives a module its former names, and then runs its file, if it still has one."""
+
+    def __init__(self, file_loader: object) -> None:
+        self._file_loader = file_loader
 
     def __getattr__(self, name: str) -> object:
-        return getattr(self._of_file, name)
+        """Tracebacks and `inspect` ask a module's loader for its source."""
+        return getattr(self._file_loader, name)
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -87,9 +93,10 @@ class _Loader:
             return getattr(sys.modules[_PACKAGE], former_names[name])
 
         module.__getattr__ = find_former  # type: ignore[method-assign]
-        if self._of_file is not None:
-            self._of_file.exec_module(module)  # type: ignore[attr-defined]
+        if self._file_loader is not None:
+            self._file_loader.exec_module(module)  # type: ignore[attr-defined]
 
 
 def serve_former_modules() -> None:
+    """Let `pickle` import the private modules that releases 0.1.0 and 0.2.0 named."""
     sys.meta_path.insert(0, _FormerModules())

@@ -18,18 +18,38 @@ __all__ = [
 
 
 class IsolateError(Exception):
-    """The base of this package's errors."""
+    """The base of this package's errors. The bindings' errors do not derive from it."""
 
 
 class WorkerCrashed(IsolateError):
-    """A request killed or hung each worker that tried it.
+    """A request crashed or hung each worker that tried it, until `max_replays` ran out.
 
-    `cause` is one of "error_already_set", "cpp_abort", "heap_corruption", "fatal_python_error",
-    "segfault", "abort", "exit", "killed", "hang", "garbage", "memory" and "unknown". `signal` and
-    `exit_code` are both None where the host ignores SIGCHLD. `stderr` is the end of the last
-    worker's output, and `stack` its Python stack, or empty where it had no chance to give one.
+    The pool has replaced those workers, and stays usable. Each argument but the first is also an
+    attribute.
 
-    `call`, `bindings_version` and `python_version` are for a bug report, and None where unknown.
+    Args:
+        message: The error's text. Its first line has the call, the cause and the versions.
+        cause: How the last worker ended:
+            "error_already_set": It aborted on a Python error that Boost did not catch.
+            "cpp_abort": It aborted on another C++ exception.
+            "heap_corruption": glibc's checks aborted it.
+            "fatal_python_error": The interpreter aborted it.
+            "abort": It got SIGABRT for no stated reason.
+            "segfault": It got SIGSEGV, SIGBUS, SIGILL or SIGFPE.
+            "exit": It called exit().
+            "killed": It got another signal, from outside.
+            "hang": The pool killed it, as it passed `hang_timeout`.
+            "garbage": The pool killed it, as it sent bytes that are no reply.
+            "memory": The pool killed it, as its reply did not fit in this process's memory.
+            "unknown": It left no evidence.
+        signal: The number of the signal that ended the worker, or None.
+        exit_code: The worker's exit status, or None. If this process ignores SIGCHLD, both this
+            and `signal` are None.
+        stderr: The end of the worker's output.
+        stack: The worker's Python stack, or "" if it had no chance to give one.
+        call: The name of the call, for a bug report, or None if it is unknown.
+        bindings_version: The release of the worker's bindings, or None.
+        python_version: The version of the worker's Python, or None.
     """
 
     def __init__(
@@ -57,15 +77,32 @@ class WorkerCrashed(IsolateError):
 
 
 class CallTimeout(IsolateError, TimeoutError):
-    """The deadline passed, and nothing is in doubt."""
+    """The `timeout` passed, and nothing is in doubt: a submit that raises this queued no job.
+
+    Where a request may have taken effect, the error is `OutcomeUnknown` instead.
+    """
 
 
 class OutcomeUnknown(IsolateError):
-    """The request may or may not have taken effect.
+    """The request may or may not have taken effect, and the pool could not find out which.
 
-    For a submit, pass `key` with the same jobs to finish it without duplicates; for other requests
-    it is None. This is deliberately no OSError, RuntimeError or HTCondorException, because daemons
-    submit again when they catch those.
+    Do not simply repeat a submit, as that could double its jobs. Repeat it with this error's key:
+
+        try:
+            result = pool.submit(job).result()
+        except OutcomeUnknown as unknown:
+            result = pool.submit(job, key=unknown.key).result()
+
+    That gives the jobs if they were queued, submits them if they surely were not, and otherwise
+    raises this error again. After any other request, look at the jobs before you repeat it.
+
+    This is deliberately no OSError, RuntimeError or HTCondorException, because daemons submit again
+    when they catch those.
+
+    Args:
+        message: The error's text.
+        key: For a submit, the text to pass as `key`, now or later and from any process. For other
+            requests it is None. It is also an attribute.
     """
 
     def __init__(self, message: str = "", *, key: str | None = None) -> None:
@@ -74,7 +111,15 @@ class OutcomeUnknown(IsolateError):
 
 
 class WorkerStartError(IsolateError):
-    """Workers cannot start. `stderr` is what the last one printed."""
+    """Workers cannot start, as when their interpreter lacks the bindings.
+
+    A pool that never had a worker gives up within seconds, and any other after a minute. The
+    command `condor-isolate doctor` says what is wrong.
+
+    Args:
+        message: The error's text.
+        stderr: What the last worker printed. It is also an attribute.
+    """
 
     def __init__(self, message: str = "", *, stderr: str = "") -> None:
         super().__init__(message)
@@ -90,7 +135,13 @@ class KeyStoreError(IsolateError):
 
 
 class EventLogError(IsolateError):
-    """An event log cannot be read any further. `cursor`, unless None, resumes after the damage."""
+    """A file is no job event log, or one of its events is damaged.
+
+    Args:
+        message: The error's text.
+        cursor: The position after the damage, or None if there is none. Pass it to
+            `WorkerPool.events` to read on. It is also an attribute.
+    """
 
     def __init__(self, message: str = "", *, cursor: str | None = None) -> None:
         super().__init__(message)
@@ -98,7 +149,10 @@ class EventLogError(IsolateError):
 
 
 class EventGap(EventLogError):
-    """Events may be lost: the log was truncated, or a rotated file is gone."""
+    """Events may be lost: the log was truncated or replaced, or a rotated file is gone.
+
+    Read the log with no cursor to get the events that it has now.
+    """
 
 
 class PoolClosed(IsolateError):
@@ -106,4 +160,7 @@ class PoolClosed(IsolateError):
 
 
 class PoolFull(IsolateError):
-    """The pool already holds `max_pending` requests, or too many objects keep a worker each."""
+    """The pool already holds `max_pending` unfinished requests, so this one was not accepted.
+
+    In the drop-in it can also mean that too many objects keep a worker each.
+    """

@@ -15,22 +15,39 @@ _BEFORE_QUEUES_CLOSE = 100  # multiprocessing runs finalisers with a higher prio
 
 
 def gather(logger: logging.Logger | None = None) -> None:
-    """Have this process write the records of the children that `multiprocessing` forks from now on.
+    """Have this process write the log records of the children that it forks from now on.
 
-    That includes all that their pools log. Call it once the handlers of `logger`, by default the
-    root, are set up. A child that is killed while it logs can block the others' logging for good.
+        logging.basicConfig(filename="daemon.log")
+        multiprocessing.set_start_method("fork")
+        logs.gather()
+
+    This covers children that `multiprocessing` starts, and all that their pools log. Call it after
+    the handlers are set up, and before the first child starts. A child that is killed while it logs
+    can block the others' logging for good, so do not use this under gunicorn or uWSGI.
+
+    Args:
+        logger: The logger whose handlers are to write the records. The default is the root logger.
+
+    Raises:
+        ValueError: The logger has no handlers.
+        RuntimeError: The start method of `multiprocessing` is not "fork".
     """
-    logger = logger or logging.getLogger()
+    if logger is None:
+        logger = logging.getLogger()
     if not logger.handlers:
         raise ValueError(f"logger {logger.name!r} has no handlers; set up logging first")
     chosen = multiprocessing.get_start_method(allow_none=True)
-    if (method := chosen or multiprocessing.get_all_start_methods()[0]) != "fork":
+    method = chosen
+    if method is None:
+        method = multiprocessing.get_all_start_methods()[0]  # The first is the default.
+    if method != "fork":
         raise RuntimeError(
             f"children started by {method!r} cannot share a log; "
             'call multiprocessing.set_start_method("fork") first'
         )
     gathered = [each for each in logger.handlers if isinstance(each, MultiProcessingHandler)]
-    for handler in gathered:  # Set aside those of an earlier call, or they are wrapped twice.
+    # Set aside the handlers of an earlier call, or they would be wrapped twice.
+    for handler in gathered:
         logger.removeHandler(handler)
     install_mp_handler(logger)
     for handler in gathered:

@@ -59,23 +59,39 @@ _METRICS = {
 
 
 class PoolCollector(Collector):
-    """Reads a pool's `stats()` at each scrape: `REGISTRY.register(PoolCollector(pool))`.
+    """A Prometheus collector that reads a pool's `stats()` at each scrape.
 
-    With no pool it reads the one behind the drop-in. Several pools share one collector: pass a
-    mapping, whose keys become the label `pool`.
+        prometheus_client.REGISTRY.register(PoolCollector(pool))
+
+    The metrics' names start with `condor_isolate_`. The one to alert on is
+    `condor_isolate_unknown_outcomes_total`.
+
+    Args:
+        pool: A `WorkerPool`, or None for the pool behind the drop-in. Several pools must share one
+            collector: pass a mapping of names to pools, and each name becomes the label `pool`.
+
+    Raises:
+        TypeError: `pool` is, or holds, something other than a `WorkerPool`.
     """
 
     def __init__(self, pool: WorkerPool | Mapping[str, WorkerPool] | None = None) -> None:
-        pools = pool.values() if isinstance(pool, Mapping) else [] if pool is None else [pool]
+        if pool is None:
+            pools = []
+        elif isinstance(pool, Mapping):
+            pools = list(pool.values())
+        else:
+            pools = [pool]
         for each in pools:
             if not isinstance(each, WorkerPool):
                 raise TypeError(f"pool must be a WorkerPool, not {type(each).__name__}")
         self._pool = pool
 
     def describe(self) -> list[Metric]:
+        """Return the metrics without samples. A registry calls this to check their names."""
         return list(_families().values())
 
     def collect(self) -> list[Metric]:
+        """Return the metrics with their values now. A registry calls this at each scrape."""
         families = _families()
         for pool_labels, stats in self._stats():
             for name, suffix, labels, value in _samples(stats):
@@ -85,9 +101,12 @@ class PoolCollector(Collector):
 
     def _stats(self) -> list[tuple[dict[str, str], dict[str, Any]]]:
         """For each pool, the labels that name it, and its `stats()`."""
+        if self._pool is None:
+            return [({}, shared_client().supervisor.stats())]
         if isinstance(self._pool, Mapping):
-            return [({"pool": name}, pool.stats()) for name, pool in list(self._pool.items())]
-        return [({}, (self._pool or shared_client().supervisor).stats())]
+            pools = list(self._pool.items())  # Another thread may change the mapping meanwhile.
+            return [({"pool": name}, pool.stats()) for name, pool in pools]
+        return [({}, self._pool.stats())]
 
 
 def _families() -> dict[str, Metric]:
@@ -99,12 +118,18 @@ def _families() -> dict[str, Metric]:
 
 def _samples(stats: dict[str, Any]) -> Iterator[_Sample]:
     for name, (kind, _, stats_key) in _METRICS.items():
-        if stats_key:
-            yield _Sample(name, "_total" if kind == "counter" else "", {}, stats[stats_key])
+        if stats_key is None:
+            continue
+        if kind == "counter":
+            yield _Sample(name, "_total", {}, stats[stats_key])
+        else:
+            yield _Sample(name, "", {}, stats[stats_key])
     for outcome in ("completed", "failed"):
         yield _Sample("requests", "_total", {"outcome": outcome}, stats[outcome])
     # A series must exist at 0, or rate() misses the first crash of each cause.
-    for cause, count in {**dict.fromkeys(CAUSES, 0), **stats["crashes_by_cause"]}.items():
+    crashes = dict.fromkeys(CAUSES, 0)
+    crashes.update(stats["crashes_by_cause"])
+    for cause, count in crashes.items():
         yield _Sample("crashes", "_total", {"cause": cause}, count)
     memory = stats["worker_rss"].values()
     yield _Sample("workers_resident_bytes", "", {}, sum(memory))
