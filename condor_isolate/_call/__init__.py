@@ -1,1 +1,4 @@
-"""`WorkerPool.call`: run the caller's own function in a worker."""
+"""`WorkerPool.call`: run the caller's own function in a worker.
+
+Start with `functions`, which is the parent's side. The folder `worker` has the worker's side.
+"""

@@ -1,4 +1,4 @@
-"""`WorkerPool.call`: name the caller's function, send its arguments, and read its outcome."""
+"""The parent's side of `WorkerPool.call`: name a function, send arguments, read the outcome."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ class WorkerTraceback(Exception):
 
 
 class _LostResult(NamedTuple):
+    """Stands for a result that arrived, but cannot be rebuilt in this process."""
+
     reason: str
 
 
@@ -36,7 +38,7 @@ class FunctionCall(NamedTuple):
 def function_call(
     target: str | Callable[..., object], args: Iterable[object], kwargs: Mapping[str, object] | None
 ) -> FunctionCall:
-    """Raises `TypeError` or `ValueError` unless a worker could make this call."""
+    """Check the arguments of `call`. Raises `TypeError` or `ValueError` for unusable ones."""
     if isinstance(args, (str, bytes, dict)):
         raise TypeError(f"args must be a tuple or a list, not {type(args).__name__}")
     if kwargs is not None and not isinstance(kwargs, Mapping):
@@ -44,7 +46,7 @@ def function_call(
     if isinstance(target, partial):
         keywords = {**target.keywords, **(kwargs or {})}
         return function_call(target.func, [*target.args, *args], keywords)
-    name = target if isinstance(target, str) else _name_of(target)
+    name = _name_of(target)
     module, _, function = name.partition(":")
     if not module or not function:
         raise ValueError(f"target must be 'module:function', not {target!r}")
@@ -53,12 +55,17 @@ def function_call(
     return FunctionCall(name, list(args), dict(kwargs or {}))
 
 
-def _name_of(function: Any) -> str:
+def _name_of(function: str | Callable[..., object]) -> str:
+    """The "module:function" by which a worker can import a function."""
+    if isinstance(function, str):
+        return function
     if not callable(function):
         raise TypeError(f"target must be a function or 'module:function', not {function!r}")
     with suppress(AttributeError, KeyError):
-        module, name = function.__module__, function.__qualname__
-        if reduce(getattr, name.split("."), sys.modules[module]) == function:
+        module = function.__module__
+        name = function.__qualname__
+        found: object = reduce(getattr, name.split("."), sys.modules[module])
+        if found == function:
             return f"{module}:{name}"
     raise ValueError(
         f"a worker cannot import {function!r}; pass a function from the top level of a module"
@@ -75,11 +82,15 @@ class Functions:
 
     def plan(self, caller: Caller, call: FunctionCall, replay: bool) -> Plan[Any]:
         """Raises `TypeError` or `ValueError` at once for arguments that cannot be sent."""
-        has_arguments = call.args or call.kwargs
-        arguments = encode([call.args, call.kwargs], self._extend) if has_arguments else None
+        arguments = None
+        if call.args or call.kwargs:
+            arguments = encode([call.args, call.kwargs], self._extend)
         step = caller.call(call_function(call.target, arguments))
         step.decoder = self._reply_decoder
-        rule = Replay.READ if replay else Replay.ONCE
+        if replay:
+            rule = Replay.READ
+        else:
+            rule = Replay.ONCE
         return self._outcome(replaying(step, caller.policy, caller.what, rule), call.target)
 
     def _result(self, encoded: bytes) -> object:
@@ -98,13 +109,14 @@ class Functions:
 
 
 def _error(raised: Raised, decoder: objects.ObjectDecoder) -> Exception:
+    """The function's exception, with the worker's traceback at the end of its chain of causes."""
     attributes = {}
     for name, value in raised.attributes.items():
         with suppress(TypeError):  # Its class has not been imported here.
             attributes[name] = decoder.decode(value)
     error = exceptions.rebuild(raised.error, attributes=attributes)
-    first: BaseException = error
-    while first.__cause__:
-        first = first.__cause__
-    first.__cause__ = WorkerTraceback(f"in the worker:\n{raised.traceback.rstrip()}")
+    last: BaseException = error
+    while last.__cause__:
+        last = last.__cause__
+    last.__cause__ = WorkerTraceback(f"in the worker:\n{raised.traceback.rstrip()}")
     return error

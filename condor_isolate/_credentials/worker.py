@@ -1,4 +1,7 @@
-"""Make one identity the only one that this worker can authenticate as."""
+"""Make one identity the only one that this worker can authenticate as.
+
+The bindings cache their security sessions, so a worker serves one identity for life.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from .._core.worker.bindings import bindings
 from .._core.worker.scratch import nameless_file
 from .._core.worker.state import state
 
-# The bindings have no way to say "no file", so we name a path that cannot exist.
+# The bindings have no way to say "no file", so this is a path that cannot exist.
 _NOWHERE = "/dev/null/none"
 _LEVELS = ("DEFAULT", "CLIENT", "READ", "WRITE", "ADMINISTRATOR", "DAEMON")
 # A worker cannot import `errors`. The parent raises its own class of this module and name.
@@ -46,8 +49,10 @@ def adopt_credentials(
     settings: dict[str, str],
     expiry: Expiry | None,
 ) -> None:
-    """Make these credentials the only ones with which the worker can authenticate."""
-    wanted = _exclusive_settings(method, tokens, proxy) if method or proxy else {}
+    """Take on these credentials. `tokens` has one on each line, all for the same `method`."""
+    wanted = {}
+    if method or proxy:
+        wanted = _exclusive_settings(method, tokens, proxy)
     wanted.update({name.upper(): value for name, value in settings.items()})
     param = bindings.htcondor.param
     for name, value in wanted.items():
@@ -60,6 +65,7 @@ def adopt_credentials(
 
 
 def _exclusive_settings(method: str | None, tokens: str, proxy: str | None) -> dict[str, str]:
+    """The settings that offer these credentials, and rule out every other way to authenticate."""
     wanted = {"SEC_CLIENT_AUTHENTICATION": "REQUIRED", "SEC_CLIENT_NEGOTIATION": "REQUIRED"}
     for level in _LEVELS:
         wanted[f"SEC_{level}_AUTHENTICATION_METHODS"] = method or "SSL"
@@ -71,7 +77,8 @@ def _exclusive_settings(method: str | None, tokens: str, proxy: str | None) -> d
         wanted["SEC_TOKEN_DIRECTORY"] = wanted["SEC_TOKEN_SYSTEM_DIRECTORY"] = _NOWHERE
         _give_token(tokens.split()[0])
     elif method == "IDTOKENS":
-        # Tokens are read from a folder. Using our descriptors as that keeps the token off disk.
+        # The bindings read tokens from a folder. Naming the folder of this worker's descriptors
+        # keeps the token off disk, and the pattern excludes every descriptor but the token's.
         wanted["SEC_TOKEN_DIRECTORY"] = wanted["SEC_TOKEN_SYSTEM_DIRECTORY"] = "/proc/self/fd"
         wanted["LOCAL_CONFIG_DIR_EXCLUDE_REGEXP"] = f"^(?!{_in_memory(tokens)}$)"
     elif method == "SCITOKENS":

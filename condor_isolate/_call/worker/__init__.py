@@ -1,1 +1,4 @@
-"""A worker's part in `call`, and the further values that it carries."""
+"""A worker's side of `WorkerPool.call`.
+
+`running` runs the function. `objects`, which the parent uses too, encodes its arguments and result.
+"""

@@ -1,4 +1,4 @@
-"""The further values that `WorkerPool.call` carries, beyond those of `values.py`.
+"""The further values that `WorkerPool.call` carries, beyond those of `_core/wire/values.py`.
 
 A dataclass, an enum or a named tuple is sent as the name of its class and its state. The receiver
 looks the class up, and runs no constructor of it. If the class cannot be found, a named tuple
@@ -7,8 +7,8 @@ arrives as a tuple, and an enum that is also a number or text arrives as that.
 
 from __future__ import annotations
 
+import datetime
 import enum
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,22 +16,24 @@ from ..._core.wire.exceptions import loaded_class
 from ..._core.wire.frames import Garbage
 from ..._core.wire.values import Decoder, Extend, Readers, Tagged, simplified
 
-#: The tag of a result. It is encoded apart, so that a class which is missing spoils no message.
+#: The tag of a result. A result is encoded on its own, so a missing class cannot spoil the reply.
 RESULT = "result"
 #: Gives the class with this module and qualified name, or None.
 FindClass = Callable[[str, str], "type[Any] | None"]
 
 
 class _MissingClass(TypeError):
-    pass
+    def __init__(self, module: str, name: str) -> None:
+        super().__init__(f"the class {name} is not known, as {module} has not been imported")
 
 
 def extending(first: Extend) -> Extend:
-    """Like `first`, but for these values as well."""
+    """An `Extend` that tries `first`, and then the types of this file."""
     return lambda value: first(value) or _standard(value) or _object(value)
 
 
 def _standard(value: Any) -> Tagged | None:
+    """Encode a value of a class that both sides are known to have."""
     name = f"{type(value).__module__}.{type(value).__name__}"
     if name in ("datetime.date", "datetime.time", "uuid.UUID"):
         return Tagged(name, str(value))
@@ -42,21 +44,38 @@ def _standard(value: Any) -> Tagged | None:
 
 
 def _object(value: Any) -> Tagged | None:
+    """Encode an enum, a named tuple or a dataclass, with the name of its class."""
     kind = type(value)
     name = [kind.__module__, kind.__qualname__]
     if kind.__module__ == "__main__" or loaded_class(*name) is not kind:
-        return None  # The other side could not find it.
+        return None  # The other side could not find the class.
     if isinstance(value, enum.Enum):
-        member = value.name if value.name in kind.__members__ else None  # Joined flags have none.
-        plain = simplified(value) if isinstance(value, (str, int, float)) else None
-        return Tagged("enum", [*name, member, None if member else value.value, plain])
+        return Tagged("enum", [*name, *_enum_state(value)])
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
         return Tagged("named tuple", [*name, list(value), getattr(value, "_origin", None)])
     if hasattr(kind, "__dataclass_fields__"):
-        fields = (field.name for field in sys.modules["dataclasses"].fields(value))
-        state = {field: getattr(value, field) for field in fields if hasattr(value, field)}
-        return Tagged("dataclass", [*name, {**getattr(value, "__dict__", {}), **state}])
+        return Tagged("dataclass", [*name, _dataclass_state(value)])
     return None
+
+
+def _enum_state(member: enum.Enum) -> list[object]:
+    """A member's name or else its value, and then what arrives if its class is missing."""
+    plain = None
+    if isinstance(member, (str, int, float)):
+        plain = simplified(member)
+    if member.name in type(member).__members__:
+        return [member.name, None, plain]
+    return [None, member.value, plain]  # Flags that are joined have no name of their own.
+
+
+def _dataclass_state(value: Any) -> dict[str, object]:
+    import dataclasses  # It is slow to import, but whoever has a dataclass has imported it.
+
+    state = dict(getattr(value, "__dict__", {}))  # This has the attributes that are not fields.
+    for field in dataclasses.fields(value):
+        if hasattr(value, field.name):
+            state[field.name] = getattr(value, field.name)
+    return state
 
 
 class ObjectDecoder:
@@ -73,10 +92,9 @@ class ObjectDecoder:
                 "named tuple": lambda content: self._named_tuple(*content),
                 "dataclass": lambda content: self._dataclass(*content),
                 "submit result": lambda content: submit_result(*content),
-                # These imports are fixed, and late only because few programs need them.
-                "datetime.date": lambda text: __import__("datetime").date.fromisoformat(text),
-                "datetime.time": lambda text: __import__("datetime").time.fromisoformat(text),
-                "uuid.UUID": lambda text: __import__("uuid").UUID(text),
+                "datetime.date": datetime.date.fromisoformat,
+                "datetime.time": datetime.time.fromisoformat,
+                "uuid.UUID": _uuid,
             }
         )
 
@@ -85,37 +103,44 @@ class ObjectDecoder:
         try:
             return self._decoder.decode(payload)
         except Garbage as garbage:
-            cause = garbage.__context__
-            raise TypeError(str(cause if isinstance(cause, _MissingClass) else garbage)) from None
+            if isinstance(garbage.__context__, _MissingClass):
+                raise TypeError(str(garbage.__context__)) from None
+            raise TypeError(str(garbage)) from None
 
-    def _enum(self, module: str, name: str, member: str | None, value: Any, plain: Any) -> object:
+    def _enum(
+        self, module: str, name: str, member: str | None, value: object, plain: object
+    ) -> object:
         kind = self._find(module, name)
         if kind and issubclass(kind, enum.Enum):
-            return kind[member] if member else kind(value)
+            if member:
+                return kind[member]
+            return kind(value)
         if plain is None:
-            raise _missing(module, name)
+            raise _MissingClass(module, name)
         return plain
 
     def _named_tuple(self, module: str, name: str, items: list[object], origin: object) -> object:
-        """Only a `JobId` has an `origin`."""
         kind = self._find(module, name)
-        fits = kind and issubclass(kind, tuple) and len(getattr(kind, "_fields", ())) == len(items)
-        if not (kind and fits):
+        if kind is None or not issubclass(kind, tuple):
             return tuple(items)
-        value = tuple.__new__(kind, items)
-        if origin is not None:
+        if len(getattr(kind, "_fields", ())) != len(items):  # The two sides' classes differ.
+            return tuple(items)
+        value: Any = tuple.__new__(kind, items)
+        if origin is not None:  # Only a `JobId` has one.
             value._origin = origin
         return value
 
     def _dataclass(self, module: str, name: str, state: dict[str, object]) -> object:
         kind = self._find(module, name)
         if not (kind and hasattr(kind, "__dataclass_fields__")):
-            raise _missing(module, name)
+            raise _MissingClass(module, name)
         value = object.__new__(kind)
         for field, each in state.items():
             object.__setattr__(value, field, each)  # The class may be frozen.
         return value
 
 
-def _missing(module: str, name: str) -> _MissingClass:
-    return _MissingClass(f"the class {name} is not known, as {module} has not been imported")
+def _uuid(text: str) -> object:
+    from uuid import UUID  # Few programs send one, so the others are spared the import.
+
+    return UUID(text)

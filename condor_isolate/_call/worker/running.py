@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 import traceback
 from contextlib import suppress
+from functools import reduce
 from importlib import import_module, invalidate_caches
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..._core.wire import exceptions
 from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad, AnyValue, raw_environment
+from ..._core.wire.protocol import Ad, raw_environment
 from ..._core.wire.values import Tagged, encode, record
 from ..._core.worker import codec
 from ..._core.worker.state import state
@@ -27,7 +28,7 @@ class Raised(NamedTuple):
     """The error of the caller's own function."""
 
     error: list[object]  #: the fields of an `ErrorDescription`
-    attributes: dict[str, bytes]  #: each encoded apart
+    attributes: dict[str, bytes]  #: each encoded on its own, so that one can fail alone
     traceback: str
 
 
@@ -46,47 +47,56 @@ class SubmitResult(SubmittedJobs):
 
 
 @operation(Replay.ONCE)
-def call_function(target: str, arguments: bytes | None) -> Raised | AnyValue:
+def call_function(target: str, arguments: bytes | None) -> object:
     """Run the caller's "module:function". The caller says whether it may be replayed.
 
-    `arguments` has a list and a dict. They and the result are encoded as `objects.py` says.
+    `arguments` has a list and a dict. They and the result are encoded as `objects.py` says. If the
+    function raises, the result is a `Raised`.
     """
-    before = dict(raw_environment()), sys.path.copy()
+    environment_before = dict(raw_environment())
+    path_before = sys.path.copy()
     try:
         module, _, name = target.partition(":")
-        function: Any = _imported(module)
-        for part in name.split("."):
-            function = getattr(function, part)
-        args, kwargs = _decoder.decode(arguments) if arguments else ((), {})
-        result = function(*args, **kwargs)
+        function: Any = reduce(getattr, name.split("."), _imported(module))
+        if arguments:
+            args, kwargs = _decoder.decode(arguments)
+            result = function(*args, **kwargs)
+        else:
+            result = function()
     except Exception as error:
         return _raised(error)
     finally:
-        if before != (raw_environment(), sys.path):
-            state.setup_in_force = False
+        if environment_before != raw_environment() or path_before != sys.path:
+            state.setup_in_force = False  # The next call puts back what the function changed.
         retire_if_changed()
-    if result is None or type(result) is int:  # Most small calls need no more.
+    if (
+        result is None or type(result) is int
+    ):  # These are common, and need no encoding of their own.
         return result
     try:
         return Tagged(objects.RESULT, encode(result, _extend))
-    except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"{target} did run, but its result is lost: {error}") from None
+    except TypeError as error:
+        raise TypeError(f"{target} did run, but its result is lost: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"{target} did run, but its result is lost: {error}") from None
 
 
 def _raised(error: Exception) -> Raised:
     attributes = {}
+    # The function may have set any attribute on its error, and only `vars` lists those.
     for name, value in {"args": error.args, **vars(error)}.items():
         with suppress(Exception):  # What cannot be sent is left out.
             attributes[name] = encode(value, _extend)
-    frames = error.__traceback__ and error.__traceback__.tb_next  # The first is this file's.
+    frames = error.__traceback__
+    if frames is not None:
+        frames = frames.tb_next  # The first frame is that of `call_function`.
     text = "".join(traceback.format_exception(type(error), error, frames))
     return Raised(exceptions.describe(error).as_list(), attributes, text)
 
 
 def _imported(module: str) -> ModuleType:
     if module not in sys.modules:
-        invalidate_caches()  # It may have been written since we last looked in its folder.
+        invalidate_caches()  # The file may be newer than what Python remembers of its folder.
     return sys.modules.get(module) or import_module(module)
 
 

@@ -1,17 +1,22 @@
-"""How an ad travels: as JSON, in which text that starts with NUL stands for what JSON lacks.
+"""How an ad travels: as JSON, with *marked* strings for the values that JSON lacks.
 
-No ClassAd string can hold a NUL. `null` is Undefined. Where a key comes twice, the last counts.
+A marked string starts with NUL, which no ClassAd string can hold. It stands for an expression, a
+time or the value Error. JSON's `null` is Undefined. Where a key comes twice, the last one counts.
 """
 
 from __future__ import annotations
 
 MARK = "\0"
-TIME = "\0\0"  # followed by ISO 8601, and by an expression if that alone has the time zone
+#: ISO 8601 text follows. So does a marked expression, if only the expression has the time zone.
+TIME = "\0\0"
 ERROR = "\0error)/"
 
 
 def expression(text: str) -> str:
-    """The odd ending is that of printJson's `/Expr(...)/`, which is cheaper to keep than to cut."""
+    """Mark the text of an expression.
+
+    The bindings' `printJson` writes `/Expr(...)/`, and that ending is cheaper to keep than to cut.
+    """
     return f"\0{text})/"
 
 
@@ -24,6 +29,6 @@ def expression_text(marked: str) -> str:
 
 
 def time_parts(marked: str) -> tuple[str, str]:
-    """The ISO 8601 text, and the marked expression or ""."""
+    """Split a marked time into its ISO 8601 text and its marked expression, which may be empty."""
     iso, mark, expression = marked[len(TIME) :].partition(MARK)
     return iso, mark + expression

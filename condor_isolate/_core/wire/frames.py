@@ -1,8 +1,8 @@
-"""Cut a byte stream into messages, and notice when it holds anything else.
+"""Cut a byte stream into messages, and notice when the stream holds anything else.
 
-Give up on a large message before it has filled the process's memory.
-
-If it were read until an allocation failed, then allocations on other threads would fail too.
+A *frame* is a header and a payload. The header has four fields of four bytes: a fixed signature,
+the payload's length, the payload's checksum, and a checksum of those three fields. Without the
+last, a damaged length would have the reader wait for bytes that never come.
 """
 
 from __future__ import annotations
@@ -16,9 +16,7 @@ MAX_BYTES = 2**31 - 1
 RECORD_MARK = b"\x1e"
 
 _MAGIC = b"CIs1"
-# The header has a checksum of its own: a damaged length would otherwise have us wait for bytes
-# that never come.
-_FIELDS = struct.Struct("!4sII")
+_FIELDS = struct.Struct("!4sII")  # the header without its own checksum
 _HEADER = struct.Struct("!4sIII")
 
 _SPARE_BYTES = 16 * 2**20  # that must be left for the host and for other requests
@@ -33,25 +31,32 @@ def check_size(size: int) -> None:
         raise ValueError(f"a message of {size:,} bytes is over the limit of {MAX_BYTES:,}")
 
 
+def check_room(size: int = 0) -> None:
+    """Raise `MemoryError` unless `size` bytes, and some to spare, could be allocated.
+
+    This lets a reader give up on a large message before the message has filled the process's
+    memory. Reading until an allocation failed would make other threads' allocations fail too.
+    """
+    try:
+        mmap.mmap(-1, size + _SPARE_BYTES, mmap.MAP_PRIVATE).close()  # No page is touched.
+    except OSError:
+        raise MemoryError from None
+
+
 def frame(payload: bytes) -> bytes:
     check_size(len(payload))
     fields = _FIELDS.pack(_MAGIC, len(payload), crc32(payload))
     return b"".join((fields, crc32(fields).to_bytes(4, "big"), payload))
 
 
-def _whole_payload(data: bytes) -> bytearray | None:
-    """The payload, if `data` is exactly one sound message, as small ones usually arrive."""
-    payload = data[_HEADER.size :]
-    return bytearray(payload) if data == frame(payload) else None
-
-
 class FrameReader:
-    """Collects messages. Memory follows the bytes received, never the length claimed."""
+    """Collects messages. It allocates for the bytes received, never for the length claimed."""
 
     def __init__(self) -> None:
-        self._buffer = bytearray()
-        self._missing: int | None = None  # None while the header is incomplete
-        self._expected = self._checksum = 0
+        self._buffer = bytearray()  # the header so far, and after that the payload so far
+        self._missing: int | None = None  # bytes of the payload, or None within the header
+        self._expected_checksum = 0
+        self._checksum = 0
 
     @property
     def missing(self) -> int:
@@ -60,38 +65,42 @@ class FrameReader:
 
     def feed(self, data: bytes) -> list[bytearray]:
         """Return the payloads that `data` completes, or raise `Garbage`."""
-        if not self._buffer and self._missing is None and (whole := _whole_payload(data)):
-            return [whole]
+        if not self._buffer and self._missing is None:
+            # A small message usually arrives whole and alone, which is quick to check.
+            payload = data[_HEADER.size :]
+            if data == frame(payload):
+                return [bytearray(payload)]
         payloads = []
         rest = memoryview(data)
         while rest:
             if self._missing is None:
-                room = _HEADER.size - len(self._buffer)
-                self._buffer += rest[:room]
-                rest = rest[room:]
-                if not _MAGIC.startswith(self._buffer[:4]):
-                    raise Garbage(f"a message starts with {bytes(self._buffer)!r}")
-                if len(self._buffer) < _HEADER.size:
+                rest = self._read_header(rest)
+                if self._missing is None:  # The header is still incomplete.
                     break
-                _, self._missing, self._expected, check = _HEADER.unpack(self._buffer)
-                if check != crc32(self._buffer[: _FIELDS.size]) or self._missing > MAX_BYTES:
-                    raise Garbage("a message has a damaged header")
-                self._buffer, self._checksum = bytearray(), 0
-            piece, rest = rest[: self._missing], rest[self._missing :]
+            piece = rest[: self._missing]
+            rest = rest[self._missing :]
             self._buffer += piece
             self._checksum = crc32(piece, self._checksum)
             self._missing -= len(piece)
-            if not self._missing:
-                if self._checksum != self._expected:
+            if self._missing == 0:
+                if self._checksum != self._expected_checksum:
                     raise Garbage("a message does not match its checksum")
                 payloads.append(self._buffer)
-                self._buffer, self._missing = bytearray(), None
+                self._buffer = bytearray()
+                self._missing = None
         return payloads
 
-
-def check_room(size: int = 0) -> None:
-    """Raise `MemoryError` unless `size` bytes and some to spare could be had. None is touched."""
-    try:
-        mmap.mmap(-1, size + _SPARE_BYTES, mmap.MAP_PRIVATE).close()
-    except OSError:
-        raise MemoryError from None
+    def _read_header(self, data: memoryview) -> memoryview:
+        """Take as much of the header as `data` has, and return the rest of `data`."""
+        wanted = _HEADER.size - len(self._buffer)
+        self._buffer += data[:wanted]
+        if not _MAGIC.startswith(self._buffer[: len(_MAGIC)]):
+            raise Garbage(f"a message starts with {bytes(self._buffer)!r}")
+        if len(self._buffer) == _HEADER.size:
+            _, length, self._expected_checksum, header_checksum = _HEADER.unpack(self._buffer)
+            if header_checksum != crc32(self._buffer[: _FIELDS.size]) or length > MAX_BYTES:
+                raise Garbage("a message has a damaged header")
+            self._missing = length
+            self._buffer = bytearray()
+            self._checksum = 0
+        return data[wanted:]

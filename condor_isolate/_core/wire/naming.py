@@ -1,4 +1,7 @@
-"""Have classes and functions name the public module, so that pickles and `help()` show that."""
+"""Have classes and functions name the public module, so that pickles and `help()` show that module.
+
+A pickle that named a private module would stop loading when the file was moved.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,13 @@ _PUBLIC_MODULE = "condor_isolate"
 
 
 def public(thing: T) -> T:
-    """For a class or a function that `condor_isolate` exports under its own name."""
+    """Decorate a class or a function that `condor_isolate` exports under its own name."""
     thing.__module__ = _PUBLIC_MODULE
     return thing
 
 
 def pickled_as(name: str) -> Callable[[T], T]:
-    """For a private class or function that pickles name. `_stored_names.py` must list `name`."""
+    """Decorate a private class or function that pickles name. List `name` in `_stored_names.py`."""
 
     def rename(thing: T) -> T:
         setattr(thing, "__qualname__", name)  # noqa: B010

@@ -7,7 +7,7 @@ It is declared once, on the function itself:
 
 The parent imports that function too. Calling it there runs nothing, but gives an `Invocation` to
 send, and mypy checks the arguments and the result against the function. A worker imports an
-operation's module when it is first asked for it.
+operation's module when the first call of that operation arrives.
 """
 
 from __future__ import annotations
@@ -22,10 +22,16 @@ from .frames import frame
 from .protocol import MessageKind
 from .values import Extend, encode
 
+if TYPE_CHECKING:
+    from typing_extensions import ParamSpec
+
+    P = ParamSpec("P")
+else:
+    P = TypeVar("P")  # Python 3.9 has no ParamSpec, and only mypy needs a true one.
 R = TypeVar("R")
 
 _PACKAGE = __name__.partition(".")[0]  # A worker loads the package under another name.
-_LONGEST_NAME = 200
+_LONGEST_NAME = 200  # bytes of "module:function"
 
 
 class Replay(str, enum.Enum):
@@ -43,14 +49,6 @@ class Replay(str, enum.Enum):
     CHECKED = "checked"
     #: It is never repeated, unless settling proves that it had no effect.
     ONCE = "once"
-
-
-if TYPE_CHECKING:
-    from typing_extensions import ParamSpec
-
-    P = ParamSpec("P")
-else:
-    P = TypeVar("P")  # Python 3.9 has no ParamSpec, and only mypy needs a true one.
 
 
 class Invocation(Generic[R]):
@@ -73,13 +71,14 @@ class Invocation(Generic[R]):
         self.kwargs = kwargs
 
     def replayed_as(self, replay: Replay) -> Invocation[R]:
-        """For an operation whose rule depends on its arguments."""
+        """A copy with another rule, for an operation whose rule depends on its arguments."""
         return Invocation(self.module, self.name, replay, self.args, self.kwargs)
 
     def encoded(self, extend: Extend = lambda value: None) -> bytes:
         """A line that names the operation, and then its arguments.
 
-        The name stands apart, as a worker must import the operation to know the records among them.
+        The name is not encoded with the arguments, because a worker can decode the records among
+        the arguments only once it has imported the operation's module.
         """
         arguments = encode([[*self.args], self.kwargs or None], extend)
         return f"{self.module}:{self.name}\n".encode() + arguments
@@ -110,6 +109,6 @@ def run_encoded(encoded: bytes | memoryview, decode: Callable[[memoryview], Any]
     """In a worker, run what `Invocation.encoded` gave."""
     line = bytes(encoded[:_LONGEST_NAME]).partition(b"\n")[0]
     path, _, name = f"{_PACKAGE}.{line.decode()}".partition(":")
-    module = sys.modules.get(path) or import_module(path)
+    module = sys.modules.get(path) or import_module(path)  # The lookup alone is much faster.
     args, kwargs = decode(memoryview(encoded)[len(line) + 1 :])
-    return getattr(module, name).function(*args, **kwargs or {})
+    return getattr(module, name).function(*args, **(kwargs or {}))

@@ -1,10 +1,12 @@
-"""Import this package's modules as they were when the parent process first imported it.
+"""Import this package's modules as they were when the parent process first imported the package.
 
 A daemon runs for months, and `pip install -U` may replace the files meanwhile. A new worker, or a
-module that the parent imports late, would then be of another release than the rest.
+module that the parent imports late, would then be of another release than the rest. So the source
+is *pinned*: `_core/sources.py` reads all of it at import, and every later import uses that text.
 
 This file patches the host: it adds a finder to `sys.meta_path`, which answers only for this
-package. A worker runs this file's text before it can import any other, so it imports none.
+package. A worker runs this file's text before it can import the package, so this file must import
+nothing of the package.
 """
 
 from __future__ import annotations
@@ -18,7 +20,9 @@ from types import CodeType, ModuleType
 def pin(package: ModuleType, sources: dict[str, bytes]) -> None:
     """Have the package's modules imported from `sources`, whose keys are their relative paths."""
     finders: list[object] = sys.meta_path  # type: ignore[assignment]
-    position = finders.index(PathFinder) if PathFinder in finders else len(finders)
+    position = len(finders)
+    if PathFinder in finders:
+        position = finders.index(PathFinder)
     finders.insert(position, _Finder(package, sources))
 
 
@@ -33,14 +37,19 @@ class _Finder:
         if not parts or sys.modules.get(top) is not self._package:
             return None
         stem = "/".join(parts)
-        for file, is_package in ((f"{stem}/__init__.py", True), (f"{stem}.py", False)):
-            if file in self._sources:
-                loader = _Loader(name, f"{self._folder}/{file}", self._sources[file])
-                spec = ModuleSpec(name, loader, origin=loader.path)
-                spec.has_location = True
-                spec.submodule_search_locations = [f"{self._folder}/{stem}"] if is_package else None
-                return spec
+        if f"{stem}/__init__.py" in self._sources:
+            spec = self._spec(name, f"{stem}/__init__.py")
+            spec.submodule_search_locations = [f"{self._folder}/{stem}"]
+            return spec
+        if f"{stem}.py" in self._sources:
+            return self._spec(name, f"{stem}.py")
         return None
+
+    def _spec(self, name: str, file: str) -> ModuleSpec:
+        loader = _Loader(name, f"{self._folder}/{file}", self._sources[file])
+        spec = ModuleSpec(name, loader, origin=loader.path)
+        spec.has_location = True
+        return spec
 
 
 class _Loader(SourceFileLoader):
@@ -52,7 +61,8 @@ class _Loader(SourceFileLoader):
         """While the file is unchanged, load it as usual, so that its cached bytecode is used."""
         try:
             code = super().get_code(fullname)
-            if self.get_data(self.path) == self._source:  # Last, in case it is changing just now.
+            # Compare after loading, in case the file is being replaced at this moment.
+            if self.get_data(self.path) == self._source:
                 return code
         except (OSError, SyntaxError, ValueError, EOFError):
             pass  # The file is gone, half written, or in an archive.

@@ -4,9 +4,7 @@ The parent sends a CALL, with a SETUP before it if the caller's context has chan
 answers with one REPLY, perhaps after some PIECEs. Each message is one frame: a byte that gives its
 kind, and then its encoded body.
 
-Tell cheaply whether the environment has changed, as parent and worker both do for each call.
-
-This file uses private names of the standard library: `os.environ._data`.
+This file uses private names of the standard library: `os.environ._data`, in `raw_environment`.
 """
 
 from __future__ import annotations
@@ -45,13 +43,6 @@ class MessageKind(bytes, enum.Enum):
     REPLY = b"R"  #: Its body has the fields of a `ReplyBody`.
 
 
-class ReplyBody(NamedTuple):
-    error_kind: str | None  #: the value of an `ErrorKind`, or None if the call succeeded
-    value: AnyValue  #: the result, or else an `ErrorDescription`
-    rss: int  #: the worker's resident memory, in bytes
-    must_retire: bool  #: whether the call left the worker unfit for another
-
-
 def message(kind: MessageKind, body: object, extend: Extend = lambda value: None) -> bytes:
     """A whole frame. Raises `TypeError` or `ValueError` for a body that cannot be sent."""
     return frame(kind + encode(body, extend))
@@ -59,7 +50,16 @@ def message(kind: MessageKind, body: object, extend: Extend = lambda value: None
 
 def body_of(payload: bytearray, kind: MessageKind) -> memoryview | None:
     """The encoded body of a frame's payload, or None if the message is of another kind."""
-    return memoryview(payload)[len(kind) :] if payload.startswith(kind) else None
+    if not payload.startswith(kind):
+        return None
+    return memoryview(payload)[len(kind) :]
+
+
+class ReplyBody(NamedTuple):
+    error_kind: str | None  #: the value of an `ErrorKind`, or None if the call succeeded
+    value: Any  #: the result, or else an `ErrorDescription`
+    rss: int  #: the worker's resident memory, in bytes
+    must_retire: bool  #: whether the call left the worker unfit for another
 
 
 class ErrorKind(str, enum.Enum):
@@ -133,5 +133,9 @@ class Versions(NamedTuple):
 
 
 def raw_environment() -> Mapping[str, str]:
-    """The variables as `os.environ` stores them. Comparing these avoids decoding each of them."""
+    """The variables as `os.environ` stores them, to tell cheaply whether a new `Setup` is needed.
+
+    Parent and worker compare the environment at each call, and `os.environ` itself would decode
+    every variable to do that.
+    """
     return getattr(os.environ, "_data", os.environ)

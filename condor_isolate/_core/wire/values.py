@@ -1,23 +1,25 @@
 """Encode values as bytes, and back.
 
-A payload is a run of parts, each with a four-byte length. The last part is JSON, in which lists
-and scalars stand for themselves and an object is always `{tag: content}`. Earlier parts are blobs,
-which the JSON names by number. Long lists are cut into blobs, because one call of the JSON decoder
-holds the GIL from start to end.
+A payload is a run of *blobs*, each with a four-byte length. The last blob is JSON, in which lists
+and scalars stand for themselves and an object is always `{tag: content}`. That JSON names the
+earlier blobs by number. They hold bytes, long texts, and the chunks of long lists. A list is cut
+into chunks because one call of the JSON decoder holds the GIL from start to end.
 
 One list of a reply may be sent *ahead* of it, in pieces that are messages of their own. The parent
 then decodes one piece while the worker encodes the next.
 
 Types beyond Python's own are added by the caller: `extend` turns them into a `Tagged`, and
 `readers` turn each tag's content back into a value.
+
+Every call passes through this file, so time any change. The format is stored, and must not change.
 """
 
 from __future__ import annotations
 
+import datetime
 import json
 import os
 import struct
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -29,21 +31,24 @@ from .frames import Garbage, check_room, check_size
 MAX_DEPTH = 100
 _AS_THEY_ARE = frozenset([type(None), bool, float])
 _LENGTH = struct.Struct("!I")
-_CHUNK_VALUES = 4000
-_LONG_TEXT = 4096
-_MAX_COLLISIONS = 1000
+_LENGTH_BYTES = _LENGTH.size
+_CHUNK_VALUES = 4000  # A list with more values than this, counting nested ones, is cut into chunks.
+_LONG_TEXT = 4096  # A text with this many characters gets a blob of its own.
+_MAX_COLLISIONS = 1000  # keys of one dict or set that have the same hash
 _CHECK_ROOM_AFTER = 2**17  # bytes of a message, which can take twenty times as much once decoded
 
+#: Gives the `Tagged` for a value of a further type, or None if it does not know the type.
+Extend = Callable[[Any], "Tagged | None"]
+#: For each tag, the function that turns its content back into a value.
 Readers = Mapping[str, Callable[[Any], Any]]
-
-
 R = TypeVar("R", bound=type)
-#: The named tuples that keep their class on the way, by their names.
+
+#: The named tuples that keep their class when they are sent, by their names.
 RECORDS: dict[str, Any] = {}
 
 
 def record(kind: R) -> R:
-    """Let a named tuple keep its class on the way. Any other arrives as a plain tuple."""
+    """Let a named tuple keep its class when it is sent. Any other arrives as a plain tuple."""
     if RECORDS.setdefault(kind.__name__, kind) is not kind:
         raise TypeError(f"two records are named {kind.__name__}")
     return kind
@@ -61,34 +66,42 @@ class Tagged:
 
 AHEAD = Tagged("ahead", None)  #: stands for the list that was sent ahead
 
-Extend = Callable[[Any], "Tagged | None"]
+
+# Encoding
 
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def encode(value: object, extend: Extend) -> bytes:
-    """Raises `TypeError` for a value that cannot be sent, `ValueError` for one beyond a limit."""
+    """The payload for `value`.
+
+    Raises `TypeError` for a value that cannot be sent, and `ValueError` for one beyond a limit.
+    """
     writer = _Writer(extend)
     writer.blob(_dumps(writer.plain(value, 0)).encode())
     return b"".join(writer.parts)
 
 
 class _Writer:
+    """Collects the blobs of one payload."""
+
     __slots__ = ("extend", "parts", "size", "weight")
 
     def __init__(self, extend: Extend) -> None:
         self.extend = extend
-        self.parts: list[bytes] = []
+        self.parts: list[bytes] = []  # two for each blob: its length and its data
         self.size = 0
         self.weight = 0  # values in the JSON text being built
 
     def blob(self, data: bytes) -> int:
-        self.size += len(data) + 4
+        """Add a blob, and return its number."""
+        self.size += _LENGTH_BYTES + len(data)
         check_size(self.size)
         self.parts += (_LENGTH.pack(len(data)), data)
         return len(self.parts) // 2 - 1
 
-    def plain(self, value: Any, depth: int) -> Any:
+    def plain(self, value: Any, depth: int) -> object:
+        """`value` in the types that JSON has."""
         kind = type(value)
         if kind is str:
             # JSON would join two lone surrogates into one character.
@@ -98,7 +111,9 @@ class _Writer:
         if kind in _AS_THEY_ARE:
             return value
         if kind is int:
-            return value if -(2**64) < value < 2**64 else {"int": hex(value)}
+            if -(2**64) < value < 2**64:
+                return value
+            return {"int": hex(value)}  # Python limits the length of a decimal number.
         if kind is bytes:
             return {"bytes": self.blob(value)}
         if depth > MAX_DEPTH:
@@ -115,23 +130,27 @@ class _Writer:
             return {"record": self.items([kind.__name__, *value], depth)}
         return self.plain(self.extend(value) or simplified(value), depth)
 
-    def items(self, values: Iterable[Any], depth: int) -> Any:
+    def items(self, values: Iterable[Any], depth: int) -> object:
+        """A list of plain values. A long one becomes the numbers of its chunks, and a remainder."""
         start = self.weight
-        run: list[Any] = []
+        run: list[object] = []
         chunks = []
         for value in values:
             kind = type(value)  # The commonest cases of `plain` are repeated here, to save a call.
-            if (
-                kind is str and len(value) < _LONG_TEXT and value.isascii()
-            ) or kind in _AS_THEY_ARE:
+            if kind is str and len(value) < _LONG_TEXT and value.isascii():
+                run.append(value)
+            elif kind in _AS_THEY_ARE:
                 run.append(value)
             else:
                 run.append(self.plain(value, depth + 1))
             self.weight += 1
             if self.weight - start > _CHUNK_VALUES:
                 chunks.append(self.blob(_dumps(run).encode()))
-                run, self.weight = [], start
-        return {"chunks": [chunks, run]} if chunks else run
+                run = []
+                self.weight = start
+        if chunks:
+            return {"chunks": [chunks, run]}
+        return run
 
 
 def simplified(value: Any) -> object:
@@ -148,10 +167,9 @@ def simplified(value: Any) -> object:
         return bytes(value)
     if isinstance(value, os.PathLike):
         return Tagged("path", os.fsdecode(value))
-    datetime = sys.modules.get("datetime")  # no such value exists unless it was imported
-    if datetime and isinstance(value, datetime.datetime):
+    if isinstance(value, datetime.datetime):
         return Tagged("datetime", value.isoformat())
-    if datetime and isinstance(value, datetime.timedelta):
+    if isinstance(value, datetime.timedelta):
         return Tagged("timedelta", [value.days, value.seconds, value.microseconds])
     raise TypeError(
         f"a {type(value).__qualname__} cannot be sent to or from a worker; use None, numbers, "
@@ -159,48 +177,7 @@ def simplified(value: Any) -> object:
     )
 
 
-def _path(text: str) -> object:
-    from pathlib import Path
-
-    return Path(text)
-
-
-def _datetime(text: str) -> object:
-    from datetime import datetime
-
-    return datetime.fromisoformat(text)
-
-
-def _timedelta(fields: list[int]) -> object:
-    from datetime import timedelta
-
-    return timedelta(*fields)
-
-
-def _keys(keys: list[Any]) -> list[Any]:
-    """Refuse keys made to share a hash, as storing those would take quadratic time."""
-    if len(keys) > _MAX_COLLISIONS and max(Counter(map(hash, keys)).values()) > _MAX_COLLISIONS:
-        raise ValueError("too many keys have the same hash")
-    return keys
-
-
-# The three imports above are fixed, and late only because few programs need them.
-_READERS: Readers = {
-    "int": lambda text: int(text, 16),
-    "dict": lambda flat: dict(zip(_keys(flat[::2]), flat[1::2])),
-    "record": lambda fields: RECORDS[fields[0]](*fields[1:]),
-    "tuple": tuple,
-    "set": lambda keys: set(_keys(keys)),
-    "frozenset": lambda keys: frozenset(_keys(keys)),
-    "path": _path,
-    "datetime": _datetime,
-    "timedelta": _timedelta,
-}
-
-
-def breathe() -> None:
-    """Offer the GIL to other threads now, rather than make each wait a switch interval for it."""
-    time.sleep(0)
+# Decoding
 
 
 class Decoder:
@@ -208,10 +185,15 @@ class Decoder:
 
     def __init__(self, readers: Readers) -> None:
         self._readers = readers
-        self._spare: list[_Reader] = []  # Making one costs more than decoding a small message.
+        # Making a reader costs more than decoding a small message, so readers are used again.
+        # `pop` and `append` are atomic, so no two threads get the same one.
+        self._spare: list[_Reader] = []
 
     def decode(self, payload: bytes | memoryview, ahead: list[object] | None = None) -> Any:
-        """Raises `Garbage` or `MemoryError`, and nothing else."""
+        """The value of a payload. `ahead` is the list that was sent ahead of it, if any.
+
+        Raises `Garbage` or `MemoryError`, and nothing else.
+        """
         try:
             reader = self._spare.pop()
         except IndexError:
@@ -227,37 +209,44 @@ class Decoder:
 
 
 class _Reader:
+    """Decodes one payload at a time."""
+
     def __init__(self, readers: Readers) -> None:
         self._parse = json.JSONDecoder(object_hook=self._tagged).raw_decode
         self._blobs: dict[int, memoryview] = {}
         self._unchecked_bytes = 0
-        self._ahead: list[list[Any]] = []
+        self._ahead: list[list[object]] = []  # at most one list, which can be taken only once
         # A blob is used up when it is read, so a small message cannot unfold into a huge value.
         self._readers: Readers = {
             **_READERS,
             **readers,
             "bytes": lambda number: bytes(self._blobs.pop(number)),
-            "text": self.text,
+            "text": self._text,
             "chunks": self._chunks,
             "ahead": lambda _: self._ahead.pop(),
         }
 
-    def read(self, payload: memoryview, ahead: list[Any] | None) -> Any:
-        at, size, blobs, self._unchecked_bytes = 0, len(payload), self._blobs, 0
-        self._ahead = [ahead] if ahead else []
+    def read(self, payload: memoryview, ahead: list[object] | None) -> object:
+        self._unchecked_bytes = 0
+        self._ahead = []
+        if ahead:
+            self._ahead.append(ahead)
+        blobs = self._blobs
+        size = len(payload)
+        end = 0
         try:
-            while at < size:
-                start = at + 4
-                at = start + _LENGTH.unpack_from(payload, at)[0]
-                blobs[len(blobs)] = payload[start:at]
-            if at > size:
+            while end < size:
+                start = end + _LENGTH_BYTES
+                end = start + _LENGTH.unpack_from(payload, end)[0]
+                blobs[len(blobs)] = payload[start:end]
+            if end > size:
                 raise ValueError("a part is cut short")
             return self._json(len(blobs) - 1)
         finally:
             blobs.clear()
             self._ahead.clear()
 
-    def text(self, number: int) -> str:
+    def _text(self, number: int) -> str:
         blob = self._blobs.pop(number)
         self._unchecked_bytes += len(blob)
         if self._unchecked_bytes > _CHECK_ROOM_AFTER:
@@ -266,7 +255,7 @@ class _Reader:
         return str(blob, "utf-8", "surrogatepass")
 
     def _json(self, number: int) -> Any:
-        text = self.text(number)
+        text = self._text(number)
         value, end = self._parse(text)
         if end != len(text):
             raise ValueError("a part has more than one value")
@@ -284,3 +273,34 @@ class _Reader:
             breathe()
         values += last
         return values
+
+
+def breathe() -> None:
+    """Offer the GIL to other threads now, rather than make each wait a switch interval for it."""
+    time.sleep(0)
+
+
+def _keys(keys: list[Any]) -> list[Any]:
+    """Refuse keys made to share a hash, as storing those would take quadratic time."""
+    if len(keys) > _MAX_COLLISIONS and max(Counter(map(hash, keys)).values()) > _MAX_COLLISIONS:
+        raise ValueError("too many keys have the same hash")
+    return keys
+
+
+def _path(text: str) -> object:
+    from pathlib import Path  # It is slow to import, and few programs send a path.
+
+    return Path(text)
+
+
+_READERS: Readers = {
+    "int": lambda text: int(text, 16),
+    "dict": lambda flat: dict(zip(_keys(flat[::2]), flat[1::2])),
+    "record": lambda fields: RECORDS[fields[0]](*fields[1:]),
+    "tuple": tuple,
+    "set": lambda keys: set(_keys(keys)),
+    "frozenset": lambda keys: frozenset(_keys(keys)),
+    "path": _path,
+    "datetime": lambda text: datetime.datetime.fromisoformat(text),
+    "timedelta": lambda fields: datetime.timedelta(*fields),
+}

@@ -1,8 +1,13 @@
-"""The worker process, which alone loads the bindings.
+"""The worker process, which alone loads the bindings. Start with `main`, the worker's loop.
 
-It may run on another interpreter, where this package is not installed. So it is sent its source and
-loads it under another name. It has only this folder, `wire`, and each feature's `worker` files.
+- `confine` and `boot` prepare a new worker, and `context` prepares it for each call.
+- `bindings`, `internals` and `scratch` are what operations use to reach the bindings.
+- `codec` turns the bindings' values into messages, and `state` lasts from one call to the next.
 
-The parent imports those files too, to name their operations. So they reach the bindings only
-through `bindings`, which is empty until a worker has booted, and do no work at import.
+A worker may run on another interpreter, where this package is not installed. So the parent sends it
+the source, which it loads under another name. That source is only this folder, `wire`, and each
+feature's `worker` files.
+
+The parent imports those files too, to name their operations. So they must do no work at import, and
+reach the bindings only through the object `bindings`, which is empty until a worker has booted.
 """

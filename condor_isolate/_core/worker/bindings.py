@@ -1,4 +1,8 @@
-"""The bindings that the current call uses, and how things in them are named."""
+"""Reach the bindings that the current call uses, whichever generation they are.
+
+A *path* such as "htcondor.Schedd" names something in the bindings. It is the same for both
+generations, so it starts with "htcondor" or "classad" even where the module is `htcondor2`.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from functools import reduce
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from ..wire.protocol import Ad, AnyValue
+from ..wire.protocol import Ad
 from ..wire.values import record
 
 
@@ -27,15 +31,23 @@ class Bindings:
     default = ""  #: the generation for calls that name none
 
     def use(self, generation: str | None) -> None:
+        """Switch to "htcondor2" or "htcondor", or to the default for None."""
         name = generation or self.default
-        modules = import_module(name), import_module(name.replace("htcondor", "classad"))
-        self.htcondor, self.classad = modules
+        # Import both before changing either, since an import can fail.
+        htcondor = import_module(name)
+        classad = import_module(name.replace("htcondor", "classad"))
+        self.htcondor = htcondor
+        self.classad = classad
         self.v1 = name == "htcondor"
 
     def enum(self, kind: str, member: str) -> object:
         """A member of one of the bindings' enums, by its name in any case."""
+        # v1 has plural names for some enums, such as `DaemonTypes`.
         members = getattr(self.htcondor, kind + "s", None) or getattr(self.htcondor, kind)
-        names = members.names if self.v1 else members.__members__
+        if self.v1:
+            names = members.names
+        else:
+            names = members.__members__
         for name, value in names.items():
             if name.lower() == member.lower():
                 return value
@@ -79,13 +91,15 @@ def attribute(ad: Ad, name: str) -> object:
         return error.object.decode(errors="replace")
 
 
-def resolve(path: str) -> AnyValue:
+def resolve(path: str) -> Any:
+    """The object of the bindings that a path names."""
     return reduce(getattr, path.split("."), bindings)
 
 
 def path_of(kind: type) -> str:
-    package = "classad" if kind.__module__.startswith("classad") else "htcondor"
-    return f"{package}.{kind.__qualname__}"
+    if kind.__module__.startswith("classad"):
+        return f"classad.{kind.__qualname__}"
+    return f"htcondor.{kind.__qualname__}"
 
 
 def is_theirs(value: object) -> bool:

@@ -1,7 +1,4 @@
-"""Load the bindings, which is the first thing that a worker is asked to do.
-
-Send this process's logging records to the parent, as marked lines among its output.
-"""
+"""The first call that a worker gets: it loads the bindings, and sets up the worker's logging."""
 
 from __future__ import annotations
 
@@ -11,20 +8,14 @@ import logging
 import os
 import sys
 from importlib.util import find_spec
-from typing import Any
 
 from ..wire.frames import RECORD_MARK
 from ..wire.operations import Replay, operation
 from ..wire.protocol import Versions
 from .bindings import Release, bindings
 
-_MAX_CHARACTERS = 10_000
-
-
-@operation(Replay.READ)
-def bindings_release() -> Release:
-    """Which bindings the worker has."""
-    return bindings.release()
+_STDERR = 2
+_MAX_RECORD_CHARACTERS = 10_000
 
 
 @operation(Replay.READ)
@@ -36,8 +27,9 @@ def boot(generation: str, path: list[str], foreign: bool) -> Versions:
     if not foreign:
         sys.path[:] = path
     if generation == "auto":
-        generation = "htcondor2" if find_spec("htcondor2") else "htcondor"
-    send_records_to_parent()
+        generation = _newest_generation()
+    logging.root.addHandler(_ParentHandler())
+    logging.root.setLevel(logging.DEBUG)  # The host's loggers decide what is kept.
     try:
         bindings.use(generation)
     except Exception as error:
@@ -46,27 +38,38 @@ def boot(generation: str, path: list[str], foreign: bool) -> Versions:
             "package htcondor for it, or name another interpreter with python=."
         ) from None
     bindings.default = generation
-    gc.freeze()  # Imports make little garbage, so looking for it would only slow the start.
+    # The garbage collector has been off since the process started. Imports make little garbage,
+    # so looking for it among their objects would only slow the start.
+    gc.freeze()
     gc.enable()
-    debug_if_asked(bindings.htcondor)
+    _debug_if_asked()
     return Versions(bindings.release().version, sys.version.split()[0])
 
 
-class _Handler(logging.Handler):
+@operation(Replay.READ)
+def bindings_release() -> Release:
+    """Which bindings the worker has."""
+    return bindings.release()
+
+
+def _newest_generation() -> str:
+    if find_spec("htcondor2"):
+        return "htcondor2"
+    return "htcondor"
+
+
+def _debug_if_asked() -> None:
+    """The bindings heed TOOL_DEBUG only after `enable_debug()`, which each worker must call."""
+    if any(name.upper() == "_CONDOR_TOOL_DEBUG" and os.environ[name] for name in os.environ):
+        bindings.htcondor.enable_debug()
+
+
+class _ParentHandler(logging.Handler):
+    """Sends logging records to the parent, as marked lines among the worker's output."""
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            fields = [record.name, record.levelno, self.format(record)[:_MAX_CHARACTERS]]
-            os.write(2, RECORD_MARK + json.dumps(fields).encode() + b"\n")
+            fields = [record.name, record.levelno, self.format(record)[:_MAX_RECORD_CHARACTERS]]
+            os.write(_STDERR, RECORD_MARK + json.dumps(fields).encode() + b"\n")
         except Exception:
             self.handleError(record)
-
-
-def send_records_to_parent() -> None:
-    logging.root.addHandler(_Handler())
-    logging.root.setLevel(logging.DEBUG)  # The host's loggers decide what is kept.
-
-
-def debug_if_asked(htcondor: Any) -> None:
-    """The bindings heed TOOL_DEBUG only after a call, and no caller can make it in every worker."""
-    if any(name.upper() == "_CONDOR_TOOL_DEBUG" and os.environ[name] for name in os.environ):
-        htcondor.enable_debug()

@@ -1,4 +1,8 @@
-"""Make this process safe to have around: it dies with its parent and keeps nothing of the host."""
+"""Make a new worker safe to have around: it dies with its parent, and keeps nothing of the host.
+
+No code of ours can run while the bindings hold the GIL, so the kernel must do all the killing.
+`_core/spawning.py` says which descriptors a worker starts with.
+"""
 
 from __future__ import annotations
 
@@ -9,37 +13,42 @@ import resource
 import signal
 from contextlib import suppress
 
-CHANNEL, _LIFELINE = 3, 4
-_PR_SET_PDEATHSIG = 1
+CHANNEL = 3  #: the socket for calls and replies
+_LIFELINE = 4  # Nothing is sent on this socket. Its end says that the parent has died.
+_PR_SET_PDEATHSIG = 1  # from <linux/prctl.h>; the standard library has no name for it
 
 
 def confine(parent: int) -> None:
     if os.getpgrp() != os.getpid():  # A wrapper script may have made the session already.
         os.setsid()
-    os.closerange(_LIFELINE + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    highest_descriptor = max(map(int, os.listdir("/proc/self/fd")))
+    os.closerange(_LIFELINE + 1, highest_descriptor + 1)
     _reset_signals()
     ours = [CHANNEL, *_kill_children_at_death()]
     _die_with(parent)
     for descriptor in (CHANNEL, _LIFELINE):
         os.set_inheritable(descriptor, False)
     os.register_at_fork(after_in_child=lambda: _release_in_child(ours))
-    dumps = os.environ.get("CONDOR_ISOLATE_CORE_DUMPS", "").lower() not in ("", "0", "false", "no")
-    most = resource.getrlimit(resource.RLIMIT_CORE)[1]
-    resource.setrlimit(resource.RLIMIT_CORE, (most if dumps else 0, most))
+    _limit_core_dumps()
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, all_threads=False)
 
 
 def _reset_signals() -> None:
+    """Undo the host's ignoring and blocking of signals, which a new process inherits."""
     # Ignoring a signal discards it: a Ctrl-C from before setsid was meant for the host.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+    for number in signal.valid_signals() - {
+        signal.SIGPIPE,
+        signal.SIGXFSZ,
+    }:  # Python ignores these.
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
 def _kill_group_on_hang_up(descriptor: int) -> None:
+    """Have the kernel kill this process group when the other end of `descriptor` closes."""
     fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(descriptor, fcntl.F_SETOWN, -os.getpid())
     fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
@@ -48,7 +57,8 @@ def _kill_group_on_hang_up(descriptor: int) -> None:
 def _kill_children_at_death() -> tuple[int, int]:
     """Have the kernel kill the programs that this worker started, however the worker dies.
 
-    We hold both ends of a pipe. At our death one closes first, and the other signals our group.
+    The worker holds both ends of a pipe. At its death one end closes first, and the other end then
+    signals the process group.
     """
     ends = os.pipe()
     for end in ends:
@@ -57,23 +67,25 @@ def _kill_children_at_death() -> tuple[int, int]:
 
 
 def _die_with(parent: int) -> None:
-    """Have the kernel kill us, as no thread of ours can run while the bindings hold the GIL.
+    """Have the kernel kill this worker when its parent dies, in two ways, as each can fail.
 
-    A fork of the host can keep the lifeline open. The death signal cannot be held up, but it needs
-    ctypes, and it misses us if a wrapper script stands in between.
+    The lifeline fails if a fork of the host keeps it open. Linux's parent-death signal fails if
+    Python lacks ctypes, or if a wrapper script stands between the parent and the worker.
     """
     _kill_group_on_hang_up(_LIFELINE)
     with suppress(ImportError):
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-    if os.getppid() != parent and _has_died(parent):  # A wrapper may be our parent.
+    # The parent may have died before now. Another parent id alone could be a wrapper script's.
+    if os.getppid() != parent and _has_died(parent):
         os._exit(1)
 
 
 def _has_died(pid: int) -> bool:
     with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b") ")[2][:1] in (b"Z", b"X")  # Nobody has reaped it yet.
+        after_name = file.read().rpartition(b") ")[2]
+        return after_name.startswith((b"Z", b"X"))  # It is dead, but nobody has reaped it yet.
     try:
         os.kill(pid, 0)  # /proc may hide other users' processes.
     except OSError as error:
@@ -82,8 +94,17 @@ def _has_died(pid: int) -> bool:
 
 
 def _release_in_child(descriptors: list[int]) -> None:
-    """Point these at /dev/null in a forked child, or it would hide our death from the parent."""
+    """Point descriptors at /dev/null in a forked child, which would hide the worker's death."""
     null = os.open(os.devnull, os.O_RDONLY)
     while descriptors:  # Empty the list, so that a second fork leaves these numbers alone.
         os.dup2(null, descriptors.pop(), inheritable=False)
     os.close(null)
+
+
+def _limit_core_dumps() -> None:
+    """Have a crash write no core file, unless CONDOR_ISOLATE_CORE_DUMPS asks for one."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_CORE)
+    if os.environ.get("CONDOR_ISOLATE_CORE_DUMPS", "").lower() in ("", "0", "false", "no"):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, hard_limit))
+    else:
+        resource.setrlimit(resource.RLIMIT_CORE, (hard_limit, hard_limit))

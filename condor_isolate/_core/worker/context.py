@@ -1,9 +1,7 @@
-"""Take on the caller's directory, environment, import path and settings.
+"""Put a worker into its caller's context: directory, environment, import path and settings.
 
-Keep a worker's configuration when it imports the other generation of the bindings.
-
-Where a release has both, they share one configuration, and importing either reads it afresh. That
-would drop the pool's `config`, the caller's settings and the credentials, in the middle of a call.
+The parent sends a `Setup` only when the context has changed. `expect` notes it, and `enter` applies
+it at the start of the next call.
 """
 
 from __future__ import annotations
@@ -13,7 +11,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import Any
 
 from ..wire.operations import run_encoded
@@ -22,10 +22,13 @@ from . import codec
 from .bindings import bindings
 from .state import state
 
+_UNFINISHED = -1  # No setting has this serial number.
+
 
 def expect(setup: Setup) -> None:
     """Note the next call's context. `enter` applies it, so that the call reports any failure."""
-    state.setup, state.setup_in_force = setup, False
+    state.setup = setup
+    state.setup_in_force = False
 
 
 def enter() -> None:
@@ -34,18 +37,20 @@ def enter() -> None:
     if setup is None:
         return
     os.chdir(setup.cwd)  # Always, since the folder may have been replaced under the same name.
-    if not state.setup_in_force:
-        own = [entry for entry in state.boot_path if entry not in setup.path]
-        sys.path[:] = setup.path + (own if setup.foreign else [])
-        set_environment(setup.env)
-        if setup.umask is not None:
-            os.umask(setup.umask)
-        _apply(setup.settings)
-        bindings.use(setup.generation)
-        state.setup_in_force = True
+    if state.setup_in_force:
+        return
+    sys.path[:] = setup.path
+    if setup.foreign:  # Another interpreter also needs its own folders, which hold its bindings.
+        sys.path.extend(entry for entry in state.boot_path if entry not in setup.path)
+    _set_environment(setup.env)
+    if setup.umask is not None:
+        os.umask(setup.umask)
+    _apply(setup.settings)
+    bindings.use(setup.generation)
+    state.setup_in_force = True
 
 
-def set_environment(variables: Mapping[str, str]) -> None:
+def _set_environment(variables: Mapping[str, str]) -> None:
     zone = os.environ.get("TZ")
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
@@ -58,30 +63,13 @@ def set_environment(variables: Mapping[str, str]) -> None:
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Have exactly these environment variables for the length of the block."""
     before = dict(os.environ)
-    set_environment(variables)
+    _set_environment(variables)
     try:
         yield
     finally:
-        set_environment(before)
-
-
-def reload_config(variables: Mapping[str, str]) -> None:
-    with environment(variables):
-        bindings.htcondor.reload_config()
-
-
-def keeping_settings(action: Callable[[], object]) -> None:
-    """Run an action that has the bindings reread their configuration, then restore the settings."""
-    if state.setup is None:
-        action()
-        return
-    with environment(state.boot_environment):
-        action()
-    generation = bindings.htcondor.__name__
-    state.applied_settings.clear()
-    _apply(state.setup.settings)
-    bindings.use(generation)
+        _set_environment(before)
 
 
 def _apply(settings: list[Setting]) -> None:
@@ -94,11 +82,13 @@ def _apply(settings: list[Setting]) -> None:
     changed = bool(applied.keys() - {setting.key for setting in settings})
     if changed:
         applied.clear()
-        reload_config(state.boot_environment)
+        with environment(state.boot_environment):
+            bindings.htcondor.reload_config()
     for setting in settings:
-        changed = changed or applied.get(setting.key) != setting.serial
+        if applied.get(setting.key) != setting.serial:
+            changed = True
         if changed:  # The settings after a changed one may build on it, so they are repeated too.
-            applied[setting.key] = -1  # If the call raises, the next one tries this again.
+            applied[setting.key] = _UNFINISHED  # If this raises, the next call tries again.
             bindings.use(setting.generation)
             run_encoded(setting.call, codec.decode)
             applied[setting.key] = setting.serial
@@ -106,15 +96,34 @@ def _apply(settings: list[Setting]) -> None:
         state.forget_what_was_learnt()
 
 
-class _Finder:
+def keep_settings_across_imports() -> None:
+    """Keep the worker's configuration when a call imports the other generation of the bindings.
+
+    Where a release has both generations, they share one configuration, and importing either reads
+    it afresh. That would drop the pool's `config`, the caller's settings and the credentials, in
+    the middle of a call.
+    """
+    sys.meta_path.insert(0, _BindingsFinder())
+
+
+class _BindingsFinder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name) if name in ("htcondor", "htcondor2") else None
+        if name not in ("htcondor", "htcondor2"):
+            return None
+        spec = PathFinder.find_spec(name)
         if spec and spec.loader:
             loader: Any = spec.loader
-            execute = loader.exec_module
-            loader.exec_module = lambda module: keeping_settings(lambda: execute(module))
+            loader.exec_module = partial(_import_keeping_settings, loader.exec_module)
         return spec
 
 
-def keep_settings_across_imports() -> None:
-    sys.meta_path.insert(0, _Finder())
+def _import_keeping_settings(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+    if state.setup is None:  # The worker is booting, and has no settings yet.
+        execute(module)
+        return
+    with environment(state.boot_environment):
+        execute(module)
+    generation = bindings.htcondor.__name__
+    state.applied_settings.clear()
+    _apply(state.setup.settings)
+    bindings.use(generation)

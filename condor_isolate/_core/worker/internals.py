@@ -21,15 +21,18 @@ def ad_of_event(event: object) -> Ad | None:
 def raw_items(submit: Any) -> list[str]:
     """The items of a queue statement in early v2, whose `itemdata()` keeps one letter of each."""
     _, values = import_module("htcondor2._submit")._submit_itemdata(submit, submit._handle)
-    return values.split("\n") if values else []
+    if not values:
+        return []
+    return str(values).split("\n")
 
 
 def spool_ads(schedd: Any, cluster: int, ads: list[Any]) -> None:
     """Send the input files of jobs that another worker submitted, with v2.
 
     v2 spools only from a SubmitResult, which holds a C++ vector of ads that Python cannot make.
-    So we lay one out: a handle is a pointer and a deleter after the object's header, and a
-    vector is three pointers. If a release changes that, only this worker comes to harm.
+    So this function lays one out in memory. A handle is a pointer and a deleter after the object's
+    header. A vector is three pointers: its start, its end and the end of its capacity. If a release
+    changes that layout, only this worker comes to harm.
     """
     import ctypes
 
@@ -42,21 +45,26 @@ def spool_ads(schedd: Any, cluster: int, ads: list[Any]) -> None:
     holder = import_module("htcondor2._submit_result")._SpooledProcAdList()
     pointer(holder._handle).value = ctypes.addressof(vector)
     try:
-        shared = bindings.classad.ClassAd({"ClusterId": cluster})
-        schedd.spool(bindings.htcondor.SubmitResult(cluster, 0, len(ads), shared, holder))
+        cluster_ad = bindings.classad.ClassAd({"ClusterId": cluster})
+        schedd.spool(bindings.htcondor.SubmitResult(cluster, 0, len(ads), cluster_ad, holder))
     finally:
-        pointer(holder._handle).value = None
+        pointer(holder._handle).value = None  # The bindings must not free what Python owns.
 
 
 def address_and_version(schedd: Any) -> tuple[str, str]:
-    address, version = schedd.location[1:] if bindings.v1 else (schedd._addr, schedd._version)
-    return address, version
+    if bindings.v1:
+        _, address, version = schedd.location
+        return address, version
+    return schedd._addr, schedd._version
 
 
 def release_of(schedd: Any) -> tuple[int, ...]:
     """The first two numbers of a schedd's release, or none if it does not say."""
-    version = re.search(r"(\d+)\.(\d+)\.", address_and_version(schedd)[1])
-    return tuple(map(int, version.groups())) if version else ()
+    _, version = address_and_version(schedd)
+    numbers = re.search(r"(\d+)\.(\d+)\.", version)
+    if numbers is None:
+        return ()
+    return int(numbers[1]), int(numbers[2])
 
 
 def awaits_spooling(result: object) -> bool:

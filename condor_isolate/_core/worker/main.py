@@ -1,4 +1,4 @@
-"""Answer the parent's calls, one at a time."""
+"""A worker's main loop: answer the parent's calls, one at a time, until the socket closes."""
 
 from __future__ import annotations
 
@@ -16,20 +16,8 @@ from . import codec, context
 from .confine import CHANNEL, confine
 from .state import ClassifiedError, state
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
-
-
-class _Memory:
-    def __init__(self) -> None:
-        self._file = os.open("/proc/self/statm", os.O_RDONLY)
-        self._bytes, self._stale_at = 0, 0.0
-
-    def resident(self) -> int:
-        """In bytes. Reading costs as much as a small call, so it is kept for a millisecond."""
-        if (now := time.monotonic()) > self._stale_at:
-            self._bytes = int(os.pread(self._file, 128, 0).split()[1]) * _PAGE
-            self._stale_at = now + 0.001
-        return self._bytes
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_READ_BYTES = 65536
 
 
 def main(parent: int) -> NoReturn:
@@ -38,34 +26,31 @@ def main(parent: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
-    memory = _Memory()
-    reader, status = FrameReader(), 0
+    status = 0
     try:
-        while data := os.read(CHANNEL, 65536):
-            for payload in reader.feed(data):
-                state.send_piece = _send_piece
-                _send(_answer(payload, memory))
-    except SystemExit as stop:
-        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-        if not isinstance(stop.code, (int, type(None))):
+        _serve()
+    except SystemExit as stop:  # This does what Python itself would do with it.
+        if isinstance(stop.code, int):
+            status = stop.code
+        elif stop.code is not None:
             print(stop.code, file=sys.stderr)
+            status = 1
     except BaseException:
         sys.excepthook(*sys.exc_info())
         status = 1
     os._exit(status)  # The bindings can abort or hang in an orderly exit.
 
 
-def _send(data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(CHANNEL, rest) :]
+def _serve() -> None:
+    memory = _MemoryGauge()
+    reader = FrameReader()
+    while data := os.read(CHANNEL, _READ_BYTES):
+        for payload in reader.feed(data):
+            state.send_piece = _send_piece
+            _send(_answer(payload, memory))
 
 
-def _send_piece(items: object) -> None:
-    _send(message(MessageKind.PIECE, items, codec.extend))
-
-
-def _answer(payload: bytearray, memory: _Memory) -> bytes:
+def _answer(payload: bytearray, memory: _MemoryGauge) -> bytes:
     """The reply to one message. A setup gets none."""
 
     def reply(error_kind: ErrorKind | None, value: object) -> bytes:
@@ -84,3 +69,34 @@ def _answer(payload: bytearray, memory: _Memory) -> bytes:
         return reply(classified.kind, exceptions.describe(classified.error))
     except Exception as error:
         return reply(ErrorKind.FINAL, exceptions.describe(error))
+
+
+def _send(data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        written = os.write(CHANNEL, rest)
+        rest = rest[written:]
+
+
+def _send_piece(items: object) -> None:
+    _send(message(MessageKind.PIECE, items, codec.extend))
+
+
+class _MemoryGauge:
+    """Reads how much memory the worker holds, which each reply reports."""
+
+    _FRESH_FOR = 0.001  # seconds. A reading is used again, as it costs as much as a small call.
+
+    def __init__(self) -> None:
+        self._file = os.open("/proc/self/statm", os.O_RDONLY)
+        self._bytes = 0
+        self._stale_at = 0.0
+
+    def resident(self) -> int:
+        """The resident memory, in bytes."""
+        now = time.monotonic()
+        if now > self._stale_at:
+            resident_pages = os.pread(self._file, 128, 0).split()[1]
+            self._bytes = int(resident_pages) * _PAGE_BYTES
+            self._stale_at = now + self._FRESH_FOR
+        return self._bytes

@@ -1,4 +1,4 @@
-"""Files that have no name, for what the bindings will only read from a path."""
+"""Files that have no name, for what the bindings only read from a path or write to a descriptor."""
 
 from __future__ import annotations
 
@@ -13,14 +13,19 @@ def nameless_file(label: str) -> int:
         return os.memfd_create(label)
     import tempfile
 
-    folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    folder = None
+    if os.access("/dev/shm", os.W_OK):
+        folder = "/dev/shm"
     with tempfile.TemporaryFile(dir=folder) as file:
         return os.dup(file.fileno())
 
 
 @contextmanager
 def captured(descriptor: int) -> Iterator[Callable[[], bytes]]:
-    """Divert what is written to `descriptor`, by C code too. The function gives all of it."""
+    """Divert what is written to `descriptor`, by C code too, for the length of the block.
+
+    The block gets a function that returns all that has been written so far.
+    """
 
     def read() -> bytes:
         import ctypes
@@ -35,6 +40,6 @@ def captured(descriptor: int) -> Iterator[Callable[[], bytes]]:
         try:
             yield read
         finally:
-            read()  # What C still holds back must not appear later.
+            read()  # This flushes C's buffers, whose text must not appear after the block.
             os.dup2(saved, descriptor)
             os.close(saved)

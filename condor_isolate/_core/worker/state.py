@@ -1,9 +1,8 @@
-"""What a worker remembers from one call to the next.
+"""What a worker's main loop shares with the operations that it runs.
 
-A worker is a process with one thread, so it has exactly one `WorkerState`. Nothing in it is needed
-for a correct result after a crash: a new worker learns it all again.
-
-How an operation tells the parent what its error means for the call.
+A worker is a process with one thread, so it has exactly one `WorkerState`. Nothing in that is
+needed for a correct result after a crash: a new worker learns it all again. An operation that fails
+can raise `ClassifiedError`, to tell the parent what the failure means for the call.
 """
 
 from __future__ import annotations
@@ -37,7 +36,10 @@ class WorkerState:
         self.send_piece: Callable[[object], None] | None = None
 
     def learnt(self, kind: type[T]) -> T:
-        """The one `kind()` in which a feature keeps what holds while the settings stay the same."""
+        """The worker's one instance of `kind`, which is made anew after the settings change.
+
+        A feature keeps facts there that depend on the settings, such as a daemon's address.
+        """
         if kind not in self._learnt:
             self._learnt[kind] = kind()
         return cast("T", self._learnt[kind])

@@ -1,55 +1,58 @@
-"""A call of one of the bindings' methods, as the drop-in and its worker both see it.
+"""How a call of the bindings is written down, and how a worker builds real objects from that.
 
-Build the program's arguments as real objects. `_dropin/values.py` says what each tag holds.
+The parent packs the program's call as a `MethodCall`, in which each proxy is a `Recipe`. `unpack`
+gives the call with real objects in their places. `_dropin/values.py` says what each tag holds.
 """
 
 from __future__ import annotations
 
 import io
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._core.wire.frames import Garbage
-from ..._core.wire.protocol import AnyValue
 from ..._core.wire.values import Decoder, Readers, record
 from ..._core.worker import codec
 from ..._core.worker.bindings import bindings, resolve
 from ..._core.worker.scratch import nameless_file
 from .remembered import remembered
 
-_SCOPED = "CondorIsolateExpression"
+_SCOPED = "CondorIsolateExpression"  # the attribute that gives an expression an ad as its scope
 _MAX_REMOTE_PARAMS = 16
-
-
-# Calls and their results
 
 
 @record
 class Recipe(NamedTuple):
-    """How a worker builds the real object that a proxy stands for.
+    """A *recipe* says how a worker builds the real object that a proxy stands for.
 
-    As an argument it travels as the list of its fields. Keys are hashed from that, so it must not
-    change.
+    As an argument, a recipe travels as the list of its fields. Keys are hashed from that list, so
+    the fields must not change.
     """
 
     path: str  #: of its class
     proxy_id: bytes  #: A worker may keep the real object under this id.
-    #: The packed call of its constructor, or the number of an object that a pinned worker holds.
+    #: The packed call of its constructor, or the number of an object that a leased worker keeps.
     origin: bytes | int
-    fields: dict[str, AnyValue]  #: instance attributes
+    fields: dict[str, Any]  #: instance attributes
     changes: list[bytes]  #: the packed calls that have changed it since
 
 
 class MethodCall(NamedTuple):
-    """It travels as the list of its fields. Keys are hashed from that, so it must not change."""
+    """A call of a method, without its receiver.
+
+    It travels as the list of its fields. Keys are hashed from that list, so the fields must not
+    change.
+    """
 
     name: str  #: "__call__" for a constructor
-    args: Sequence[AnyValue]
-    kwargs: dict[str, AnyValue]
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
 
-    def argument(self, position: int, keyword: str) -> AnyValue:
+    def argument(self, position: int, keyword: str) -> Any:
         """The argument that was given either way, or None."""
-        return self.args[position] if position < len(self.args) else self.kwargs.get(keyword)
+        if position < len(self.args):
+            return self.args[position]
+        return self.kwargs.get(keyword)
 
     def participants(self, receiver: object) -> Iterator[tuple[str, object]]:
         """The objects that the call can change, each with a name that both processes agree on."""
@@ -57,7 +60,8 @@ class MethodCall(NamedTuple):
         for place, value in (*enumerate(self.args), *self.kwargs.items()):
             yield str(place), value
             if isinstance(value, (list, tuple)):
-                yield from ((f"{place}.{index}", item) for index, item in enumerate(value))
+                for index, item in enumerate(value):
+                    yield f"{place}.{index}", item
 
 
 class SubmitCall(NamedTuple):
@@ -67,21 +71,22 @@ class SubmitCall(NamedTuple):
     parameters: Sequence[str]
 
     @property
-    def given(self) -> dict[str, AnyValue]:
+    def given(self) -> dict[str, Any]:
         """The arguments by name, without those that were left to their defaults."""
         return {**dict(zip(self.parameters, self.call.args)), **self.call.kwargs}
 
     def replacing(self, name: str, value: object) -> SubmitCall:
         """The same call with another value for `name`, if that argument was given at all."""
-        method, args, kwargs = self.call.name, list(self.call.args), dict(self.call.kwargs)
+        args = list(self.call.args)
+        kwargs = dict(self.call.kwargs)
         if name in self.parameters[: len(args)]:
             args[self.parameters.index(name)] = value
         elif name in kwargs:
             kwargs[name] = value
-        return SubmitCall(MethodCall(method, args, kwargs), self.parameters)
+        return SubmitCall(MethodCall(self.call.name, args, kwargs), self.parameters)
 
 
-def unpack(packed: bytes) -> AnyValue:
+def unpack(packed: bytes) -> Any:
     try:
         return _DECODER.decode(packed)
     except Garbage as garbage:  # Building an argument raised, and the caller should see that.
@@ -92,21 +97,24 @@ def unpack_call(packed: bytes) -> MethodCall:
     return MethodCall(*unpack(packed))
 
 
-def make_call(receiver: object, packed: bytes) -> AnyValue:
+def make_call(receiver: object, packed: bytes) -> Any:
     name, args, kwargs = unpack_call(packed)
     return getattr(receiver, name)(*args, **kwargs)
 
 
-def build(recipe: Recipe) -> AnyValue:
+def build(recipe: Recipe) -> Any:
     """The real object that a proxy stands for."""
     if recipe.proxy_id in remembered.remote_params:
         return remembered.remote_params[recipe.proxy_id]
     if isinstance(recipe.origin, int):
-        return remembered.pinned[recipe.origin][0]
+        return remembered.kept[recipe.origin]
     kind = resolve(recipe.path)
-    built: AnyValue = make_call(kind, recipe.origin) if recipe.origin else kind.__new__(kind)
+    if recipe.origin:
+        built = make_call(kind, recipe.origin)
+    else:
+        built = kind.__new__(kind)
     if recipe.fields:
-        built.__dict__.update(recipe.fields)
+        built.__dict__.update(recipe.fields)  # They were read from there, past any property.
     for change in recipe.changes:
         make_call(built, change)
     if recipe.origin and kind.__name__ == "RemoteParam":
@@ -116,12 +124,17 @@ def build(recipe: Recipe) -> AnyValue:
     return built
 
 
+# The reader of each tag
+
+
 def _member(path: str, number: int) -> object:
     kind = resolve(path)
-    return kind.values.get(number, kind(number)) if hasattr(kind, "names") else kind(number)
+    if hasattr(kind, "names"):  # Calling an enum of v1 makes a new member, which has no name.
+        return kind.values.get(number, kind(number))
+    return kind(number)
 
 
-def _expression(source: str, scope: AnyValue) -> object:
+def _expression(source: str, scope: Any) -> object:
     """v1 lets an expression keep the scope of the ad that it came from."""
     tree = bindings.classad.ExprTree(source)
     if scope is None:
@@ -135,17 +148,23 @@ def _location(daemon_type: object, address: str, version: str) -> object:
     return bindings.classad.ClassAd({"MyAddress": address, "CondorVersion": version})
 
 
-def _file(
-    path: str | None, mode: str, encoding: str | None, position: int, content: AnyValue
-) -> object:
-    """The file at `path`, or a copy of `content`: in memory if `path` is "", on disk if None."""
-    file: AnyValue
-    if path == "":  # Like the program's, it has no descriptor, which the bindings may object to.
-        file = io.StringIO(content) if encoding else io.BytesIO(content)
+def _file(path: str | None, mode: str, encoding: str | None, position: int, content: Any) -> object:
+    """Open the file at `path`, or make a copy that holds `content`.
+
+    The copy has a descriptor if `path` is None, and has none if `path` is "".
+    """
+    file: Any
+    if path == "":  # Like the program's file, it has no descriptor, which the bindings may refuse.
+        if encoding:
+            file = io.StringIO(content)
+        else:
+            file = io.BytesIO(content)
+    elif path is None:
+        file = open(nameless_file("input"), mode, encoding=encoding)
+        file.write(content)
+        file.seek(position)
     else:
-        file = open(path or nameless_file("input"), mode, encoding=encoding)
-        if path is None:
-            file.write(content)
+        file = open(path, mode, encoding=encoding)
         file.seek(position)
     remembered.files.append(file)
     return file
@@ -158,7 +177,10 @@ def _opaque(class_name: str, answers: dict[str, object]) -> object:
 
 
 def _with_own_str(plain: object, text: str) -> object:
-    return type(type(plain).__name__, (type(plain),), {"__str__": lambda self: text})(plain)
+    """A value that equals `plain` but prints as `text`, as the program's own subclass does."""
+    base = type(plain)
+    subclass = type(base.__name__, (base,), {"__str__": lambda self: text})
+    return subclass(plain)
 
 
 def _iterable(items: Sequence[object]) -> object:

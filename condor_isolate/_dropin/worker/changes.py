@@ -9,21 +9,23 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from copy import copy
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ..._core.wire.protocol import AnyValue
 from ..._core.worker import codec
 from ..._core.worker.bindings import bindings, is_theirs
 from ..._daemons.worker.replays import Effect, rule_for
 from .arguments import MethodCall
 from .returning import Change, plain_fields
+from .submit_text import commands_of
 
 T = TypeVar("T")
 
 
 class _State(NamedTuple):
-    fields: dict[str, object]
-    contents: dict[str, AnyValue]  #: a copy of each field that is a dict or a list
+    """All that can change in one object, at one moment."""
+
+    fields: dict[str, object]  #: its instance attributes
+    contents: dict[str, Any]  #: a copy of each field that is a dict or a list
     items: dict[str, object]  #: a Submit's commands, or an ad's attributes
     setters: dict[str, list[object]]  #: by method, the arguments that would restore the rest
 
@@ -40,21 +42,22 @@ class Watch:
         ]
 
     def changes(self) -> list[Change]:
-        found = (_change(*watched, self._is_read) for watched in self._watched)
+        found = (_change(place, value, old, self._is_read) for place, value, old in self._watched)
         return [change for change in found if change.fields or change.calls]
 
 
-def _state(value: AnyValue) -> _State:
+def _state(value: Any) -> _State:
     fields = plain_fields(value)
     contents = {name: copy(each) for name, each in fields.items() if type(each) in (dict, list)}
     if isinstance(value, bindings.classad.ClassAd):
         return _State({}, {}, json.loads(codec.ad_json(value), strict=False), {})
     if isinstance(value, bindings.htcondor.Submit):
         with suppress(UnicodeDecodeError):  # Text that is not UTF-8 must not fail every call.
-            method, statement = value.getSubmitMethod(), value.getQArgs()
-            setters = {"setQArgs": [statement], "setSubmitMethod": [method, True]}
-            commands = dict(iter(value.items()))  # 24.0's len() recurses
-            return _State(fields, contents, commands, setters)
+            setters = {
+                "setQArgs": [value.getQArgs()],
+                "setSubmitMethod": [value.getSubmitMethod(), True],
+            }
+            return _State(fields, contents, commands_of(value), setters)
     return _State(fields, contents, {}, {})
 
 
@@ -74,8 +77,8 @@ def _change(place: str, value: object, before: _State, is_read: bool) -> Change:
     return Change(place, _differing(before.fields, after.fields), calls)
 
 
-def _edit(name: str, old: AnyValue, new: AnyValue, is_read: bool) -> tuple[str, list[object]]:
-    """The call of a proxy that repeats what was done to a dict or a list in place."""
+def _edit(name: str, old: Any, new: Any, is_read: bool) -> tuple[str, list[object]]:
+    """The call of a proxy's method that repeats what was done in place to a dict or a list."""
     old_items = set(old)
     removed = list(old_items.difference(new))
     if type(new) is dict:

@@ -1,4 +1,4 @@
-"""`Submit.from_dag` and `from_dag_options`, which print for the user to read."""
+"""Call `Submit.from_dag` or `from_dag_options`, and bring back what they print for the user."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from ..._core.worker.scratch import captured
 from ..._submit.worker.dags import DagFiles, clear_lost_attempt
 from .arguments import make_call
 from .returning import Returned, portable, reporting
+
+_STDOUT = 1
+_STDERR = 2
 
 
 @record
@@ -29,7 +32,7 @@ class Printed(NamedTuple):
 def call_for_dag(call: bytes) -> Printed:
     """Call `Submit.from_dag` or `from_dag_options`, and keep what it prints."""
     returned = error = None
-    with captured(1) as stdout, captured(2) as stderr:
+    with captured(_STDOUT) as stdout, captured(_STDERR) as stderr:
         try:
             returned = reporting(lambda: portable(make_call(bindings.htcondor.Submit, call)))
         except Exception as raised:
@@ -43,4 +46,6 @@ def repeat_for_dag(call: bytes, before: DagFiles) -> Printed | None:
 
     The result is None, and no file is touched, if the DAG has been submitted or has run since.
     """
-    return call_for_dag.function(call) if clear_lost_attempt(before) else None
+    if not clear_lost_attempt(before):
+        return None
+    return call_for_dag.function(call)

@@ -1,4 +1,8 @@
-"""Make any call of the bindings."""
+"""Make the program's calls of the bindings, other than those that queue jobs or change settings.
+
+`invoke` makes any call, and `construct` makes an object. The operations for a Schedd or a Collector
+also say what an error means, so that the parent can retry. Those at the end serve ClassAds.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +12,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._ads.worker import AnswerNeeded, registered
 from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import AnyValue
 from ..._core.wire.values import Tagged, encode, record
 from ..._core.worker import codec
 from ..._core.worker.bindings import bindings, resolve
@@ -42,56 +45,80 @@ _CONSTRAINED = {"query": 0, "xquery": 0, "history": 0, "jobEpochHistory": 0, "ed
 class Repeated(NamedTuple):
     """An outcome that a repeated call had several times in a row."""
 
-    result: AnyValue
-    key_error: list[AnyValue] | None  #: If it raises `KeyError`, the arguments of that.
+    result: Any
+    key_error: list[Any] | None  #: If it raises `KeyError`, the arguments of that.
     times: int
 
 
 @record
 class Operands(NamedTuple):
+    """An operator's left side, and the call of the operator's method with the right side."""
+
     receiver: bytes
     call: bytes
 
 
 @operation(Replay.ONCE)
 def invoke(
-    receiver: bytes, call: bytes, pinned: bool, watched: bool, answers: bytes
+    receiver: bytes, call: bytes, leased: bool, watched: bool, answers: bytes
 ) -> Returned | AnswerNeeded:
     """Call a method or a function.
 
-    A `pinned` worker keeps the result. The reply to a `watched` call says what it changed in the
+    A `leased` worker keeps the result. The reply to a `watched` call says what it changed in the
     objects involved. `answers` is the packed list of what the program's registered functions have
     returned so far in this evaluation, or empty.
     """
-    registered.answers, registered.answer_needed = unpack(answers) if answers else [], None
+    if answers:
+        _expect_answers(unpack(answers))
+    else:
+        _expect_answers([])
     try:
-        returned = _call(lambda: unpack(receiver), call, pinned, watched)
+        returned = _call(lambda: unpack(receiver), call, leased=leased, watched=watched)
     except Exception:
         if not registered.answer_needed:
             raise
     return registered.answer_needed or returned
 
 
-def _call(receiver: Callable[[], object], packed: bytes, pinned: bool, watched: bool) -> Returned:
+def _expect_answers(answers: list[object]) -> None:
+    """Start an evaluation, in which the program's registered functions give these answers."""
+    registered.answers = answers
+    registered.answer_needed = None
+
+
+def _call(
+    receiver: Callable[[], object], packed: bytes, *, leased: bool = False, watched: bool = True
+) -> Returned:
+    """Make a call. `receiver` builds the object late, so that its warnings are reported too."""
     changes: list[Change] = []
 
     def action() -> object:
-        target, call = receiver(), unpack_call(packed)
+        target = receiver()
+        call = unpack_call(packed)
         if isinstance(target, bindings.htcondor.Schedd):
             call = _with_shallow_constraint(call)
-        watch = Watch(target, call) if watched else None
-        result = portable(getattr(target, call.name)(*call.args, **call.kwargs), pinned)
-        changes.extend(watch.changes() if watch else ())
+        watch = None
+        if watched:
+            watch = Watch(target, call)
+        method = getattr(target, call.name)
+        result = portable(method(*call.args, **call.kwargs), leased)
+        if watch is not None:
+            changes.extend(watch.changes())
         return result
 
     returned = reporting(action)
-    return returned._replace(changes=changes) if changes else returned
+    if changes:
+        return returned._replace(changes=changes)
+    return returned
 
 
 def _with_shallow_constraint(call: MethodCall) -> MethodCall:
+    """A Schedd's call, with its constraint passed through `constraints.shallow`."""
     if call.name not in _CONSTRAINED:
         return call
-    args, kwargs, position = list(call.args), dict(call.kwargs), _CONSTRAINED[call.name]
+    args = list(call.args)
+    kwargs = dict(call.kwargs)
+    position = _CONSTRAINED[call.name]
     if position < len(args) and isinstance(args[position], str):
         args[position] = constraints.shallow(args[position])
     for name in kwargs.keys() & {"constraint", "job_spec"}:
@@ -100,35 +127,10 @@ def _with_shallow_constraint(call: MethodCall) -> MethodCall:
     return MethodCall(call.name, args, kwargs)
 
 
-@operation(Replay.READ)
-def repeat_call(receiver: bytes, call: bytes, times: int) -> list[Repeated]:
-    """The outcomes of making a call so many times. There are none if it fails or warns."""
-    name, args, kwargs = unpack_call(call)
-    method = getattr(unpack(receiver), name)
-
-    def outcome(_: int) -> object:
-        try:
-            return method(*args, **kwargs)
-        except KeyError as error:
-            return error
-
-    def counted(run: list[object]) -> Repeated:
-        if isinstance(run[0], KeyError):
-            return Repeated(None, list(run[0].args), len(run))
-        return Repeated(portable(run[0]), None, len(run))
-
-    with suppress(Exception), warnings.catch_warnings():
-        warnings.simplefilter("error")
-        registered.answers, registered.answer_needed = [], None
-        runs = [counted(list(run)) for _, run in groupby(map(outcome, range(times)), repr)]
-        return [] if registered.answer_needed else runs
-    return []
-
-
 @operation(Replay.ONCE)
-def on_schedd(schedd: ScheddRef, call: bytes, pinned: bool) -> Returned:
+def on_schedd(schedd: ScheddRef, call: bytes, leased: bool) -> Returned:
     """Call a method of a Schedd. An error's kind says whether the network is to blame."""
-    return with_schedd(schedd, lambda found: _call(lambda: found.schedd, call, pinned, True))
+    return with_schedd(schedd, lambda found: _call(lambda: found.schedd, call, leased=leased))
 
 
 @operation(Replay.ONCE)
@@ -139,12 +141,12 @@ def change_on_schedd(schedd: ScheddRef, call: bytes, name: str) -> Returned | No
     """
     jobs = None
     if name == "edit":
-        jobs = partial(_constraint_in, call, 0)
+        jobs = partial(_constraint_in, call, _CONSTRAINED["edit"])
     elif name.startswith("act:"):
-        jobs = partial(_constraint_in, call, 1)
+        jobs = partial(_constraint_in, call, _CONSTRAINED["act"])
 
     def change(found: Located) -> Returned:
-        return _call(lambda: found.schedd, call, False, True)
+        return _call(lambda: found.schedd, call)
 
     return change_jobs(schedd, rule_for("Schedd", name), jobs, change)
 
@@ -164,21 +166,23 @@ def _constraint_in(call: bytes, position: int) -> str:
 @operation(Replay.ONCE)
 def on_collector(receiver: bytes, call: bytes) -> Returned:
     """Call a method of a Collector. An error's kind says whether the network is to blame."""
-    return with_collector(None, lambda _: _call(lambda: unpack(receiver), call, False, True))
+    return with_collector(None, lambda _: _call(lambda: unpack(receiver), call))
 
 
 @operation(Replay.ONCE)
-def construct(path: str, call: bytes, pinned: bool) -> Returned:
-    """Call a constructor. The result is a `Constructed`. A `pinned` worker keeps the object."""
+def construct(path: str, call: bytes, leased: bool) -> Returned:
+    """Call a constructor. The result is a `Constructed`. A `leased` worker keeps the object."""
 
     def action() -> Constructed:
         built = make_call(resolve(path), call)
-        if pinned:
-            return Constructed(remembered.pin(built), {})
-        if (fields := whole_fields(built)) is not None:
+        if leased:
+            return Constructed(remembered.keep(built), {})
+        fields = whole_fields(built)
+        if fields is not None:
             made = Constructed(b"", fields)
         else:
-            public = {k: v for k, v in plain_fields(built).items() if not k.startswith("_")}
+            fields = plain_fields(built)
+            public = {name: value for name, value in fields.items() if not name.startswith("_")}
             made = Constructed(call, public)
         if path == "htcondor.Schedd":
             return made._replace(location=locations.of_schedd(built, unpack_call(call)))
@@ -187,6 +191,44 @@ def construct(path: str, call: bytes, pinned: bool) -> Returned:
         return made
 
     return reporting(action)
+
+
+@operation(Replay.READ)
+def check_pickle(receiver: bytes) -> None:
+    """Raise what pickling the real object raises, if anything."""
+    import pickle  # It is slow to import, and few workers need it.
+
+    pickle.dumps(unpack(receiver))
+
+
+@operation(Replay.READ)
+def repeat_call(receiver: bytes, call: bytes, times: int) -> list[Repeated]:
+    """The outcomes of making a call so many times. There are none if it fails or warns."""
+    name, args, kwargs = unpack_call(call)
+    method = getattr(unpack(receiver), name)
+
+    def outcome() -> object:
+        try:
+            return method(*args, **kwargs)
+        except KeyError as error:
+            return error
+
+    with suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        _expect_answers([])
+        outcomes = (outcome() for _ in range(times))
+        runs = [_counted(list(run)) for _, run in groupby(outcomes, key=repr)]
+        if not registered.answer_needed:
+            return runs
+    return []
+
+
+def _counted(run: list[object]) -> Repeated:
+    """One record for a run of equal outcomes."""
+    outcome = run[0]
+    if isinstance(outcome, KeyError):
+        return Repeated(None, list(outcome.args), len(run))
+    return Repeated(portable(outcome), None, len(run))
 
 
 @operation(Replay.READ)
@@ -205,20 +247,13 @@ def combine(printed: Operands, enclosed: Operands) -> Returned:
     """
 
     def action() -> object:
-        shown, exact = (make_call(unpack(each.receiver), each.call) for each in (printed, enclosed))
+        shown = make_call(unpack(printed.receiver), printed.call)
+        exact = make_call(unpack(enclosed.receiver), enclosed.call)
         if type(shown).__name__ != "ExprTree":
             return exact
         return Tagged("expression", [repr(shown), repr(exact)])
 
     return reporting(action)
-
-
-@operation(Replay.READ)
-def check_pickle(receiver: bytes) -> None:
-    """Raise what pickling the real object raises, if anything."""
-    import pickle  # It is slow to import, and few workers need it.
-
-    pickle.dumps(unpack(receiver))
 
 
 @operation(Replay.READ)
@@ -238,4 +273,8 @@ def register(name: str, wants_state: bool) -> None:
     def with_state(*args: object, **keywords: object) -> object:
         return answer(args, keywords)
 
-    bindings.classad.register(with_state if wants_state else plain, name)
+    # The bindings pass `state` only to a function whose signature can take it.
+    if wants_state:
+        bindings.classad.register(with_state, name)
+    else:
+        bindings.classad.register(plain, name)

@@ -1,4 +1,8 @@
-"""Every way to queue jobs through the drop-in, each with the stamp on its jobs."""
+"""Queue jobs through the drop-in, and find them again if the answer was lost.
+
+The program's own call is made, with the *stamp* added to its jobs: the attributes that carry the
+key. `given` is always the arguments of that call, by their names.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +10,10 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from operator import length_hint
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad, AnyValue, ErrorKind
+from ..._core.wire.protocol import Ad, ErrorKind
 from ..._core.wire.values import record
 from ..._core.worker import codec
 from ..._core.worker.bindings import bindings
@@ -28,7 +32,7 @@ from .arguments import MethodCall, SubmitCall, unpack_call
 from .returning import CaughtWarning, portable, reporting
 from .surface import submit_parameters
 
-# Submits and transactions
+_STEP_PREFIX = "1:"  # Jobs in queues and histories hold this, so it must not change.
 
 
 @record
@@ -45,6 +49,7 @@ class QueuedByCall(NamedTuple):
 
 
 def bound(packed: bytes) -> SubmitCall:
+    """Unpack a call that queues jobs, and bind its arguments to the method's parameters."""
     call = unpack_call(packed)
     return SubmitCall(call, submit_parameters(bindings.htcondor)[call.name])
 
@@ -54,9 +59,8 @@ def submit_call(schedd: ScheddRef, stamp: Stamp, call: bytes) -> QueuedByCall:
     """Call `Schedd.submit` or `submitMany`, with the stamp on the jobs."""
 
     def attempt(receiver: object, attributes: dict[str, str]) -> QueuedByCall:
-        returned = reporting(
-            lambda: queue(receiver, attributes, bound(call), keyed=stamp.user is not None)
-        )
+        keyed = stamp.user is not None
+        returned = reporting(lambda: queue(receiver, attributes, bound(call), keyed=keyed))
         queued: QueuedByCall = returned.result
         return queued._replace(warnings=returned.warnings)
 
@@ -67,20 +71,28 @@ def submit_call(schedd: ScheddRef, stamp: Stamp, call: bytes) -> QueuedByCall:
 def resolve_call(call: bytes) -> str:
     """What `submit_call` would store in `RESOLVED`, or only its beginning if the items are gone."""
     given = bound(call).given
-    return _resolved_value(given, _statement(given)) if _has_submit(given) else ""
+    if not _has_submit(given):
+        return ""
+    return _resolved_value(given, _statement(given))
 
 
-def _has_submit(given: dict[str, AnyValue]) -> bool:
+def _has_submit(given: dict[str, Any]) -> bool:
     """Whether the call is `Schedd.submit` with a Submit, as opposed to a raw ad."""
     return isinstance(given.get("description"), bindings.htcondor.Submit)
 
 
-def _statement(given: dict[str, AnyValue]) -> Statement:
-    """It has no columns if `itemdata` gives the items, and no jobs if it cannot be resolved."""
-    submit, text = given["description"], None
+def _statement(given: dict[str, Any]) -> Statement:
+    """The queue statement that a call will run.
+
+    It has no columns if `itemdata` gives the items, and no jobs if it cannot be resolved.
+    """
+    submit = given["description"]
+    written = ""
+    text = None
     try:
         # v1 ignores a Submit's own statement, and so does v2 once `itemdata` is passed.
-        written = "" if bindings.v1 or "itemdata" in given else submit.getQArgs()
+        if not bindings.v1 and "itemdata" not in given:
+            written = submit.getQArgs()
         if given.get("queue") is not None:
             text = "queue " + re.sub(r"(?i)^queue ", "", given["queue"]) + "\n"
             written = bindings.htcondor.Submit(text).getQArgs()
@@ -89,26 +101,37 @@ def _statement(given: dict[str, AnyValue]) -> Statement:
         return Statement(0)
 
 
-def _resolved_value(given: dict[str, AnyValue], statement: Statement) -> str:
-    return resolved_value(given.get("queue"), statement.digest() if statement.jobs else "")
+def _resolved_value(given: dict[str, Any], statement: Statement) -> str:
+    digest = ""
+    if statement.jobs:
+        digest = statement.digest()
+    return resolved_value(given.get("queue"), digest)
 
 
 def queue(
     receiver: object, stamp: dict[str, str], call: SubmitCall, *, keyed: bool = False
 ) -> QueuedByCall:
-    """With a caller's key, the jobs are `keyed`: they record what their statement resolved to."""
+    """Make a call that queues jobs.
+
+    Jobs with a caller's own key are `keyed`, and also record what their statement resolved to.
+    """
     given = call.given
     if not _has_submit(given):
         return _queue_stamped(receiver, stamp, call)
-    submit, spooled = given["description"], bool(given.get("spool"))
+    submit = given["description"]
+    spooled = bool(given.get("spool"))
     late_by_default = items.late_by_default()
     late = late_by_default or items.is_late(submit)
-    statement = _statement(given) if keyed or late else Statement(0)
+    statement = Statement(0)
+    if keyed or late:
+        statement = _statement(given)
     if keyed:
         stamp = {**stamp, RESOLVED: _resolved_value(given, statement)}
     if late:
-        rows = 1 if given.get("itemdata") is None else length_hint(given["itemdata"])
-        stamp = {**stamp, COUNT: str(statement.jobs * rows)}
+        jobs = statement.jobs
+        if given.get("itemdata") is not None:
+            jobs *= length_hint(given["itemdata"])
+        stamp = {**stamp, COUNT: str(jobs)}
     with ExitStack() as cleanup:
         is_command = str(given.get("queue") or submit.getQArgs()).rstrip().endswith("|")
         if statement.rows and is_command and given.get("itemdata") is None:
@@ -118,14 +141,8 @@ def queue(
             call = call._replace(call=MethodCall("submit", [], arguments))
         if late_by_default and spooled:  # Jobs that are not built yet cannot get their files.
             cleanup.enter_context(items.building_at_once())
-        return _queue_stamped(receiver, stamp, call)._replace(resolved=stamp.get(RESOLVED))
-
-
-def _size_of_raw(given: dict[str, AnyValue]) -> int:
-    """How many jobs v1 has made of plain ads. It returns only their cluster."""
-    if "proc_ads" in given:
-        return int(sum(pair[1] for pair in given["proc_ads"]))
-    return int(given.get("count", 1))
+        queued = _queue_stamped(receiver, stamp, call)
+        return queued._replace(resolved=stamp.get(RESOLVED))
 
 
 def _queue_stamped(receiver: object, stamp: dict[str, str], call: SubmitCall) -> QueuedByCall:
@@ -138,8 +155,10 @@ def _queue_stamped(receiver: object, stamp: dict[str, str], call: SubmitCall) ->
         _stamped(receiver, stamp)
     job_ads = given.get("ad_results")
     if type(job_ads) is list:  # The parent adds the new ads to those that its list has.
-        call = call.replacing("ad_results", job_ads := [])
-    result = getattr(receiver, call.call.name)(*call.call.args, **call.call.kwargs)
+        job_ads = []
+        call = call.replacing("ad_results", job_ads)
+    method, args, kwargs = call.call
+    result = getattr(receiver, method)(*args, **kwargs)
     try:
         if isinstance(result, int):
             return QueuedByCall(result, size=_size_of_raw(given), job_ads=_portable_ads(job_ads))
@@ -152,22 +171,34 @@ def _queue_stamped(receiver: object, stamp: dict[str, str], call: SubmitCall) ->
         raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 
 
-def _stamped(given: AnyValue, stamp: dict[str, str]) -> object:
-    if bindings.v1 and isinstance(given, dict):  # v1's own conversion corrupts the heap.
-        given = bindings.classad.ClassAd(given)
-    if bindings.v1 and isinstance(given, bindings.classad.ClassAd):
-        given.update(stamp)
-    elif isinstance(given, bindings.htcondor.Submit):
-        ours = [
-            (f"MY.{name}", value if name == COUNT else f'"{value}"')
-            for name, value in stamp.items()
-        ]
-        theirs = [pair for pair in given.items() if not _is_stamp(pair[0])]
-        given.update(dict(ours))
+def _size_of_raw(given: dict[str, Any]) -> int:
+    """How many jobs v1 has made of plain ads. It returns only their cluster."""
+    if "proc_ads" in given:
+        return int(sum(pair[1] for pair in given["proc_ads"]))
+    return int(given.get("count", 1))
+
+
+def _stamped(jobs: Any, stamp: dict[str, str]) -> object:
+    """Put the stamp on a Submit or a raw ad, in place if possible. Anything else is left alone."""
+    if bindings.v1 and isinstance(jobs, dict):  # v1's own conversion corrupts the heap.
+        jobs = bindings.classad.ClassAd(jobs)
+    if bindings.v1 and isinstance(jobs, bindings.classad.ClassAd):
+        jobs.update(stamp)
+    elif isinstance(jobs, bindings.htcondor.Submit):
+        ours = [_stamp_command(name, value) for name, value in stamp.items()]
+        theirs = [pair for pair in jobs.items() if not _is_stamp(pair[0])]
+        jobs.update(dict(ours))
         if not bindings.v1:
             # v2 writes the commands out unescaped, so any of them could swallow those after it.
-            given.items = lambda: ours + theirs
-    return given
+            # The stamp therefore goes first.
+            jobs.items = lambda: ours + theirs
+    return jobs
+
+
+def _stamp_command(name: str, value: str) -> tuple[str, str]:
+    if name == COUNT:  # This one is a number, and the others are strings.
+        return f"MY.{name}", value
+    return f"MY.{name}", f'"{value}"'
 
 
 def _is_stamp(command: str) -> bool:
@@ -175,13 +206,23 @@ def _is_stamp(command: str) -> bool:
 
 
 def _restamped(pair: object, stamp: dict[str, str]) -> object:
-    """A proc ad copied from an earlier job would override the cluster's key with that job's."""
+    """Renew the stamp in a pair of `submitMany`, which is a proc ad and a count.
+
+    A proc ad that was copied from an earlier job would override the cluster's key with that job's.
+    """
     if not (isinstance(pair, (list, tuple)) and pair):
         return pair
-    ad = bindings.classad.ClassAd(pair[0]) if isinstance(pair[0], dict) else pair[0]
+    ad = pair[0]
+    if isinstance(ad, dict):
+        ad = bindings.classad.ClassAd(ad)
     if isinstance(ad, bindings.classad.ClassAd) and KEY in ad:
         ad.update(stamp)
     return (ad, *pair[1:])
+
+
+def step_of(position: int) -> str:
+    """The value of `STEP` for the jobs of the call at this position in a deferred transaction."""
+    return f"{_STEP_PREFIX}{position}"
 
 
 @operation(Replay.READ)
@@ -193,8 +234,10 @@ def queued_under(schedd: ScheddRef, search: KeySearch) -> dict[int, QueuedByCall
 
     def look(found: Located) -> dict[int, QueuedByCall]:
         by_position: dict[int, list[Ad]] = {}
-        for _, ad in sorted(_ads_by_id(found, lookup.constraint_of(found, search)).items()):
-            by_position.setdefault(int(ad.get(STEP, "1:0")[2:]), []).append(ad)
+        ads_by_id = _ads_by_id(found, lookup.constraint_of(found, search))
+        for _, ad in sorted(ads_by_id.items()):
+            step = ad.get(STEP, step_of(0))
+            by_position.setdefault(int(step[len(_STEP_PREFIX) :]), []).append(ad)
         return {position: _read_back(ads) for position, ads in by_position.items()}
 
     return with_schedd(schedd, look)
@@ -223,6 +266,7 @@ def _ads_by_id(found: Located, constraint: str) -> dict[tuple[int, int], Ad]:
         ads += found.schedd.history(constraint, [])
     for ad in ads:
         spooling.restore_paths(ad)
+    # Where a job has several ads, the first counts. A cluster's own ad has no ProcId.
     return {(ad["ClusterId"], ad.get("ProcId", -1)): ad for ad in reversed(ads)}
 
 
@@ -231,6 +275,10 @@ def _portable_ads(ads: object) -> list[Ad]:
 
 
 def _read_back(ads: list[Ad]) -> QueuedByCall:
+    """What one call would have answered, from the sorted ads of what it queued."""
     jobs = [ad for ad in ads if ad.get("ProcId", -1) >= 0]
-    first, size = jobs[0]["ProcId"] if jobs else 0, ads[0].get(COUNT) or len(jobs)
-    return QueuedByCall(ads[0]["ClusterId"], first, size, ads[0], _portable_ads(jobs))
+    first_proc = 0
+    if jobs:
+        first_proc = jobs[0]["ProcId"]
+    size = ads[0].get(COUNT) or len(jobs)  # Jobs that are built late may not all exist yet.
+    return QueuedByCall(ads[0]["ClusterId"], first_proc, size, ads[0], _portable_ads(jobs))

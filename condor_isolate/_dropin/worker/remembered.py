@@ -1,8 +1,8 @@
-"""What a worker remembers for the drop-in."""
+"""The real objects that a worker keeps alive for the drop-in, for one request or for good."""
 
 from __future__ import annotations
 
-from ..._core.wire.protocol import AnyValue
+from typing import Any
 
 
 class DropinState:
@@ -11,25 +11,28 @@ class DropinState:
         #: Ads that are the scope of an expression. v1 does not keep them alive itself.
         self.scopes: list[object] = []
         #: The files among the arguments.
-        self.files: list[AnyValue] = []
+        self.files: list[Any] = []
 
         # For the life of the worker:
-        #: Objects that hold a connection or a lock, each with the files that it may still read.
-        self.pinned: list[tuple[object, list[object]]] = []
-        #: By proxy id. They are kept because building one asks its daemon for every name.
+        #: The objects that a leased worker keeps, as they hold a connection or a lock.
+        self.kept: list[object] = []
+        #: The files that those objects may still read.
+        self._kept_files: list[object] = []
+        #: Each `RemoteParam` by its proxy id, as building one asks its daemon for every name.
         self.remote_params: dict[bytes, object] = {}
         #: The v1 SecMan whose `with` block this worker is in.
-        self.security_manager: AnyValue = None
+        self.security_manager: Any = None
         self.subsystem = "TOOL"
 
     def begin_request(self) -> None:
         self.scopes.clear()
         self.files.clear()
 
-    def pin(self, value: object) -> int:
+    def keep(self, value: object) -> int:
         """Keep `value` for good, and return the number by which its proxy can name it."""
-        self.pinned.append((value, self.files.copy()))
-        return len(self.pinned) - 1
+        self.kept.append(value)
+        self._kept_files.extend(self.files)
+        return len(self.kept) - 1
 
 
 remembered = DropinState()

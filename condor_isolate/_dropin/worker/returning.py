@@ -1,4 +1,8 @@
-"""Take a call's result apart, so that the parent can make a proxy of it."""
+"""Take a call's result apart, so that the parent can make a proxy of it.
+
+`portable` gives the result in a form that can be sent. `reporting` adds whatever else the program
+would have noticed of the call. `_dropin/values.py` reads the tags that are written here.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +12,17 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence, ValuesView
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._core.wire import exceptions
-from ..._core.wire.protocol import AnyValue
 from ..._core.wire.values import Tagged, encode, record
 from ..._core.worker import codec
 from ..._core.worker.bindings import bindings, is_theirs, path_of
 from .arguments import MethodCall
 from .remembered import remembered
 
-#: Results that cannot be built again, and the questions that they are asked at once instead.
+#: The classes of results that cannot be built again. Each has the methods and properties whose
+#: answers are sent with the result, for the proxy to give.
 _QUESTIONS = {
     "EditResult": ("__str__", "__int__"),
     "CredStatus": ("__str__",),
@@ -33,10 +37,10 @@ class Constructed(NamedTuple):
     """What a new proxy must keep of the real object."""
 
     origin: bytes | int  #: as in `Recipe`; empty if the fields are the whole object
-    fields: dict[str, AnyValue]
+    fields: dict[str, Any]
     location: dict[str, str] | None = None  #: of a Schedd
     #: If the settings chose the object's daemon, the argument that names that daemon outright.
-    default_daemon: AnyValue = None
+    default_daemon: Any = None
 
 
 @record
@@ -44,8 +48,8 @@ class Change(NamedTuple):
     """What a call changed in its receiver or in one of its arguments."""
 
     place: str  #: which object changed, as `MethodCall.participants` names it
-    fields: dict[str, AnyValue]  #: its instance attributes that have new values
-    calls: list[tuple[str, list[AnyValue]]]  #: the methods, with arguments, that repeat the change
+    fields: dict[str, Any]  #: its instance attributes that have new values
+    calls: list[tuple[str, list[Any]]]  #: the methods, with arguments, that repeat the change
 
 
 @record
@@ -61,10 +65,10 @@ class CaughtWarning(NamedTuple):
 class Returned(NamedTuple):
     """A call's result, with whatever else the caller would have noticed of the call."""
 
-    result: AnyValue
+    result: Any
     warnings: Sequence[CaughtWarning] = ()
     #: For each file among the arguments, its new position, or the unread rest of its copy.
-    files: Sequence[AnyValue] = ()
+    files: Sequence[Any] = ()
     changes: Sequence[Change] = ()
 
 
@@ -74,51 +78,57 @@ def reporting(action: Callable[[], object]) -> Returned:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = action()
-    return Returned(
-        result, list(map(_described, caught)), list(map(_progress, remembered.files)), []
-    )
+    described = list(map(_described, caught))
+    progress = list(map(_progress, remembered.files))
+    return Returned(result, described, progress, [])
 
 
 def _described(warning: warnings.WarningMessage) -> CaughtWarning:
-    category, file = warning.category.__name__, warning.filename
+    category = warning.category.__name__
+    file = warning.filename
     return CaughtWarning(category, str(warning.message), file, warning.lineno, _module_in(file))
 
 
 @cache
 def _module_in(file: str) -> str | None:
     """The module of the bindings that has this source file, if any."""
-    theirs = (name for name in list(sys.modules) if name.startswith(("htcondor", "classad")))
-    return next((n for n in theirs if getattr(sys.modules[n], "__file__", None) == file), None)
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("htcondor", "classad")) and getattr(module, "__file__", None) == file:
+            return name
+    return None
 
 
-def _progress(file: AnyValue) -> object:
+def _progress(file: Any) -> object:
     """How far a file of the program's was read, or what is left of a copy."""
     if not isinstance(getattr(file, "name", None), str):
         return file.read()
     try:
         return file.tell()
-    except OSError:
+    except OSError:  # A text file refuses to tell while it is being iterated over.
         return os.lseek(file.fileno(), 0, os.SEEK_CUR)
 
 
-def portable(value: AnyValue, pinned: bool = False) -> object:
-    """A call's result, in a form that can be sent. A `pinned` worker keeps the real one."""
+def portable(value: Any, leased: bool = False) -> object:
+    """A call's result, in a form that can be sent. A `leased` worker keeps the real one."""
     name = type(value).__name__
     if type(value) is list:
-        ad = bindings.classad.ClassAd
-        return codec.ads(value) if value and all(type(each) is ad for each in value) else value
+        ad_class = bindings.classad.ClassAd
+        if value and all(type(each) is ad_class for each in value):
+            return codec.ads(value)
+        return value
     if isinstance(value, ValuesView):
         return Tagged("values", list(value))
     if name == "ExprTree":
-        return Tagged("expression", [repr(value)] * 2)
+        text = repr(value)
+        return Tagged("expression", [text, text])  # how it prints, and how it parses
     if isinstance(value, int) or name == "ClassAd":
         return value
     if name == "LockedContext":  # v1's wrapper around whatever can be used in `with`
-        return portable(value.cm, pinned)
+        return portable(value.cm, leased)
     if hasattr(value, "__getinitargs__"):
         return _proxy(value, _constructor_call(value.__getinitargs__()))
-    if pinned and is_theirs(value):
-        return _proxy(value, remembered.pin(value))
+    if leased and is_theirs(value):
+        return _proxy(value, remembered.keep(value))
     if isinstance(value, Iterator):
         return _drained(value)
     if not is_theirs(value):
@@ -126,23 +136,31 @@ def portable(value: AnyValue, pinned: bool = False) -> object:
     if name == "Submit":
         return _proxy(value, _constructor_call([str(value)]))
     fields = whole_fields(value)
-    return _proxy(value, b"", fields) if name in _QUESTIONS or fields is not None else value
+    if name in _QUESTIONS or fields is not None:
+        return _proxy(value, b"", fields)
+    return value
 
 
 def whole_fields(value: object) -> dict[str, object] | None:
     """The attributes of an object that is nothing more than those, or else None."""
+    if bindings.v1:  # Its objects keep their state in C++.
+        return None
     fields = plain_fields(value)
-    return None if bindings.v1 or len(fields) < len(vars(value)) else fields
+    if len(fields) < len(vars(value)):
+        return None
+    return fields
 
 
 def plain_fields(value: object) -> dict[str, object]:
-    """The instance attributes that a proxy can hold."""
+    """The instance attributes that a proxy can hold. Only `__dict__` lists those of any class."""
     return {name: each for name, each in getattr(value, "__dict__", {}).items() if _is_plain(each)}
 
 
-def _is_plain(value: AnyValue) -> bool:
-    if type(value) in (list, dict):
-        return all(type(each) is str for each in (value.values() if type(value) is dict else value))
+def _is_plain(value: object) -> bool:
+    if type(value) is list:
+        return all(type(each) is str for each in value)
+    if type(value) is dict:
+        return all(type(each) is str for each in value.values())
     return isinstance(value, (str, int, float, type(None), bindings.classad.ClassAd))
 
 
@@ -151,7 +169,9 @@ def _constructor_call(args: Iterable[object]) -> bytes:
 
 
 def _proxy(value: object, origin: bytes | int, fields: dict[str, object] | None = None) -> Tagged:
-    answers = _answers(value) if origin == b"" else {}
+    answers = {}
+    if origin == b"":
+        answers = _answers(value)
     return Tagged("proxy", [path_of(type(value)), Constructed(origin, fields or {}), answers])
 
 
@@ -160,7 +180,9 @@ def _answers(value: object) -> dict[str, object]:
     for question in _QUESTIONS.get(type(value).__name__, ()):
         with suppress(Exception):
             answer = getattr(value, question)
-            answers[question] = answer() if callable(answer) else answer
+            if callable(answer):
+                answer = answer()
+            answers[question] = answer
     return answers
 
 
@@ -170,7 +192,10 @@ def _drained(iterator: Iterator[object]) -> Tagged:
     try:
         while True:
             items.append(next(iterator))
-    except Exception as error:
+    except Exception as error:  # The proxy ends with the same error, be it only StopIteration.
         ending = exceptions.describe(error)
-    path = path_of(type(iterator)) if is_theirs(iterator) else type(iterator).__name__
+    if is_theirs(iterator):
+        path = path_of(type(iterator))
+    else:
+        path = type(iterator).__name__
     return Tagged("iterator", [path, portable(items), ending, _answers(iterator)])

@@ -1,4 +1,8 @@
-"""Report what the bindings offer, so that the parent can build look-alikes of it."""
+"""Report what the bindings offer, so that the parent can build look-alikes of it.
+
+Modules and classes are read with `vars`, which gives what each defines itself, as it is written.
+`getattr` would add what is inherited, and would hide whether a method is static.
+"""
 
 from __future__ import annotations
 
@@ -10,22 +14,20 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..._core.wire.exceptions import Spec, spec_of
 from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import AnyValue
 from ..._core.wire.values import record
 from ..._core.worker.bindings import path_of, resolve
 
-# The parent has its own way of doing these.
+# The look-alikes do not copy these members, as the parent has its own way to do what they do.
 _UNWANTED = {
     *("__reduce__", "__reduce_ex__", "__getinitargs__", "__getstate__", "__setstate__"),
     *("__new__", "__class_getitem__", "__annotate_func__", "__dict__", "__weakref__"),
 }
+# The methods that queue jobs, by their class.
 _SUBMITS = {"Schedd": ("submit", "submitMany"), "Submit": ("queue", "queue_with_itemdata")}
-
-# What the bindings offer
 
 
 @record
@@ -83,7 +85,7 @@ class Parameter(NamedTuple):
     kind: int  #: as in `inspect.Parameter`
     annotation: str | None
     has_default: bool
-    default: AnyValue
+    default: Any
 
 
 @operation(Replay.READ)
@@ -96,29 +98,38 @@ def describe(generation: str) -> Surface | None:
     classad = sys.modules[generation.replace("htcondor", "classad")]
     offered: dict[str, Offered] = {}
     modules = {
-        package: _module(offered, package, module)
-        for package, module in (("htcondor", htcondor), ("classad", classad))
+        "htcondor": _module(offered, "htcondor", htcondor),
+        "classad": _module(offered, "classad", classad),
     }
+    parameters = submit_parameters(htcondor)
+    return Surface(modules, offered, parameters, _sorts_keys(classad), htcondor.version())
+
+
+def _sorts_keys(classad: ModuleType) -> bool:
     probe = classad.ClassAd(dict.fromkeys(["cc", "B", "ab", "c", "Ad", "a", "aaa"], 1))
-    sorts_keys = list(probe) == ["a", "B", "c", "ab", "Ad", "cc", "aaa"]
-    return Surface(modules, offered, submit_parameters(htcondor), sorts_keys, htcondor.version())
+    return list(probe) == ["a", "B", "c", "ab", "Ad", "cc", "aaa"]
 
 
 def _module(offered: dict[str, Offered], package: str, module: ModuleType) -> ModuleInfo:
+    """Describe a module, and add all that it holds to `offered`."""
     names = {}
     for attribute, value in vars(module).items():
         private = attribute.startswith("_") and attribute not in ("__version__", "_Param")
         stray_import = getattr(value, "__module__", None) == "typing"  # such as `Optional`
-        if not (private or stray_import):
-            path = path_of(value) if isinstance(value, type) else f"{package}.{attribute}"
-            names[attribute] = path
-            _add(offered, path, value)
+        if private or stray_import:
+            continue
+        if isinstance(value, type):
+            path = path_of(value)
+        else:
+            path = f"{package}.{attribute}"
+        names[attribute] = path
+        _add(offered, path, value)
     prefix = f"{module.__name__}."
     submodules = [each[len(prefix) :] for each in sys.modules if each.startswith(prefix)]
     return ModuleInfo(names, list(module.__path__), submodules)
 
 
-def _add(offered: dict[str, Offered], path: str, value: AnyValue) -> None:
+def _add(offered: dict[str, Offered], path: str, value: Any) -> None:
     if isinstance(value, ModuleType):
         offered[path] = Offered("module", value.__name__)
     elif isinstance(value, str):
@@ -134,7 +145,7 @@ def _add(offered: dict[str, Offered], path: str, value: AnyValue) -> None:
         _add(offered, path_of(type(value)), type(value))
 
 
-def _class(offered: dict[str, Offered], kind: AnyValue) -> ClassInfo:
+def _class(offered: dict[str, Offered], kind: Any) -> ClassInfo:
     members = {}
     for name, value in vars(kind).items():
         if name in _UNWANTED or (isinstance(kind, enum.EnumMeta) and name.startswith("_")):
@@ -151,7 +162,7 @@ def _class(offered: dict[str, Offered], kind: AnyValue) -> ClassInfo:
     bases = [base.__name__ for base in kind.__bases__ if base.__module__ in (abc.__name__, "enum")]
     numbers = None
     if int in kind.__mro__:
-        values = getattr(kind, "__members__", None) or kind.names
+        values = getattr(kind, "__members__", None) or kind.names  # The second is v1's.
         numbers = {name: member.real for name, member in values.items()}
     hashable = kind.__hash__ is not None
     return ClassInfo(kind.__module__, kind.__doc__, members, hashable, bases, numbers)
@@ -160,31 +171,38 @@ def _class(offered: dict[str, Offered], kind: AnyValue) -> ClassInfo:
 @cache
 def submit_parameters(htcondor: ModuleType) -> dict[str, list[str]]:
     """The parameters after `self` of each method that queues jobs."""
-    return {
-        name: _parameter_names(name, method)[1:]
-        for owner, names in _SUBMITS.items()
-        for name in names
-        if (method := getattr(getattr(htcondor, owner), name, None))
-    }
+    parameters = {}
+    for class_name, names in _SUBMITS.items():
+        kind = getattr(htcondor, class_name)
+        for name in names:
+            if method := getattr(kind, name, None):
+                parameters[name] = _parameter_names(name, method)[1:]
+    return parameters
 
 
-def _parameter_names(name: str, method: AnyValue) -> list[str]:
+def _parameter_names(name: str, method: Any) -> list[str]:
     # v1 has a signature only in its docstring, as "submit( (Schedd)self, (object)description ...".
     if in_docstring := re.search(rf"(?m)^{name}\( (\(.*) ->", method.__doc__ or ""):
         return re.findall(r"\)(\w+)", in_docstring[1])
-    code = vars(method).get("__wrapped__", method).__code__  # `inspect` is slow to import.
+    # `inspect.signature` would be plainer, but importing `inspect` adds about 10 ms to the
+    # drop-in's import and to each worker's first submit.
+    code = getattr(method, "__wrapped__", method).__code__
     return list(code.co_varnames[: code.co_argcount])
 
 
 @operation(Replay.READ)
 def signature(path: str) -> list[Parameter]:
     """The parameters of a function. Raises `ValueError` if it has no signature."""
-    import inspect
+    import inspect  # It is slow to import, and few programs ask for a signature.
 
     def described(each: inspect.Parameter) -> Parameter:
-        has_annotation, has_default = (v is not each.empty for v in (each.annotation, each.default))
-        annotation = inspect.formatannotation(each.annotation) if has_annotation else None
-        default = each.default if has_default and type(each.default) is not object else ...
+        annotation = None
+        if each.annotation is not each.empty:
+            annotation = inspect.formatannotation(each.annotation)
+        has_default = each.default is not each.empty
+        default = each.default
+        if not has_default or type(default) is object:  # A bare `object()` cannot be sent.
+            default = ...
         return Parameter(each.name, int(each.kind), annotation, has_default, default)
 
     return list(map(described, inspect.signature(resolve(path)).parameters.values()))

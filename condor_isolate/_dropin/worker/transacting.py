@@ -1,4 +1,9 @@
-"""v1's transactions. A live one is `begin`, `within` and `commit`; a deferred one comes `whole`."""
+"""Run v1's transactions, which come in two forms.
+
+A *live* transaction is open in a leased worker while the program's `with` block runs. It takes the
+operations `begin_transaction`, `within_transaction` and `commit_transaction`. A *deferred* one is
+recorded by the parent, and `whole_transaction` runs it in one call when the block ends.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import AnyValue, ErrorKind
+from ..._core.wire.protocol import ErrorKind
 from ..._core.wire.values import record
 from ..._core.worker import context
 from ..._core.worker.state import ClassifiedError, state
@@ -17,7 +22,7 @@ from ..._daemons.worker.locating import Located, ScheddRef
 from ..._jobs.worker.marks import STEP
 from ..._keys.worker.attempts import Stamp, judging_commit
 from .arguments import Recipe, build, make_call
-from .queueing import bound, queue
+from .queueing import bound, queue, step_of
 from .remembered import remembered
 from .returning import Returned, portable, reporting
 
@@ -39,28 +44,39 @@ class DeferredCall(NamedTuple):
 
 
 class _Transaction:
+    """An open transaction of the bindings."""
+
     def __init__(self, schedd: object, stamp: dict[str, str], opening: bytes) -> None:
-        before = _sockets()
-        self._schedd, self.stamp = schedd, stamp
+        self._schedd = schedd
+        self.stamp = stamp
+        sockets_before = _sockets()
         self._manager = make_call(schedd, opening)
         self._transaction = self._manager.__enter__()
-        self._connections = _sockets() - before
+        self._connections = _sockets() - sockets_before  # The bindings do not show their socket.
         #: By proxy id, each Submit that was queued, with the changes that it has had.
-        self._submits: dict[bytes, tuple[AnyValue, list[bytes]]] = {}
+        self._submits: dict[bytes, tuple[object, list[bytes]]] = {}
 
     def call(self, call: TransactionCall) -> object:
         if not call.queues:
             return portable(make_call(self._schedd, call.call))
-        receiver = self._schedd if call.submit is None else self._submit(call.submit)
+        if call.submit is None:
+            receiver = self._schedd
+        else:
+            receiver = self._submit(call.submit)
         return queue(receiver, self.stamp, bound(call.call).replacing("txn", self._transaction))
 
     def _submit(self, recipe: Recipe) -> object:
-        """A Submit that is queued again adds to its cluster, so it must be the same object."""
-        changes = recipe.changes
-        submit, made = self._submits.get(recipe.proxy_id) or (build(recipe), changes)
-        for change in changes[len(made) :] if changes[: len(made)] == made else changes:
-            make_call(submit, change)
-        self._submits[recipe.proxy_id] = submit, changes
+        """The real Submit. It is built only once, as queueing it again adds to its cluster."""
+        if recipe.proxy_id in self._submits:
+            submit, made = self._submits[recipe.proxy_id]
+            to_make = recipe.changes
+            if to_make[: len(made)] == made:  # Otherwise the proxy's list has begun anew.
+                to_make = to_make[len(made) :]
+            for change in to_make:
+                make_call(submit, change)
+        else:
+            submit = build(recipe)
+        self._submits[recipe.proxy_id] = submit, recipe.changes
         return submit
 
     def is_dropped(self) -> bool:
@@ -150,13 +166,15 @@ def _run_deferred(
 ) -> list[object]:
     results = []
     remembered.begin_request()
-    _transactions.append(transaction := _Transaction(schedd, stamp, opening))
+    transaction = _Transaction(schedd, stamp, opening)
+    _transactions.append(transaction)
     environment: dict[str, str] = {}
     try:
         for position, deferred in enumerate(calls):
-            environment = deferred.environment or environment
+            if deferred.environment:
+                environment = deferred.environment
             os.chdir(deferred.folder)
-            transaction.stamp = {**stamp, STEP: f"1:{position}"}
+            transaction.stamp = {**stamp, STEP: step_of(position)}
             with context.environment(environment):
                 results.append(transaction.call(deferred.call))
         transaction.commit()
