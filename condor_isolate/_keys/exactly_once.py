@@ -18,7 +18,6 @@ from __future__ import annotations
 import math
 import os
 import signal
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
@@ -36,7 +35,7 @@ from .settling import EMPTY, Search, Unprovable, current_anchor
 from .stored import StoredRegister, store_of
 from .worker import ownership
 from .worker.attempts import Stamp
-from .worker.formats import as_token, key_for
+from .worker.formats import Key, as_token, key_for
 from .worker.locks import Guard
 from .worker.lookup import Found, KeySearch, ad_of_cluster, note_withdrawn
 
@@ -79,19 +78,14 @@ class _LastUser:
 
 
 class _Withdrawn:
-    """The keys whose jobs this pool has taken back. The next call with one needs no proof of that.
+    """The keys whose jobs this pool has taken back, each as it stands now.
 
-    It often could get none, as the records of the removed jobs push its anchor out of the history.
+    The token of a cancellation says that an attempt is in doubt, but this pool knows better. That
+    matters, as the records of the removed jobs can push the token's anchor out of the history.
     """
 
     def __init__(self) -> None:
-        self.keys: deque[str] = deque(maxlen=_MAX_WITHDRAWN_KEYS)
-
-    def take(self, key: str) -> bool:
-        if key not in self.keys:
-            return False
-        self.keys.remove(key)
-        return True
+        self.keys: dict[str, Key] = {}
 
 
 class Submitter:
@@ -210,6 +204,8 @@ class Submitter:
         if not self._may_have_jobs:
             self._may_have_jobs = True
             self.key = self.key._replace(schedd=self.schedd.name, anchor=anchor)
+            if self.key.id in self._withdrawn_keys():
+                self._withdrawn_keys()[self.key.id] = self.key
         return anchor
 
     def _name_schedd(self) -> Plan[None]:
@@ -260,8 +256,9 @@ class Submitter:
         self._is_campaign = every
         if not self.key.used:
             return []
-        if self._is_retry and self.caller.client.cache(_Withdrawn).take(self.key.id):
-            self._is_retry = False
+        if self._is_retry and not self._may_have_jobs:
+            self.key = self._withdrawn_keys().get(self.key.id, self.key)
+            self._is_retry = self.key.schedd is not None
         if self._is_retry:
             clusters = yield from self._finish_earlier_call(every)
         else:
@@ -348,7 +345,13 @@ class Submitter:
 
     def record_withdrawal(self) -> None:
         """Say that every job of this request is withdrawn, so that none of them is in doubt."""
-        self.caller.client.cache(_Withdrawn).keys.append(self.key.id)
+        keys = self._withdrawn_keys()
+        if len(keys) >= _MAX_WITHDRAWN_KEYS:
+            del keys[next(iter(keys))]  # the oldest
+        keys[self.key.id] = Key(self.key.id, used=True)
+
+    def _withdrawn_keys(self) -> dict[str, Key]:
+        return self.caller.client.cache(_Withdrawn).keys
 
     # Describing this request's jobs
 

@@ -155,6 +155,7 @@ def test_the_key_finishes_the_submit_whatever_the_history_forgets(private_condor
             wait_for(lambda: not condor.jobs())
             _, key = await cancel_after_commit(tripwire, lambda: [pool.submit(HELD, count=20)])
             wait_for(lambda: not pool.requests() and not condor.jobs())
+            assert await pool.find(key) == []
             return await pool.submit(HELD, count=20, key=key)
 
     result = asyncio.run(main())
