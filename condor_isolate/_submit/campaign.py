@@ -1,12 +1,20 @@
-"""`submit_many`: one request that submits its groups in turn, and resolves each job's future."""
+"""`WorkerPool.submit_many`: one request that queues many jobs, and resolves a future for each.
+
+A job is known by its *position* in the caller's input. The request takes these steps:
+
+1. If an earlier call with the same key has queued some of the jobs, it adopts their clusters.
+2. It divides the other jobs into *parts*, each of which is to become one cluster. `grouping.py`
+   says which jobs may share one.
+3. It submits the parts in turn. If one job may be to blame for the failure of its part, both halves
+   of the part are submitted by themselves, until the error reaches only the jobs that cause it.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from .._core.future import Batch, Future, begin, new_future, orphan, resolve
 from .._core.plans import Expired, Failed, Note, Plan, ReportKind
@@ -23,16 +31,19 @@ from .._keys.worker.lookup import Found
 from ..errors import CredentialsError, OutcomeUnknown, WorkerCrashed
 from . import description, grouping, tables
 from .description import Description
-from .spooling import send_files
+from .spooling import Spooler, send_files
 from .withdrawal import Withdrawal, WithdrawnError
 from .worker import submitting
 from .worker.submitting import Jobs, SubmitLimits
 
 T = TypeVar("T")
 
-# The schedd answers nobody during a transaction. Either of these takes it about a quarter second.
+# The schedd answers nobody during a transaction. A part of either size takes about 0.25 s.
 _GROUP_SIZE = 1000
 _LATE_GROUP_SIZE = 10_000
+# Without `max_idle`, the schedd is asked for its limits only if a group is larger than this.
+_SMALL_GROUP = 100
+# These failures would be the same for every other part, so they end the campaign.
 _NO_JOB_TO_BLAME = (
     ErrorKind.UNREACHABLE,
     ErrorKind.MOVED,
@@ -48,13 +59,14 @@ def start_campaign(
     key: object,
     max_idle: int | None,
     spool: bool,
-    issues: bool,
+    issues_credentials: bool,
 ) -> list[Future[JobId]]:
+    """Read every description in the caller's thread, and then start the request."""
     if isinstance(descriptions, (str, bytes, Mapping, os.PathLike)):
         raise TypeError("submit_many takes an iterable of descriptions; for one, use submit")
     if spool and max_idle:
         raise ValueError("jobs that the schedd builds late, as with max_idle, cannot be spooled")
-    campaign = Campaign(caller, key, max_idle, spool, issues)
+    campaign = Campaign(caller, key, max_idle, spool, issues_credentials)
     for given in tables.entries(descriptions, "descriptions"):
         campaign.add(given)
     futures = campaign.futures.copy()
@@ -67,34 +79,56 @@ def start_campaign(
     return futures
 
 
+class _Part(NamedTuple):
+    """Jobs that are to become one cluster."""
+
+    positions: list[int]
+    max_idle: int | None  #: the cluster's share of the campaign's `max_idle`
+
+    def halves(self) -> tuple[_Part, _Part]:
+        middle = len(self.positions) // 2
+        max_idle = _share(self.max_idle, 2)
+        return _Part(self.positions[:middle], max_idle), _Part(self.positions[middle:], max_idle)
+
+
 def _share(max_idle: int | None, clusters: int) -> int | None:
-    """The `max_idle` of each of so many clusters."""
-    return max_idle and max(1, max_idle // max(clusters, 1))
+    """Divide `max_idle` evenly among so many clusters. Each gets at least 1."""
+    if not max_idle or not clusters:
+        return max_idle
+    return max(1, max_idle // clusters)
 
 
 class Campaign:
-    """Also the request's sink: what ends the request fails the jobs that are left."""
+    """The jobs of one `submit_many`, with their futures. It is also the `Sink` of its request."""
 
     def __init__(
-        self, caller: ScheddCaller, key: object, max_idle: int | None, spool: bool, issues: bool
+        self,
+        caller: ScheddCaller,
+        key: object,
+        max_idle: int | None,
+        spool: bool,
+        issues_credentials: bool,
     ) -> None:
         self.submitter = Submitter(caller, key)
-        self._given_key = key
         self.futures: list[Future[JobId]] = []
-        self.jobs: dict[int, Description] = {}  #: those still to be resolved, by position
-        self._given: dict[int, Description] = {}  # every valid job, as the caller gave it
+        #: The jobs whose futures are not resolved yet, by position, in the form for grouping.
+        self.jobs: dict[int, Description] = {}
+        # Every valid job, as the caller gave it. Digests are taken of these.
+        self._given: dict[int, Description] = {}
         # The `Found.identity` of each cluster that is known to be of this campaign.
         self._clusters: set[tuple[int, str]] = set()
-        self._withdrawal = Withdrawal(self.submitter, self.submitter.key.id)
-        self._batch = Batch(caller.client.supervisor)
         self._caller = caller
+        self._given_key = key
         self._max_idle = max_idle
         self._spool = spool
-        self._issues_credentials = issues
-        self._broken_transfers = 0
-        self._token = self.submitter.token
+        self._issues_credentials = issues_credentials
+        self._spooler = Spooler(self.submitter)
+        self._withdrawal = Withdrawal(self.submitter, self.submitter.key.id)
+        self._batch = Batch(caller.client.supervisor)
+        self._token = self.submitter.token  # All the futures share this one bound method.
 
     def add(self, given: object) -> None:
+        """Add the next job. A mistake in its description fails only its own future."""
         position = len(self.futures)
         future = new_future(self._caller.client.supervisor, self._token)
         self.futures.append(future)
@@ -112,93 +146,125 @@ class Campaign:
 
     def plan(self, groups: list[list[int]]) -> Plan[None]:
         every_job = self.jobs.copy()
-        yield from self._resume(first=True)
+        yield from self._adopt_earlier(is_first_look=True)
         if not self.jobs:
             return
-        # The clusters that an earlier call queued have their shares of `max_idle` too.
-        whole = yield from self._parts(groups, every_job)
-        late = [part for part in whole if self._is_built_late([every_job[p] for p in part[:2]])]
-        share = _share(self._max_idle, len(late))
-        parts = [
-            (rest, share)
-            for part in whole
-            for rest in grouping.cut([each for each in part if each in self.jobs], len(part))
-        ]
-        parts.sort(reverse=True)
-        while parts:
-            part, share = parts.pop()
-            # From here on it is too late to cancel these.
-            part = [each for each in part if each in self.jobs and begin(self.futures[each])]
+        parts = yield from self._remaining_parts(groups, every_job)
+        stack = sorted(parts, reverse=True)  # The part with the first job is on top.
+        while stack:
+            part = self._begin_part(stack.pop())
+            if not part.positions:
+                continue
             try:
-                if part and not (yield from self._submit(part, share)):
-                    middle, half = len(part) // 2, _share(share, 2)
-                    parts += (part[middle:], half), (part[:middle], half)
+                is_resolved = yield from self._submit(part)
             except Contended:  # Another caller is running the same campaign.
-                parts.append((part, share))
-                yield from self._resume(first=False)
+                stack.append(part)
+                yield from self._adopt_earlier(is_first_look=False)
+                continue
+            if not is_resolved:
+                stack.extend(reversed(part.halves()))
 
-    def _resume(self, *, first: bool) -> Plan[None]:
+    # Step 1: adopting the clusters of other calls with the same key
+
+    def _adopt_earlier(self, *, is_first_look: bool) -> Plan[None]:
         try:
-            yield from self._adopt((yield from self.submitter.earlier(every=True)))
-            if first and self._clusters and self.jobs:
-                yield from self._adopt((yield from self.submitter.rest_of_campaign()))
+            clusters = yield from self.submitter.earlier(every=True)
+            yield from self._adopt(clusters)
+            if is_first_look and self._clusters and self.jobs:
+                clusters = yield from self.submitter.rest_of_campaign()
+                yield from self._adopt(clusters)
         except OutcomeUnknown:
             yield from self._adopt(self.submitter.seen)  # These, at least, are not in doubt.
             raise
 
     def _adopt(self, clusters: list[Found]) -> Plan[None]:
-        """Resolve the jobs that an earlier call queued, provided that all of them are ours."""
+        """Resolve the jobs of these clusters, provided that every cluster is of this campaign."""
         clusters = [found for found in clusters if found.identity not in self._clusters]
         self._clusters.update(found.identity for found in clusters)
-        queued = []
+        checked = []
         for found in clusters:
-            digest, positions = formats.read_label(found.label, len(self.futures)) or ("", [])
-            known = positions and all(position in self._given for position in positions)
-            if not known or digest != self._digest(positions):
-                raise ValueError(DIFFERENT_JOBS.format(found.cluster))
-            if found.resolved:
-                text = self._given[positions[0]].text
-                same = comparison(
-                    self._caller, self._given_key, submitting.resolve_jobs(Jobs(text, 1))
-                )
-                if not (yield from same(found)):
-                    raise ValueError(DIFFERENT_JOBS.format(found.cluster))
-            queued.append((found, positions))
-        for found, positions in queued:
-            with suppress(Failed):  # The schedd has removed the jobs, so they are submitted anew.
-                if self._spool:
+            positions = yield from self._positions_of(found)
+            checked.append((found, positions))
+        for found, positions in checked:
+            if self._spool:
+                try:
                     yield from send_files(self.submitter, found.cluster, found.mark)
-                self._succeed(found.cluster, found.mark, positions, set(found.withdrawn))
+                except Failed:
+                    continue  # The schedd has removed the jobs, so they are submitted anew.
+            self._succeed(found.cluster, found.mark, positions, set(found.withdrawn))
 
-    def _parts(
+    def _positions_of(self, found: Found) -> Plan[list[int]]:
+        """Which of our jobs a cluster has. Raises `ValueError` if it has any others."""
+        label = formats.read_label(found.label, len(self.futures))
+        if label is None:
+            raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+        digest, positions = label
+        are_known = bool(positions) and all(position in self._given for position in positions)
+        if not are_known or digest != self._digest(positions):
+            raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+        if found.resolved:  # The job includes files, which may have changed.
+            resolve_now = submitting.resolve_jobs(Jobs(self._given[positions[0]].text, 1))
+            compare = comparison(self._caller, self._given_key, resolve_now)
+            is_same = yield from compare(found)
+            if not is_same:
+                raise ValueError(DIFFERENT_JOBS.format(found.cluster))
+        return positions
+
+    # Step 2: dividing the jobs into parts
+
+    def _remaining_parts(
+        self, groups: list[list[int]], every_job: dict[int, Description]
+    ) -> Plan[list[_Part]]:
+        # Adopted clusters have their shares of `max_idle` too, so the whole campaign is divided.
+        clusters = yield from self._divide(groups, every_job)
+        late = [positions for positions in clusters if self._is_built_late(positions, every_job)]
+        max_idle = _share(self._max_idle, len(late))
+        parts = []
+        for positions in clusters:
+            remaining = [position for position in positions if position in self.jobs]
+            # The gaps that adopted jobs leave can make a label too long.
+            for piece in grouping.cut(remaining, len(positions)):
+                parts.append(_Part(piece, max_idle))
+        return parts
+
+    def _divide(
         self, groups: list[list[int]], jobs: dict[int, Description]
     ) -> Plan[list[list[int]]]:
-        size = _LATE_GROUP_SIZE if self._max_idle else _GROUP_SIZE
-        if self._max_idle or any(len(group) > 100 for group in groups):
-            limits = yield from self._setting(submitting.submit_limits, SubmitLimits(size, True))
-            size = max(1, min(size, limits.max_jobs))
-            if self._max_idle and not limits.builds_late:
-                raise ValueError(
-                    "max_idle needs late materialisation, which this schedd does not allow; "
-                    "no job was submitted"
-                )
+        """The positions in each cluster, if all the jobs were submitted now."""
+        size = yield from self._largest_cluster(groups)
         rules = ""
         if self._max_idle:
             rules = yield from self._setting(submitting.submit_rules, "")
-        parts: list[list[int]] = []
+        clusters: list[list[int]] = []
         for group in groups:
-            if self._is_built_late([jobs[position] for position in group[:2]]):
-                # The schedd applies its rules to the first job only. A later one would miss its
-                # transforms, and one that fails a requirement would stall the rest without a word.
-                for alike in grouping.pinned(group, jobs, rules):
-                    parts += grouping.cut(alike, size)
+            if self._is_built_late(group, jobs):
+                for alike in grouping.split_for_late_building(group, jobs, rules):
+                    clusters += grouping.cut(alike, size)
             else:
-                parts += grouping.cut(group, min(size, _GROUP_SIZE))
-        return parts
+                clusters += grouping.cut(group, min(size, _GROUP_SIZE))
+        return clusters
 
-    def _is_built_late(self, jobs: list[Description]) -> bool:
-        """Whether a cluster that begins with these jobs is left to the schedd to build."""
-        return bool(self._max_idle) and len(jobs) > 1 and grouping.can_be_built_late(jobs[0])
+    def _largest_cluster(self, groups: list[list[int]]) -> Plan[int]:
+        """How many jobs a cluster may have. Raises if the schedd does not allow `max_idle`."""
+        if self._max_idle:
+            size = _LATE_GROUP_SIZE
+        elif any(len(group) > _SMALL_GROUP for group in groups):
+            size = _GROUP_SIZE
+        else:
+            return _GROUP_SIZE
+        limits = yield from self._setting(submitting.submit_limits, SubmitLimits(size, True))
+        if self._max_idle and not limits.builds_late:
+            raise ValueError(
+                "max_idle needs late materialisation, which this schedd does not allow; "
+                "no job was submitted"
+            )
+        return max(1, min(size, limits.max_jobs))
+
+    def _is_built_late(self, positions: list[int], jobs: dict[int, Description]) -> bool:
+        """Whether a cluster of these jobs is left to the schedd to build."""
+        if not self._max_idle or len(positions) < 2:
+            return False
+        return grouping.can_be_built_late(jobs[positions[0]])
 
     def _setting(self, read: Callable[[ScheddRef], Invocation[T]], default: T) -> Plan[T]:
         try:
@@ -208,80 +274,99 @@ class Campaign:
                 raise
             return default  # A schedd need not show its settings.
 
-    def _submit(self, part: list[int], max_idle: int | None) -> Plan[bool]:
-        """False if the jobs are known not to be queued, and some one of them may be to blame."""
-        if len(part) == 1:
-            job = self._given[part[0]]
-            jobs = Jobs(job.text, 1, records_inputs=self.submitter.key.own and job.depends_on_files)
-        else:
-            grouped = [self.jobs[position] for position in part]
-            more = [("max_idle", str(max_idle))] if self._is_built_late(grouped) else []
-            jobs = grouping.cluster_of(grouped, more)
-        jobs = jobs._replace(spool=self._spool, issues_credentials=self._issues_credentials)
-        label = formats.label(self._digest(part), part)
+    # Step 3: submitting a part
+
+    def _begin_part(self, part: _Part) -> _Part:
+        """Leave out the jobs that are resolved or cancelled. The rest cannot be cancelled now."""
+        wanted = [
+            position
+            for position in part.positions
+            if position in self.jobs and begin(self.futures[position])
+        ]
+        return _Part(wanted, part.max_idle)
+
+    def _submit(self, part: _Part) -> Plan[bool]:
+        """Queue a part, resolve its futures with their ids or the error, and return True.
+
+        Returns False instead if none of the jobs is queued, and just one of them may be to blame.
+        """
         error: Exception
-        attempt = self._withdrawal.guarded(partial(submitting.submit, jobs=jobs), part)
         try:
-            queued = yield from self.submitter.submit(attempt, label)
-            mark = self.submitter.mark_for(label, queued)
-            if self._spool:
-                yield from send_files(self.submitter, queued.cluster, mark)
-        except WithdrawnError as withdrawn:  # The futures are cancelled already.
-            error, divisible = withdrawn, False
-        except OutcomeUnknown as unknown:
-            error, divisible = unknown, False
+            yield from self._queue(part)
+            return True
+        except (WithdrawnError, OutcomeUnknown) as ending:
+            error = ending
+            may_be_one_job = False
         except WorkerCrashed as crashed:
-            error, divisible = crashed, crashed.cause != "hang"
+            error = crashed
+            may_be_one_job = crashed.cause != "hang"
         except Failed as failed:
             if failed.kind in _NO_JOB_TO_BLAME:
-                raise  # It would be the same for all the rest.
-            if failed.kind is ErrorKind.EARLIER_SPOOL_FAILED and (yield from self._may_replay()):
-                return (yield from self._submit(part, max_idle))
-            error, divisible = failed.error, not isinstance(failed.error, CredentialsError)
-        else:
-            self._broken_transfers = 0
-            self._clusters.add((queued.cluster, label))
-            self._succeed(queued.cluster, mark, part, set())
-            return True
-        if divisible and len(part) > 1:
+                raise
+            error = failed.error
+            may_be_one_job = not isinstance(error, CredentialsError)
+
+        if may_be_one_job and len(part.positions) > 1:
             return False
         if isinstance(error, OutcomeUnknown):
             yield Note(ReportKind.UNKNOWN, str(error))
-        for position in part:
+        for position in part.positions:  # The future of a withdrawn job stays cancelled.
             del self.jobs[position]
             resolve(self.futures[position], None, error)
         return True
 
-    def _may_replay(self) -> Plan[bool]:
-        """Count a transfer that broke off with its worker. Each success starts the count afresh."""
-        self._broken_transfers += 1
-        if self._broken_transfers > self._caller.policy.max_replays:
-            return False
-        yield Note(ReportKind.REPLAY, "spool")
-        return True
+    def _queue(self, part: _Part) -> Plan[None]:
+        jobs = self._cluster_of(part)
+        jobs = jobs._replace(spool=self._spool, issues_credentials=self._issues_credentials)
+        label = formats.label(self._digest(part.positions), part.positions)
+        attempt = partial(submitting.submit, jobs=jobs)
+        unless_withdrawn = self._withdrawal.unless_withdrawn(attempt, part.positions)
+        submit = partial(self.submitter.submit, unless_withdrawn, label)
+        queued = yield from submit()
+        if self._spool:
+            queued = yield from self._spooler.send(queued, label, submit)
+        self._clusters.add((queued.cluster, label))
+        mark = self.submitter.mark_for(label, queued)
+        self._succeed(queued.cluster, mark, part.positions, withdrawn=set())
+
+    def _cluster_of(self, part: _Part) -> Jobs:
+        if len(part.positions) == 1:
+            job = self._given[part.positions[0]]
+            return Jobs(job.text, 1, records_inputs=self.submitter.key.own and job.depends_on_files)
+        more_commands = []
+        if self._is_built_late(part.positions, self.jobs):
+            more_commands.append(("max_idle", str(part.max_idle)))
+        grouped = [self.jobs[position] for position in part.positions]
+        return grouping.cluster_of(grouped, more_commands)
 
     def _digest(self, positions: list[int]) -> str:
-        return formats.digest([self._given[p].identity() for p in positions])
+        return formats.digest([self._given[position].identity() for position in positions])
 
     def _succeed(self, cluster: int, mark: str, positions: list[int], withdrawn: set[int]) -> None:
+        """Give the jobs of a cluster their ids, except for the procs that were `withdrawn`."""
         origin = self.submitter.origin(mark)
         for proc, position in enumerate(positions):
             if proc not in withdrawn and position in self.jobs:
                 del self.jobs[position]
                 resolve(self.futures[position], job_id(cluster, proc, origin), None)
 
+    # The methods of `Sink`, by which the supervisor tells of the request as a whole
+
     def begin(self) -> bool:
-        return True
+        return True  # Each future begins with its part, and can be cancelled until then.
 
     def finish(self, value: object, error: Exception | None) -> None:
+        """An error that ends the request fails all the jobs that are left."""
         if isinstance(error, Expired):
             error = Retries(self._caller.client.policy, self._caller.what).expired(error)
-        for position in self.jobs if error else ():
-            resolve(self.futures[position], None, error)
+        if error:
+            for position in self.jobs:
+                resolve(self.futures[position], None, error)
         resolve(self._batch.ended, None, None)
 
     def cancel(self) -> bool:
-        return sum(future.cancel() for future in self.futures) == len(self.futures)
+        cancelled = [future.cancel() for future in self.futures]  # `all` alone would stop early.
+        return all(cancelled)
 
     def orphan(self, error: Exception) -> None:
         for position in self.jobs:

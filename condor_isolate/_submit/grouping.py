@@ -1,10 +1,15 @@
 """Pack jobs into clusters without changing any of them. No I/O.
 
-A cluster is one description with a row of items for each job. But a job inherits what it lacks from
-the cluster's first, some commands are read only once, and others add attributes or not depending on
-their value. So only the commands listed here may vary, and only among values of one *form*, which
-lead to the same attributes. Jobs have the same *shape* if they differ in nothing else. A cluster
-that the schedd builds late has further limits, which `late.py` explains.
+A cluster is one description with a row of items for each job. Not every set of jobs can be written
+that way: a job inherits what it lacks from the cluster's first job, some commands are read only
+once, and others add attributes or not depending on their value.
+
+So only the commands in `_FORMS`, and custom attributes, may vary within a cluster. Each may vary
+only among values of one *form*, which means values that give a job the same set of attributes. Jobs
+have the same *shape* if they differ in nothing else, and the jobs of one shape are a *group*.
+
+Start with `groups`. `cut` then divides a group into clusters, and `cluster_of` writes each. A
+cluster that the schedd builds late has further limits, which `late.py` explains.
 """
 
 from __future__ import annotations
@@ -20,7 +25,9 @@ from .worker.items import table_of
 from .worker.language import queue_statements
 from .worker.submitting import Jobs
 
-_MAX_RUNS = 200  # Each job's ad lists its cluster's positions, so that list must stay short.
+# A label lists its cluster's positions, as runs of equal steps. It is in each job's ad, so it must
+# stay short.
+_MAX_RUNS = 200
 
 # For each command that may vary, a pattern of its safe values. A value's form is the number of the
 # regex group that it matches. The patterns admit only values that HTCondor can surely parse,
@@ -53,7 +60,7 @@ _PER_CLUSTER = (
     r"my\.(owner|user|osuser|ntdomain|jobuniverse|jobset.*|projectname|x509.*|dagmanjobid"
     r"|common(input|transfer).*|_x_.*|.*catalog.*|editedclusterattrs|firstjobmatchdate)"
 )
-# Those, and others that HTCondor reads itself. They never vary within a cluster.
+# The attributes above, and others that HTCondor reads itself. None varies within a cluster.
 _RESERVED = re.compile(
     rf"{_PER_CLUSTER}|my\.(cmd|iwd|(initial)?jobstatus|a(cct|ccounting)group.*|request.*|require.*"
     r"|want.*|transfer.*|nice.*|m..hosts|.*image|.*size|container.*|(is)?ocu.*"
@@ -74,7 +81,7 @@ _ATTRIBUTES = {
     "description": "jobdescription",
 }
 # A job with one of these commands gets a cluster of its own.
-_LONERS = re.compile(
+_NEVER_SHARED = re.compile(
     # These make one job of a whole cluster, or would apply to the cluster as a whole.
     r"machine_count|node_count|.*max_idle|max_materialize|(my\.)?jobmaterialize.*"
     # HTCondor derives attributes from these, but sees them only from a cluster's second job on.
@@ -90,25 +97,33 @@ _SHARABLE = {
     "transfer(_input|_output|_error|in|out|err)": "false",
     _PER_CLUSTER: _LITERAL,
 }
+# A job's numbers depend on its cluster, so a job that refers to them goes alone.
 _ID_MACROS = set("cluster clusterid process procid node item itemindex row step".split())
-_IDS = re.compile(r"(?i)\b(ProcId|ClusterId|TotalSubmitProcs)\b")
-_NAMES = re.compile(r'[" ](\w+)=')
-_MACRO = re.compile(r"\$(\w*)\(([^)]*)")
+_ID_ATTRIBUTES = re.compile(r"(?i)\b(ProcId|ClusterId|TotalSubmitProcs)\b")
+_VARIABLE_NAMES = re.compile(r'[" ](\w+)=')
+_MACRO = re.compile(r"\$(?P<function>\w*)\((?P<name>[^)]*)")  # as in $(name) or $INT(name)
 
 Matcher = Callable[[str], "re.Match[str] | None"]
 
 
+# Finding the groups
+
+
 def as_commands(job: Description) -> Description:
-    """Text that is only `name = value` lines, as commands. Raises unless it makes one job."""
+    """Turn text that has only `name = value` lines into commands, so that it can be grouped.
+
+    Any other job is returned as it is. Raises `ValueError` if the text queues more than one job.
+    """
     if job.source is None:
         return job
     start = min(queue_statements(job.source), default=len(job.source))
-    statement = job.source[start:].partition("\n")[0].strip() or "queue"
-    if statement.lower().split() not in (["queue"], ["queue", "1"]):
+    statement = job.source[start:].partition("\n")[0].strip()
+    if statement.lower().split() not in ([], ["queue"], ["queue", "1"]):
         raise ValueError(
             f"each description of submit_many is one job, but this says {statement!r}; use submit"
         )
-    names, values = [], []
+    names = []
+    values = []
     for line in job.source[:start].split("\n"):
         name, equals, value = line.partition("=")
         if line.endswith("\\") or not line.replace("\t", "").isprintable():
@@ -121,19 +136,39 @@ def as_commands(job: Description) -> Description:
     return Description(tuple(names), tuple(values))
 
 
+def groups(jobs: dict[int, Description]) -> list[list[int]]:
+    """The positions of the jobs, by shape, in order of first appearance."""
+    shapes: dict[Hashable, list[int]] = {}
+    for position, job in jobs.items():
+        shape = shape_of(job)
+        if shape is None:
+            shape = position  # No other job has this one.
+        shapes.setdefault(shape, []).append(position)
+    found = []
+    for positions in shapes.values():
+        if len(positions) > 1 and not can_share(jobs[positions[0]]):
+            found += [[position] for position in positions]
+        else:
+            found.append(positions)
+    return sorted(found)
+
+
 def shape_of(job: Description) -> Hashable | None:
     """A value that is equal for jobs of the same shape, or None if this job must go alone."""
     matchers = _matchers(job.names)
     if matchers is None:
         return None
-    forms: list[object] = list(job.values)
+    forms: list[object] = list(job.values)  # A value that has no form must be equal in all jobs.
     for index, matcher in matchers:
-        if type(value := job.values[index]) is Quoted:
+        value = job.values[index]
+        if type(value) is Quoted:
             forms[index] = value.form
         elif found := matcher(value):
-            # A job's environment is merged into the first job's, so it must set the same names.
-            names = found.lastgroup and _NAMES.findall(found[0])
-            forms[index] = tuple(names) if names else found.lastindex
+            if found.lastgroup == "merged":
+                # A job's environment is merged into the first job's, so it must set the same names.
+                forms[index] = tuple(_VARIABLE_NAMES.findall(value))
+            else:
+                forms[index] = found.lastindex
     # HTCondor sets other attributes if output and error go to the same file.
     return job.names, tuple(forms), _same_streams(job)
 
@@ -142,7 +177,7 @@ def shape_of(job: Description) -> Hashable | None:
 def _matchers(names: tuple[str, ...]) -> list[tuple[int, Matcher]] | None:
     """The index and the pattern of each command that may vary, or None if the job goes alone."""
     lowered = [name.lower() for name in names]
-    if not names or len(set(lowered)) < len(names) or any(map(_LONERS.fullmatch, lowered)):
+    if not names or len(set(lowered)) < len(names) or any(map(_NEVER_SHARED.fullmatch, lowered)):
         return None
     return [
         (index, re.compile(_FORMS.get(name, _LITERAL)).fullmatch)
@@ -169,53 +204,52 @@ def can_share(job: Description) -> bool:
             if not re.fullmatch(values, commands[name].lower()):
                 return False
     varying = {job.names[index].lower() for index, _ in _matchers(job.names) or ()}
-    fixed = commands.keys() - varying - _ID_MACROS | {"dollar"}
+    fixed = (commands.keys() - varying - _ID_MACROS) | {"dollar"}
     text = "\n".join(value for value in job.values if type(value) is not Quoted) + "\n"
-    if _IDS.search(text) or "\\\n" in text:
+    if _ID_ATTRIBUTES.search(text) or "\\\n" in text:
         return False
-    return all(not macro[1] and macro[2].lower() in fixed for macro in _MACRO.finditer(text))
+    for macro in _MACRO.finditer(text):
+        if macro["function"] or macro["name"].lower() not in fixed:
+            return False
+    return True
 
 
-def groups(jobs: dict[int, Description]) -> list[list[int]]:
-    """The positions of the jobs, by shape, in order of first appearance."""
-    shapes: dict[Hashable, list[int]] = {}
-    for position, job in jobs.items():
-        shapes.setdefault(shape_of(job) or position, []).append(position)
-    found = []
-    for positions in shapes.values():
-        if len(positions) > 1 and not can_share(jobs[positions[0]]):
-            found += [[position] for position in positions]
-        else:
-            found.append(positions)
-    return sorted(found)
+# Groups that the schedd builds late
 
 
-def pinned(positions: list[int], jobs: dict[int, Description], text: str) -> list[list[int]]:
-    """Split a group into parts that the schedd can build late.
+def can_be_built_late(job: Description) -> bool:
+    """Whether all the job's commands are safe to leave to the schedd.
 
-    `text` has the schedd's own rules. No attribute that it mentions varies within a part.
+    A name that the job uses as a macro is taken for a variable of the job's own, and not a command.
     """
-    first = jobs[positions[0]]
-    names = [name.lower() for name in first.names]
-    text = " ".join([text, *_needed_alike(names)])
+    text = "\n".join(job.values)
+    variables = {macro["name"].lower() for macro in _MACRO.finditer(text)}
+    commands = zip(map(str.lower, job.names), job.values)
+    return all(late.is_safe(name, value) or name in variables for name, value in commands)
+
+
+def split_for_late_building(
+    positions: list[int], jobs: dict[int, Description], rules: str
+) -> list[list[int]]:
+    """Split a group so that no attribute that the schedd's `rules` mention varies within a part.
+
+    The schedd applies its transforms and requirements only to the first job of a cluster that it
+    builds late. A later job would miss its transforms, and one that fails a requirement would stall
+    the rest without an error. The attributes of `_needed_alike` may not vary either.
+    """
+    names = [name.lower() for name in jobs[positions[0]].names]
+    mentioned = " ".join([rules, *_needed_alike(names)])
     indices = []
     for index, name in enumerate(names):
-        if re.search(rf"(?i)\b({_attribute_pattern(name)})\b", text):
+        if re.search(rf"(?i)\b({_attribute_pattern(name)})\b", mentioned):
             indices.append(index)
     if not indices:
         return [positions]
     parts: dict[tuple[str, ...], list[int]] = {}
     for position in positions:
-        parts.setdefault(tuple(jobs[position].values[i] for i in indices), []).append(position)
+        values = tuple(jobs[position].values[index] for index in indices)
+        parts.setdefault(values, []).append(position)
     return list(parts.values())
-
-
-def can_be_built_late(job: Description) -> bool:
-    """A name that the job uses as a macro is taken for a variable of its own, and no command."""
-    text = "\n".join(job.values)
-    variables = {macro[2].lower() for macro in _MACRO.finditer(text)}
-    commands = zip(map(str.lower, job.names), job.values)
-    return all(late.is_safe(name, value) or name in variables for name, value in commands)
 
 
 def _needed_alike(names: list[str]) -> Iterator[str]:
@@ -233,38 +267,42 @@ def _attribute_pattern(command: str) -> str:
     """A pattern for the attributes that a command sets, in lower case."""
     if command.startswith("my."):
         return re.escape(command[3:])
-    return _ATTRIBUTES.get(command) or re.escape(command.replace("_", ""))
+    if command in _ATTRIBUTES:
+        return _ATTRIBUTES[command]
+    return re.escape(command.replace("_", ""))
+
+
+# Turning a group into clusters
 
 
 def cut(positions: Sequence[int], size: int) -> Iterator[list[int]]:
     """Divide a group into clusters of at most `size` jobs, each with a short label."""
     part: list[int] = []
-    runs = step = 0
+    runs = 0
+    step = 0
     for position in positions:
         if part and position - part[-1] != step:
-            runs, step = runs + 1, position - part[-1]
+            runs += 1
+            step = position - part[-1]
         if len(part) == size or runs > _MAX_RUNS:
             yield part
-            part, runs = [], 0
+            part = []
+            runs = 0
         part.append(position)
     yield part
 
 
-def _column(number: int) -> str:
-    return f"condor_isolate_column{number}"
-
-
-def cluster_of(jobs: Sequence[Description], more: Iterable[tuple[str, str]]) -> Jobs:
-    """The one cluster that gives `jobs`, which must all have one shape."""
+def cluster_of(jobs: Sequence[Description], more_commands: Iterable[tuple[str, str]]) -> Jobs:
+    """The cluster that gives `jobs`, which have one shape. Each value that varies is a column."""
     values = list(jobs[0].values)
-    columns: list[tuple[str, ...]] = []
+    columns: dict[str, tuple[str, ...]] = {}
     for index, cells in enumerate(zip(*(job.values for job in jobs))):
         if cells.count(cells[0]) < len(cells):
-            values[index] = f"$({_column(len(columns))})"
-            columns.append(cells)
-    text = written([*zip(jobs[0].names, values), *more])
+            name = f"condor_isolate_column{len(columns)}"
+            values[index] = f"$({name})"
+            columns[name] = cells
+    text = written([*zip(jobs[0].names, values), *more_commands])
     if not columns:
         return Jobs(text, len(jobs))
-    return Jobs(
-        text, 1, table_of([_column(number) for number in range(len(columns))], zip(*columns))
-    )
+    rows = zip(*columns.values())
+    return Jobs(text, 1, table_of(list(columns), rows))

@@ -1,4 +1,8 @@
-"""Turn a caller's items into a table, so that each row gives the job that it describes."""
+"""Turn the `itemdata` of a submit into a table, so that each row gives the job that it describes.
+
+An item is a mapping from the names of macros or commands to values, or one value for `$(Item)`.
+Items from which HTCondor would silently build some other job are refused.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ _COMPUTED = re.compile(r"(?im)^[ \t]*((if|include|use)\b(?![ \t]*=)|\S+[ \t]*@=)
 
 
 def rows_of(itemdata: object) -> list[dict[str, str]]:
+    """Each item as a dict of text."""
     rows = []
     for item in tables.entries(itemdata, "itemdata"):
         if isinstance(item, Mapping):
@@ -46,28 +51,26 @@ def with_items(description: Description, rows: list[dict[str, str]]) -> tuple[st
     """The text and the table for the worker. A row that lacks a name gets the description's."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     spelling = {name.lower(): name for name in names}
-    if len(spelling) < len(names):
+    if len(spelling) < len(names):  # HTCondor ignores the case of a name.
         rows = [{spelling[name.lower()]: value for name, value in row.items()} for row in rows]
         names = list(spelling.values())
     text = description.text
-    if starts := queue_statements(text):
+    if starts := queue_statements(text):  # The items replace the queue statement.
         text = text[: starts[0]]
     commands = "\n".join(logical_lines(text))
     cells = {name: _cells(name, rows, commands) for name in names}
-    macros = [cell for each in cells.values() for cell in each if "$" in cell]
+    macros = [cell for column in cells.values() for cell in column if "$" in cell]
     for name in names:
         _check(name, cells[name], commands, macros)
         if UnwritableNumber in map(type, cells[name]) and _is_expression(name, commands):
-            cells[name] = [
-                cell.as_expression(name) if isinstance(cell, UnwritableNumber) else cell
-                for cell in cells[name]
-            ]
-    lines = ([_guarded(each[n]) for each in cells.values()] for n in range(len(rows)))
+            cells[name] = [_as_expression(name, cell) for cell in cells[name]]
+    columns = cells.values()
+    lines = ([_keeping_spaces(column[row]) for column in columns] for row in range(len(rows)))
     return text, table_of(names, lines)
 
 
 def _cells(name: str, rows: list[dict[str, str]], commands: str) -> list[str]:
-    """One column of the table."""
+    """One column of the table. The description's own value fills the gaps."""
     pattern = re.escape(name.lower()).replace(r"my\.", r"(?:my\.|\+)")
     own = re.findall(rf"(?im)^[ \t]*{pattern}[ \t]*=(.*)", commands)
     if own and _COMPUTED.search(commands) and any(name not in row for row in rows):
@@ -75,7 +78,9 @@ def _cells(name: str, rows: list[dict[str, str]], commands: str) -> list[str]:
             f"some items lack {name!r}, and the description's own value may depend on its `if`, "
             "`include` or `use` lines; give every item one"
         )
-    default = own[-1].strip() if own else ""
+    default = ""
+    if own:
+        default = own[-1].strip()
     return [row.get(name, default) for row in rows]
 
 
@@ -85,10 +90,13 @@ def _check(name: str, cells: list[str], commands: str, macros: list[str]) -> Non
     for number, cell in enumerate(cells):
         if "$" in cell and use.search(cell):
             raise ValueError(f"the {name!r} of item {number} is defined by itself: {cell!r:.80}")
+    # An empty cell is a risk only if the first job has a value, which a later job would inherit.
     if not cells[0] or "" not in cells or name.upper().startswith("MY."):
         return
     whole = rf"(?im)^[ \t]*(?!my\.)[a-z][\w.]*[ \t]*=[ \t]*\$\({re.escape(name)}\)[ \t]*$"
-    if re.search(whole, commands) or not any(map(use.search, [commands, *macros])):
+    is_whole_value = re.search(whole, commands)
+    # A name that nothing uses as a macro is taken for a command.
+    if is_whole_value or not any(map(use.search, [commands, *macros])):
         raise ValueError(
             f"item {cells.index('')} has no value for {name!r}, and a job whose command is empty "
             "gets the first job's; give it one, drop a key that is unused, or use submit_many"
@@ -111,6 +119,14 @@ def _is_expression(name: str, commands: str) -> bool:
     return True
 
 
-def _guarded(value: str) -> str:
+def _as_expression(name: str, cell: str) -> str:
+    if isinstance(cell, UnwritableNumber):
+        return cell.as_expression(name)
+    return cell
+
+
+def _keeping_spaces(cell: str) -> str:
     """Keep HTCondor from stripping the spaces at the ends of a cell."""
-    return value if value == value.strip() else f"{NOTHING}{value}{NOTHING}"
+    if cell == cell.strip():
+        return cell
+    return f"{NOTHING}{cell}{NOTHING}"

@@ -14,7 +14,7 @@ _MACRO_START = re.compile(r"\$(?=\w*\()")
 
 
 class Quoted(str):
-    """A value that was written here, so it surely parses, and has no macro in it."""
+    """A value that this file wrote, which therefore parses, and has no macro in it."""
 
     #: Values with the same form give their jobs the same attributes. See `grouping.py`.
     form: Hashable
@@ -34,6 +34,7 @@ def environment(variables: dict[str, str]) -> Quoted:
 
 
 def files(command: str, paths: list[str]) -> str:
+    """The value of a command that lists files. Raises `ValueError` for an unwritable name."""
     for path in paths:
         if "," in path or not path or path != path.rstrip(" \t\v\f"):
             raise ValueError(
@@ -44,13 +45,17 @@ def files(command: str, paths: list[str]) -> str:
             raise ValueError(f"{command} cannot list {path!r}: HTCondor would expand its macro")
     if not paths and "output" in command.lower():
         return '""'  # With no value at all, every new file would be transferred.
-    # HTCondor drops the spaces before a name, and the quotes around a list.
-    names = (f"./{path}" if path[0] in '" \t\v\f' else path for path in paths)
+    names = []
+    for path in paths:
+        # HTCondor drops the spaces before a name, and the quotes around a list.
+        if path[0] in '" \t\v\f':
+            path = f"./{path}"
+        names.append(path)
     return _MACRO_START.sub("$(DOLLAR)", ",".join(names))
 
 
 def check_spoolable(path: str) -> None:
-    """HTCondor would send the files "a" and "b" in place of "a b"."""
+    """Refuse a path that spooling splits: HTCondor would send "a" and "b" in place of "a b"."""
     if re.search(r"[, \t]", path):
         raise ValueError(
             f"HTCondor cannot spool {path!r}, as it splits the path at each space or comma; "
@@ -68,14 +73,25 @@ def hidden_from_matching(text: str) -> str:
 
 
 def _words(texts: Iterable[str], form: Hashable) -> Quoted:
-    quoted = Quoted('"{}"'.format(" ".join(map(_word, texts)).replace('"', '""')))
+    """Write words in HTCondor's new syntax: all within double quotes, which are doubled inside."""
+    words = " ".join(map(_word, texts)).replace('"', '""')
+    quoted = Quoted(f'"{words}"')
     quoted.form = form
     return quoted
 
 
 def _word(text: str) -> str:
-    """Dollar signs stay outside the quotes. A quote then follows them, so they begin no macro."""
+    """Put a word in single quotes, unless it needs none.
+
+    Dollar signs stay outside the quotes. A quote then follows them, so they begin no macro.
+    """
     if _PLAIN_WORD.fullmatch(text):
         return text
-    parts = filter(None, _DOLLARS.split(text))
-    return "".join(p if p[0] == "$" else "'" + p.replace("'", "''") + "'" for p in parts) or "''"
+    if not text:
+        return "''"
+    pieces = []
+    for piece in _DOLLARS.split(text):
+        if piece and piece[0] != "$":
+            piece = "'" + piece.replace("'", "''") + "'"
+        pieces.append(piece)
+    return "".join(pieces)

@@ -1,11 +1,17 @@
-"""Send a cluster's input files to the schedd."""
+"""Send a cluster's input files to the schedd, as part of a submit or for `WorkerPool.spool`.
+
+If a transfer breaks off, as when its worker dies, the schedd removes the jobs before any has run.
+Submitting them again is then safe, and `Spooler` does that.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from typing import Union
 
 from .._core.future import Future
-from .._core.plans import Failed, Plan
+from .._core.plans import Failed, Note, Plan, ReportKind
 from .._core.wire.operations import Replay
 from .._core.wire.protocol import ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
@@ -13,35 +19,81 @@ from .._daemons.worker.selections import Selection
 from .._jobs.calls import OnOneSchedd, on_each_schedd
 from .._jobs.selecting import Chosen
 from .._keys.exactly_once import Submitter
+from .._keys.worker.lookup import Found
 from ..errors import IsolateError, OutcomeUnknown
 from .worker import spooling
+from .worker.submitting import Queued
+
+#: A cluster that was queued just now, or that was found by its key.
+_Cluster = Union[Queued, Found]
+
+_JOBS_WERE_REMOVED = (ErrorKind.SPOOL_FAILED, ErrorKind.EARLIER_SPOOL_FAILED)
+
+
+class Spooler:
+    """Sends the files of one request's clusters, and replays those whose transfer broke off.
+
+    It makes at most `max_replays` replays in a row. Each success starts that count afresh.
+    """
+
+    def __init__(self, submitter: Submitter) -> None:
+        self._submitter = submitter
+        self._replays = 0
+
+    def send(
+        self, queued: _Cluster, label: str, submit_again: Callable[[], Plan[_Cluster]]
+    ) -> Plan[_Cluster]:
+        """Return the cluster that got the files: `queued`, or one from `submit_again`."""
+        submitter = self._submitter
+        while True:
+            try:
+                yield from send_files(submitter, queued.cluster, submitter.mark_for(label, queued))
+            except Failed as failed:
+                broke_off = failed.kind is ErrorKind.EARLIER_SPOOL_FAILED
+                if not broke_off or self._replays >= submitter.caller.policy.max_replays:
+                    raise
+            else:
+                self._replays = 0
+                return queued
+            self._replays += 1
+            yield Note(ReportKind.REPLAY, "spool")
+            queued = yield from submit_again()
 
 
 def send_files(submitter: Submitter, cluster: int, mark: str) -> Plan[None]:
-    """Raises `Failed` only if the schedd has removed the jobs, and else `OutcomeUnknown`."""
-    caller = submitter.caller
+    """Send the files of a cluster that is queued.
+
+    Raises `Failed` if the schedd has removed the jobs, so that none of them ran. Any other failure
+    is an `OutcomeUnknown`: after a definite error, the caller would submit the queued jobs again.
+    """
     jobs = Selection({cluster: None}, {cluster: mark})
+    # Every failure is dealt with below, so the transfer needs no more care than a read.
+    transfer = spooling.spool(submitter.schedd, jobs).replayed_as(Replay.READ)
     try:
-        # Every failure is dealt with below, so the transfer needs no more care than a read.
-        yield from caller.plan(spooling.spool(submitter.schedd, jobs).replayed_as(Replay.READ))
-    except (Failed, IsolateError) as setback:
-        removed = ErrorKind.SPOOL_FAILED, ErrorKind.EARLIER_SPOOL_FAILED
-        if isinstance(setback, Failed) and setback.kind in removed:
+        yield from submitter.caller.plan(transfer)
+    except Failed as failed:
+        if failed.kind in _JOBS_WERE_REMOVED:
             yield from submitter.register.discard(cluster)
-            raise  # The schedd has removed the jobs, and none of them ran.
-        is_gone = isinstance(setback, Failed) and setback.kind is ErrorKind.FORGOTTEN
-        if is_gone and submitter.register.is_lasting:
-            return  # The store knows the jobs, and they have ended long ago.
-        # The jobs are queued. On a definite error a daemon would submit them again.
-        error = setback.error if isinstance(setback, Failed) else setback
-        raise OutcomeUnknown(
-            f"{caller.what} queued cluster {cluster}, but its files may not have arrived: {error}\n"
-            f"Submit again with key={submitter.token()!r} to finish it without duplicates.",
-            key=submitter.token(),
-        ) from error
+            raise
+        if failed.kind is ErrorKind.FORGOTTEN and submitter.register.is_lasting:
+            return  # The key store knows the jobs, and they ended long ago.
+        raise _files_in_doubt(submitter, cluster, failed.error) from failed.error
+    except IsolateError as error:
+        raise _files_in_doubt(submitter, cluster, error) from error
+
+
+def _files_in_doubt(submitter: Submitter, cluster: int, error: Exception) -> OutcomeUnknown:
+    what = submitter.caller.what
+    return OutcomeUnknown(
+        f"{what} queued cluster {cluster}, but its files may not have arrived: {error}\n"
+        f"Submit again with key={submitter.token()!r} to finish it without duplicates.",
+        key=submitter.token(),
+    )
 
 
 def spool(caller: ScheddCaller, jobs: list[Chosen]) -> Future[None]:
+    """`WorkerPool.spool`: send the files of jobs that some earlier call queued."""
+
     def send(on: OnOneSchedd) -> Plan[None]:
         assert not isinstance(on.jobs, str)
         for selection in on.jobs:

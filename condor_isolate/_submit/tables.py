@@ -1,7 +1,7 @@
 """Find the entries of a collection in which each entry stands for a job: items, or descriptions.
 
-Iterating does not always give them. A table gives the names of its columns, a mapping its keys, and
-a set gives another order in each process. pandas is never imported here.
+Iterating does not always give those entries. A table gives the names of its columns, a mapping
+gives its keys, and a set gives another order in each process. pandas is never imported here.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 _LARGEST_EXACT_INTEGER = 2**53  # in a float
 
 
-def entries(given: Any, argument: str) -> Iterator[object]:
+def entries(given: object, argument: str) -> Iterator[object]:
     """Each entry in order, with a table's rows as dicts. `argument` is the name for errors."""
     kind = type(given).__name__
     if _is_pandas(given, "DataFrame"):
@@ -46,7 +46,9 @@ def entries(given: Any, argument: str) -> Iterator[object]:
 
 
 def _is_pandas(given: object, name: str) -> bool:
-    return isinstance(given, getattr(sys.modules.get("pandas"), name, ()))
+    """Whether `given` is of this class of pandas. It cannot be, unless pandas has been imported."""
+    pandas_class = getattr(sys.modules.get("pandas"), name, None)
+    return pandas_class is not None and isinstance(given, pandas_class)
 
 
 def _unknown_table(argument: str, kind: str) -> TypeError:

@@ -1,9 +1,9 @@
 """Take back a submit whose caller has stopped waiting for it, as a database driver rolls back.
 
-A task that is cancelled never learns its jobs' ids, and usually submits again. So if it has no key
-of its own, its jobs must not stay. No further attempt is made for them, and a second request
-removes any that reached the queue. That request has the submit's mutex, so it runs once the
-submit's outcome is final, and before any later call in this pool that finishes it by its key.
+A task that is cancelled never learns its jobs' ids, and usually submits again. So unless the task
+gave a key, its jobs must not stay. No further attempt is made for them, and a second request
+removes any that reached the queue. That request has the submit's mutex. It therefore runs once the
+submit's outcome is final, and before any later call in this pool that repeats the submit's key.
 """
 
 from __future__ import annotations
@@ -27,40 +27,43 @@ from .._keys.worker.lookup import Found
 from ..errors import IsolateError
 
 T = TypeVar("T")
-#: Undoes what else a submit has done, once these jobs of it are removed.
+#: Given the jobs that were removed, undoes whatever else their submit has done.
 TidyUp = Callable[[Selection], Plan[None]]
+
+#: The position that stands for the whole cluster of a `submit` or a `submit_dag`.
+ONLY_POSITION = 0
 
 
 class WithdrawnError(Exception):
-    """Every job of the cluster was withdrawn before its attempt, so that was not made."""
+    """An attempt was not made, because every job of its cluster had been withdrawn."""
 
 
 class Withdrawal:
-    """The withdrawn jobs of one request, by their positions in its input. A `submit` has one."""
+    """The withdrawn jobs of one request, by their positions in the request's input."""
 
     def __init__(self, submitter: Submitter, mutex: str, tidy_up: TidyUp | None = None) -> None:
         """`mutex` is that of the submit's request."""
         self._submitter = submitter
         self.mutex = mutex
         self._tidy_up = tidy_up
-        self._positions: set[int] = set()
-        self._attempted: set[int] = set()
-        self._is_scheduled = False
+        self._withdrawn: set[int] = set()
+        self._attempted: set[int] = set()  # Only these can have reached the queue.
+        self._is_scheduled = False  # whether a request to remove jobs has yet to begin
 
-    def guarded(self, attempt: Attempt[T], positions: list[int]) -> Attempt[T]:
+    def unless_withdrawn(self, attempt: Attempt[T], positions: list[int]) -> Attempt[T]:
         """Like `attempt`, but it raises `WithdrawnError` once nobody wants these jobs."""
 
-        def unless_withdrawn(schedd: ScheddRef, stamp: Stamp) -> Invocation[T]:
-            if self._positions.issuperset(positions):
+        def checked_attempt(schedd: ScheddRef, stamp: Stamp) -> Invocation[T]:
+            if self._withdrawn.issuperset(positions):
                 raise WithdrawnError
             self._attempted.update(positions)
             return attempt(schedd, stamp)
 
-        return unless_withdrawn
+        return checked_attempt
 
-    def withdraw(self, position: int = 0) -> None:
-        """Any thread may call this. It does not wait."""
-        self._positions.add(position)
+    def withdraw(self, position: int = ONLY_POSITION) -> None:
+        """Have a job removed, without waiting for that. Any thread may call this."""
+        self._withdrawn.add(position)
         if self._is_scheduled:
             return
         self._is_scheduled = True
@@ -77,10 +80,11 @@ class Withdrawal:
 
     def _plan(self) -> Plan[None]:
         self._is_scheduled = False
-        is_whole = self._attempted <= self._positions
+        is_whole = self._attempted <= self._withdrawn
         problem = None
         if self._attempted:
-            yield Limit((yield Now()) + self._submitter.caller.policy.settle_for)
+            now = yield Now()
+            yield Limit(now + self._submitter.caller.policy.settle_for)
             try:
                 problem = yield from self._remove_jobs()
             except Unprovable as reason:
@@ -95,11 +99,12 @@ class Withdrawal:
             self._submitter.record_withdrawal()
 
     def _remove_jobs(self) -> Plan[str | None]:
-        """The result says why some had to stay. One cluster that stays keeps no other."""
+        """Remove as many as possible. If some jobs had to stay, return the reason."""
         submitter = self._submitter
         search = lookup.find_in_queue(submitter.schedd, submitter.terms(every=True))
+        clusters = yield from insist(submitter.caller, search)
         problem = None
-        for found in (yield from insist(submitter.caller, search)):
+        for found in clusters:
             try:
                 yield from self._remove_from(found)
             except Unprovable as reason:
@@ -108,10 +113,12 @@ class Withdrawal:
 
     def _remove_from(self, found: Found) -> Plan[None]:
         positions = formats.positions_in(found.label)
-        procs = [proc for proc, position in enumerate(positions) if position in self._positions]
-        if positions and not procs:
-            return
-        jobs = Selection({found.cluster: procs or None}, {found.cluster: found.mark})
+        procs = None  # Only a campaign records positions. Any other cluster is removed whole.
+        if positions:
+            procs = [proc for proc, position in enumerate(positions) if position in self._withdrawn]
+            if not procs:
+                return
+        jobs = Selection({found.cluster: procs}, {found.cluster: found.mark})
         yield from insist(self._submitter.caller, changing.withdraw(self._submitter.schedd, [jobs]))
         if self._tidy_up:
             yield from self._tidy_up(jobs)

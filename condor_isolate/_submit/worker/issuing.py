@@ -29,7 +29,7 @@ def credential_settings() -> list[str]:
 
 def issue(schedd: ScheddRef, text: str) -> dict[str, str]:
     """Store what the description `text` needs, and return the commands to add to it."""
-    _refuse_to_lend()
+    _check_whose_credentials()
     if not find_spec("htcondor2"):
         raise CredentialsError("issue_credentials needs htcondor2, which these bindings lack")
     submit = import_module("htcondor2").Submit(text)
@@ -50,15 +50,19 @@ def issue(schedd: ScheddRef, text: str) -> dict[str, str]:
         raise CredentialsError(
             f"no job was submitted; submit again after the user has visited {url}"
         )
-    return {_SEND: submit[_SEND]} if _SEND in submit else {}
+    if _SEND in submit:
+        return {_SEND: submit[_SEND]}
+    return {}
 
 
-def _refuse_to_lend() -> None:
+def _check_whose_credentials() -> None:
     """A call with `credentials=` acts for someone else, who must not get this process's own."""
-    own = adopted.settings
+    users_settings = adopted.settings
+    if not users_settings:
+        return
     for name in _PROGRAMS:
         program = str(bindings.htcondor.param.get(name, ""))
-        if own and name not in own and program.upper() not in _NO_PROGRAM:
+        if name not in users_settings and program.upper() not in _NO_PROGRAM:
             raise CredentialsError(
                 f"no job was submitted: {name} would store this process's credentials for the user "
                 "of `credentials=`. In that user's Credentials(settings=...), set it to a program "

@@ -1,4 +1,8 @@
-"""Give a Submit its items, and choose when its jobs are built, in ways that suit every release."""
+"""Give the bindings' `Submit` its items, and choose when its jobs are built.
+
+Releases of the bindings differ in both, and several get them wrong. The functions here work with
+every release. Items travel from the parent as a `Table`.
+"""
 
 from __future__ import annotations
 
@@ -53,20 +57,24 @@ def undefined(macros: list[str], submit: Any, columns: list[str]) -> list[str]:
 
 
 def is_early_v2() -> bool:
+    """Whether these are the v2 bindings of release 23 or 24.0, which mishandle items."""
     return not bindings.v1 and bindings.release().version.startswith(("23.", "24.0."))
 
 
 def with_steps(submit: Any, table: Table | None, count: int) -> Table:
     """The table with a row for each job, as early releases of v2 leave $(Step) at 0."""
-    table = table or table_of([], [[]])
-    names = table.columns
-    added = undefined(["Step", "ItemIndex", "Row"], submit, names)
-    rows = (
-        [*row[1:-1], *(str(step if name == "Step" else index) for name in added)]
-        for index, row in enumerate(table.rows())
-        for step in range(count)
-    )
-    return table_of([*names[1:-1], *added], rows)
+    if table is None:
+        table = table_of([], [[]])
+    added = undefined(["Step", "ItemIndex", "Row"], submit, table.columns)
+
+    def rows(items: Table) -> Iterator[list[str]]:
+        for index, row in enumerate(items.rows()):
+            cells = row[1:-1]  # `table_of` adds the dummy cells again.
+            for step in range(count):
+                numbers = {"Step": step, "ItemIndex": index, "Row": index}
+                yield cells + [str(numbers[name]) for name in added]
+
+    return table_of([*table.columns[1:-1], *added], rows(table))
 
 
 def is_late(submit: Any) -> bool:
@@ -96,10 +104,11 @@ def attach(submit: Any, table: Table, files: ExitStack) -> Iterator[dict[str, by
     """Give v2 the table's rows, or return them for v1."""
     columns = []
     for number, name in enumerate(table.columns):
-        plain = _PLAIN_COLUMN.fullmatch(name)
-        columns.append(name if plain else f"condor_isolate_item{number}")
-        if not plain:  # such as MY.Attribute, which cannot name a column
-            submit[name] = f"$({columns[-1]})"
+        column = name
+        if not _PLAIN_COLUMN.fullmatch(name):  # such as MY.Attribute, which cannot name a column
+            column = f"condor_isolate_item{number}"
+            submit[name] = f"$({column})"
+        columns.append(column)
     if bindings.v1:
         return (
             {name: cell.encode("utf-8", "surrogateescape") for name, cell in zip(columns, row)}

@@ -1,4 +1,10 @@
-"""The little that parent and worker must both know of the submit language: where things stand."""
+"""The line structure of the submit language: continued lines, includes, and queue statements.
+
+This file only finds where those stand in a text. It gives no command a meaning. The bindings cannot
+be asked instead, for two reasons. The parent needs the answers, to check and to group descriptions,
+and it never loads the bindings. And the bindings keep only the first queue statement of a text,
+without telling where it stood or that others followed.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +15,9 @@ INCLUDE = re.compile(r"(?im)^[ \t]*include\b(?![ \t]*=)")
 #: The macro in which condor_submit keeps the name of the submit file. The bindings leave it empty.
 SUBMIT_FILE = "SUBMIT_FILE"
 
-# The first and last alternatives pass over values of several lines, in which "queue" is only text.
+# Three alternatives: a value between "@=tag" and "@tag", a queue statement with any items below it,
+# and a continued line. The first and the last are matched only to pass over them, since "queue" is
+# mere text there.
 _QUEUE = (
     r"(?im)^[ \t]*(?:[\w.]+[ \t]*@=[ \t]*(?P<tag>\S+)[ \t]*\n(?:.*\n)*?[ \t]*@(?P=tag)[ \t]*$"
     r"|(?P<queue>queue)(?![^ \t\n])(?![ \t]*=)(?:.*\\[ \t]*\n)*"

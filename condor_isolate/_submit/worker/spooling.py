@@ -1,7 +1,7 @@
 """Transfer a cluster's input files, in any worker: the one that submitted it may be dead.
 
 A second after a transfer ends, the schedd releases the jobs or, if it broke off, removes them. It
-does so even if another transfer has succeeded meanwhile.
+removes them even if another transfer has succeeded meanwhile.
 """
 
 from __future__ import annotations
@@ -24,8 +24,10 @@ from ..._jobs.worker.marks import KEY
 from ..._keys.worker import locks
 from ..._keys.worker.lookup import BROKEN_TRANSFER
 
+_POLL_INTERVAL = 0.1  # seconds
 _SCHEDD_DELAY = 3.0  # seconds within which the schedd has released or removed the jobs
-_WAITING = "JobStatus == 5 && HoldReasonCode == 16"
+_REMOVED = 3  # a value of JobStatus
+_WAITING = "JobStatus == 5 && HoldReasonCode == 16"  # held until its input files arrive
 _PREPARING = "JobStatus == 10"  # From 25.14 on a site can run tasks on a job before it is held.
 
 
@@ -52,26 +54,30 @@ def spool(schedd: ScheddRef, jobs: Selection) -> None:
 
 def _transfer(cluster: _Cluster, found: Located) -> None:
     schedd = found.schedd
-    result = unsent_result.pop() if unsent_result else None
+    result = None
+    if unsent_result:
+        result = unsent_result.pop()
     while schedd.query(f"{cluster.constraint} && {_PREPARING}", ["ProcId"], limit=1):
-        time.sleep(0.1)
+        time.sleep(_POLL_INTERVAL)
     ads = schedd.query(f"{cluster.constraint} && {_WAITING}")
-    again = any(ad.get("StageInStart") for ad in ads)
-    if not ads or (again and not _still_held(schedd, cluster, _SCHEDD_DELAY)):
-        return _check_arrived(found, cluster)
+    was_tried_before = any(ad.get("StageInStart") for ad in ads)
+    if not ads or (was_tried_before and not _still_held(schedd, cluster, _SCHEDD_DELAY)):
+        _check_arrived(found, cluster)
+        return
     try:
         _send(schedd, cluster.number, ads, result)
     except Exception as error:
         if _still_held(schedd, cluster, _SCHEDD_DELAY):
             raise
-        return _check_arrived(found, cluster, error)
-    if again:  # The schedd may yet remove the jobs because of the earlier transfer.
+        _check_arrived(found, cluster, error)
+        return
+    if was_tried_before:  # The schedd may yet remove the jobs because of the earlier transfer.
         _still_held(schedd, cluster, math.inf)
         _check_arrived(found, cluster)
 
 
 def restore_paths(ad: Any) -> None:
-    """At the commit the schedd points a job's paths at its spool, and keeps the originals."""
+    """Put back a job's own paths. At the commit, the schedd pointed them at its spool."""
     for name in [name for name in ad.keys() if name.upper().startswith("SUBMIT_")]:
         ad[name[len("SUBMIT_") :]] = ad.lookup(name)
 
@@ -100,17 +106,21 @@ def _still_held(schedd: Any, cluster: _Cluster, seconds: float) -> bool:
     while schedd.query(f"{cluster.constraint} && {_WAITING}", ["ProcId"], limit=1):
         if time.monotonic() > deadline:
             return True
-        time.sleep(0.1)
+        time.sleep(_POLL_INTERVAL)
     return False
 
 
 def _check_arrived(found: Located, jobs: _Cluster, cause: Exception | None = None) -> None:
-    """Raise unless the jobs, none of which is waiting any more, have their files."""
+    """Raise unless the jobs, none of which is waiting any more, have their files.
+
+    `cause` is the error of the transfer that this call made, if that failed.
+    """
     cluster, constraint = jobs
     wanted = ["JobStatus", "StageInFinish", "RemoveReason", "HoldReason", "SUBMIT_Iwd"]
     ads = found.schedd.query(constraint, wanted, limit=1)
     try:
-        ads = ads or history.records(found, constraint, wanted, 1)
+        if not ads:
+            ads = history.records(found, constraint, wanted, 1)
     except ClassifiedError as classified:
         if classified.kind is not ErrorKind.HISTORY_OFF:
             raise
@@ -118,11 +128,11 @@ def _check_arrived(found: Located, jobs: _Cluster, cause: Exception | None = Non
         gone = RuntimeError(f"cluster {cluster} is neither in the queue nor in the history")
         raise ClassifiedError(gone, ErrorKind.FORGOTTEN)
     if ads[0].get("RemoveReason") == BROKEN_TRANSFER:
+        if cause:
+            raise ClassifiedError(cause, ErrorKind.SPOOL_FAILED)
         error = RuntimeError(f"the schedd removed cluster {cluster}, as its transfer broke off")
-        raise ClassifiedError(
-            cause or error, ErrorKind.SPOOL_FAILED if cause else ErrorKind.EARLIER_SPOOL_FAILED
-        )
-    if ads[0]["JobStatus"] == 3 and not ads[0].get("StageInFinish"):
+        raise ClassifiedError(error, ErrorKind.EARLIER_SPOOL_FAILED)
+    if ads[0]["JobStatus"] == _REMOVED and not ads[0].get("StageInFinish"):
         raise RuntimeError(f"cluster {cluster} was removed before its files arrived")
     if "SUBMIT_Iwd" in ads[0] and not ads[0].get("StageInFinish"):  # It was submitted for spooling.
         reason = ads[0].get("HoldReason") or "it is no longer held for them"

@@ -1,8 +1,11 @@
-"""Resolve a queue statement to a count and explicit rows, as condor_submit would.
+"""Parse the queue statement of the submit language, and resolve it to a count and explicit rows.
 
-The bindings cannot be left to do it. v1 ignores the count and renumbers a slice, v2 fails on a
-blank row or queues its neighbour again, and 24.0 keeps one letter of each item. They still expand
-the macros, evaluate the count, match files and read tables.
+    queue [count] [variables] [in | from | matching] [kind] [slice] [items, a file or a command]
+
+The result is what condor_submit would queue. The bindings cannot be left to do this, as they queue
+other jobs: v1 ignores the count and renumbers a slice, v2 fails on a blank row or queues its
+neighbour again, and 24.0 keeps one letter of each item. The bindings are still what expands macros,
+evaluates the count, matches files and reads tables.
 """
 
 from __future__ import annotations
@@ -31,6 +34,9 @@ _BETWEEN_WORDS = re.compile(r"[, \t]+")
 _BETWEEN_CELLS = re.compile(r"[, \t][ \t]*")
 _QUOTED = r"'((?:[^']|'')*)'"
 
+#: The names of the columns, and the rows.
+_Items = tuple[list[str], list[list[str]]]
+
 
 class Statement(NamedTuple):
     """So many jobs for each row, or in all if the statement has no variables."""
@@ -41,7 +47,9 @@ class Statement(NamedTuple):
 
     @property
     def jobs(self) -> int:
-        return self.count_each * (len(self.rows) if self.columns else 1)
+        if self.columns:
+            return self.count_each * len(self.rows)
+        return self.count_each
 
     def table(self) -> Table:
         return table_of(list(self.columns), self.rows)
@@ -52,21 +60,36 @@ class Statement(NamedTuple):
 
 
 def resolve(submit: Any, written: str, text: str | None, count: int | None) -> Statement:
-    """`written` is what follows "queue" on its line, and `count` overrides the number in it.
+    """Resolve `written`, which is what follows "queue" on its line. `count` overrides its number.
 
-    Items that stand below that line are taken from `text`, or without it from `submit`.
+    Items that stand below that line are taken from `text`, the whole description. If `text` is
+    None, they are taken from `submit`.
     """
     statement = _expanded(submit, written).strip()
     parts = re.fullmatch(_STATEMENT, statement)
     if not parts:
         return Statement(count or _count(statement, statement))
-    named = re.search(_VARIABLES, parts["head"])
-    columns = (named[0].replace(",", " ").split() if named else []) or ["Item"]
-    count = count or _count(re.sub(_VARIABLES, "", parts["head"]), statement)
-    keyword, kind = parts["keyword"].lower(), parts["kind"] or ""
+    if not count:
+        count = _count(re.sub(_VARIABLES, "", parts["head"]), statement)
+    columns, rows = _items(parts, text, submit)
+    if len(columns) > 1:  # A spreadsheet saves a blank row as commas.
+        rows = [row for row in rows if "".join(row).strip(", \t")]
+    if parts["slice"]:
+        columns, rows = _sliced(parts["slice"], columns, rows, submit)
+    return Statement(count, tuple(columns), tuple(rows))
+
+
+def _items(parts: re.Match[str], text: str | None, submit: Any) -> _Items:
+    """All the items of a statement that has matched `_STATEMENT`."""
+    keyword = parts["keyword"].lower()
+    kind = parts["kind"] or ""
     is_table = kind.lower().startswith("table")
-    if kind and keyword != ("from" if is_table else "matching"):
-        raise ValueError(f"in 'queue {statement}', {kind!r} cannot follow {keyword!r}")
+    if is_table:
+        keyword_of_kind = "from"
+    else:
+        keyword_of_kind = "matching"
+    if kind and keyword != keyword_of_kind:
+        raise ValueError(f"in 'queue {parts.string}', {kind!r} cannot follow {keyword!r}")
 
     lines = _lines(keyword, parts["source"], text, submit)
     if keyword != "from":
@@ -74,14 +97,17 @@ def resolve(submit: Any, written: str, text: str | None, count: int | None) -> S
     if keyword == "matching" and lines:
         lines = _matches(submit, kind, lines)
     if is_table and lines:
-        columns, rows = _table(f"{parts['head']} from {kind}", lines)
-    else:
-        rows = [_cells(line, len(columns)) for line in lines]
-    if len(columns) > 1:  # A spreadsheet saves a blank row as commas.
-        rows = [row for row in rows if "".join(row).strip(", \t")]
-    if parts["slice"]:
-        columns, rows = _sliced(parts["slice"], columns, rows, submit)
-    return Statement(count, tuple(columns), tuple(rows))
+        return _table(f"{parts['head']} from {kind}", lines)
+    columns = _variables(parts["head"])
+    return columns, [_cells(line, len(columns)) for line in lines]
+
+
+def _variables(head: str) -> list[str]:
+    """The names that end `head`, which is all that stands before the keyword."""
+    named = re.search(_VARIABLES, head)
+    if not named:
+        return ["Item"]
+    return named[0].replace(",", " ").split()
 
 
 def _expanded(submit: Any, statement: str) -> str:
@@ -95,8 +121,12 @@ def _expanded(submit: Any, statement: str) -> str:
 
 def _count(number: str, statement: str) -> int:
     number = number.strip() or "1"
-    try:  # An expression cannot begin with a zero, but a plain number can.
-        count: Any = int(number) if number.isdigit() else bindings.classad.ExprTree(number).eval()
+    count: Any
+    try:
+        if number.isdigit():  # An expression cannot begin with a zero, but a plain number can.
+            count = int(number)
+        else:
+            count = bindings.classad.ExprTree(number).eval()
     except Exception:
         count = None
     if type(count) not in (int, float):
@@ -111,11 +141,17 @@ def _lines(keyword: str, source: str, text: str | None, submit: Any) -> list[str
     if source.startswith("(") and source.endswith(")"):
         lines = [source[1:-1]]
     elif source.startswith("("):
-        lines = _listed(submit) if text is None else [source[1:], *_below_statement(text)]
+        if text is None:
+            lines = _listed(submit)
+        else:
+            lines = [source[1:], *_below_statement(text)]
     elif keyword != "from":
         lines = [source]
     else:
-        data = _output_of(source[:-1].strip()) if source.endswith("|") else _content_of(source)
+        if source.endswith("|"):
+            data = _output_of(source[:-1].strip())
+        else:
+            data = _content_of(source)
         if b"\0" in data:
             raise ValueError(f"the items from {source!r} have a NUL character; save them as UTF-8")
         # Bytes that are not UTF-8, as in a file's name, reach the job as they are.
@@ -129,8 +165,9 @@ def _joined(text: str) -> list[str]:
 
 
 def _below_statement(text: str) -> list[str]:
-    starts = queue_statements(text)
-    below = text[starts[0] :] if starts else ""
+    """The lines between the queue statement and its closing parenthesis, without comments."""
+    start = min(queue_statements(text), default=len(text))
+    below = text[start:]
     lines = [line for line in _joined(below)[1:] if not line.startswith("#")]
     for number, line in enumerate(lines):
         if line.lstrip().startswith(")"):
@@ -146,7 +183,7 @@ def _content_of(name: str) -> bytes:
 
 
 def _output_of(command: str) -> bytes:
-    """A command is written as `arguments` is. Like condor_submit, ignore its exit status."""
+    """Run a command, which is written as `arguments` is. Like condor_submit, ignore its status."""
     import subprocess  # Few workers need it, and all must start quickly.
 
     words = command.split()
@@ -159,6 +196,7 @@ def _output_of(command: str) -> bytes:
 
 
 def _matches(submit: Any, kind: str, patterns: list[str]) -> list[str]:
+    """The files or directories that match the patterns."""
     probe = bindings.htcondor.Submit("\n".join([f"queue x matching {kind} (", *patterns, ")\n"]))
     probe.update(commands_of(submit))  # Some commands say what matches.
     return _listed(probe)
@@ -169,21 +207,32 @@ def _listed(submit: Any) -> list[str]:
     try:
         if is_early_v2():
             return internals.raw_items(submit)
-        items = submit.itemdata() or ()
-        return [item if isinstance(item, str) else SEPARATOR.join(item.values()) for item in items]
+        lines = []
+        for item in submit.itemdata() or ():
+            if not isinstance(item, str):
+                item = SEPARATOR.join(item.values())
+            lines.append(item)
+        return lines
     except UnicodeDecodeError as error:
         if bindings.v1:
             raise ValueError(f"v1 cannot match {error.object!r}, as it is not UTF-8") from None
         return os.fsdecode(error.object).split("\n")  # v2 decodes the whole list at once.
 
 
-def _table(statement: str, lines: list[str]) -> tuple[list[str], list[list[str]]]:
+def _table(statement: str, lines: list[str]) -> _Items:
+    """Have the bindings read `lines` as the table of a `from table` statement."""
+    rows = []
     with ExitStack() as files:
         # With a line end, the last line would lose a backslash that it has kept so far.
         file = file_of("\n".join(lines), files)
-        items = bindings.htcondor.Submit(f"queue {statement} {file}\n").itemdata() or ()
-        rows = [{"Item": item} if isinstance(item, str) else item for item in items]
-    columns = list(rows[0]) if rows else ["Item"]
+        items = bindings.htcondor.Submit(f"queue {statement} {file}\n").itemdata()
+        for item in items or ():
+            if isinstance(item, str):
+                item = {"Item": item}
+            rows.append(item)
+    if not rows:
+        return ["Item"], []
+    columns = list(rows[0])
     return columns, [[row.get(column, "") for column in columns] for row in rows]
 
 
@@ -191,19 +240,25 @@ def _cells(line: str, width: int) -> list[str]:
     """The last variable takes the rest of the line, and those beyond its end are empty."""
     if SEPARATOR in line:
         cells = [cell.strip(SPACE) for cell in line.split(SEPARATOR)[:width]]
+    elif width > 1:
+        cells = _BETWEEN_CELLS.split(line, width - 1)
     else:
-        cells = _BETWEEN_CELLS.split(line, width - 1) if width > 1 else [line]
+        cells = [line]
     return cells + [""] * (width - len(cells))
 
 
-def _sliced(
-    written: str, columns: list[str], rows: list[list[str]], submit: Any
-) -> tuple[list[str], list[list[str]]]:
+def _sliced(written: str, columns: list[str], rows: list[list[str]], submit: Any) -> _Items:
     """The chosen rows, with columns for the macros that give a row's place among all of them."""
     numbers = re.fullmatch(_START_STOP_STEP, written.replace(" ", ""))
     if not numbers:
         raise ValueError(f"{written} must be [start:stop:step], with a step of 1 or more")
-    start, stop, step = (int(number) if number else None for number in numbers.groups())
+    start, stop, step = map(_optional_int, numbers.groups())
     chosen = range(len(rows))[start:stop:step]
     added = undefined(["ItemIndex", "Row"], submit, columns)
     return columns + added, [rows[index] + [str(index)] * len(added) for index in chosen]
+
+
+def _optional_int(digits: str | None) -> int | None:
+    if digits is None:
+        return None
+    return int(digits)

@@ -1,4 +1,7 @@
-"""Submit a description that came through the futures API."""
+"""Queue one cluster for `submit`, `submit_many` or `submit_dag`. Start with `queue`.
+
+The other operations here only read: what a description resolves to, and what the schedd allows.
+"""
 
 from __future__ import annotations
 
@@ -28,11 +31,12 @@ from .statements import Statement
 # default of late building applies only to clusters that would keep the schedd busy for long.
 # No group of `submit_many` is larger than this, unless it has `max_idle`.
 _BUILT_AT_ONCE = 1000
+_NO_LIMIT = 2**31  # more jobs than a cluster can number
 
 
 @record
 class Jobs(NamedTuple):
-    """The jobs of one cluster, as the futures API describes them."""
+    """The jobs of one cluster, as the parent describes them."""
 
     text: str  #: in the submit language
     count_each: int | None = None  #: It overrides the number in the queue statement.
@@ -60,81 +64,142 @@ class SubmitLimits(NamedTuple):
     builds_late: bool  #: whether late materialisation is allowed
 
 
-def _outcome(result: Any, count: int | None, resolved: str | None) -> Queued:
-    """Describe the new cluster. It is queued, so an error here leaves the submit in doubt."""
-    try:
-        ad = codec.ad_json(result.clusterad()).encode()
-        return Queued(
-            result.cluster(), result.first_proc(), count or result.num_procs(), ad, resolved
-        )
-    except Exception as error:
-        raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
-
-
 @operation(Replay.ONCE)
 def submit(schedd: ScheddRef, stamp: Stamp, jobs: Jobs) -> Queued:
     """Queue one cluster, with the stamp on its jobs."""
     commands = {}
     if jobs.issues_credentials:
-        _parsed(jobs.text)  # It explains a mistake in the text.
+        _parsed(jobs.text)  # Report a mistake in the text as such, before `issue` meets it.
         commands = issuing.issue(schedd, jobs.text)
     return with_stamp(schedd, stamp, partial(queue, jobs, commands))
 
 
 def queue(jobs: Jobs, commands: dict[str, str], schedd: Any, stamp: dict[str, str]) -> Queued:
-    """Submit the jobs, with these further commands."""
-    text, table, spooled = jobs.text, jobs.table, jobs.spool
-    submit = _parsed(text)
+    """Submit the jobs, with these further commands, and with the attributes of the stamp."""
+    submit = _parsed(jobs.text)
     statement = _statement(submit, jobs)
     if not statement.jobs:
         raise ValueError(f"'queue {submit.getQArgs()}' has no items, so there is no job to submit")
     if jobs.records_inputs:
-        stamp = {**stamp, RESOLVED: resolved_value(None, _digest(submit, text, statement))}
+        stamp = {**stamp, RESOLVED: resolved_value(None, _digest(submit, jobs.text, statement))}
     for name, value in commands.items():
         submit[name] = value
     for name, value in stamp.items():
         submit[f"MY.{name}"] = f'"{value}"'
+
+    table = jobs.table
     if statement.columns:
         table = statement.table()
     count = statement.count_each
-    total = count * (table.size if table else 1)
-    late = items.is_late(submit)
-    # A held job that is not built yet cannot be released, and from 25.13 on it is not even held.
-    must_be_built_now = _is_held(submit)
-    if late and spooled:
-        raise ValueError("jobs that the schedd builds late, as with max_idle, cannot be spooled")
-    if late and must_be_built_now:
-        items.build_at_once(submit)
-        late = False
+    total = count
+    if table:
+        total *= table.size
+
     with ExitStack() as cleanup:
-        if not late and total > 1 and items.late_by_default():
-            late = total > _BUILT_AT_ONCE and not (spooled or must_be_built_now)
-            if not late:
-                cleanup.enter_context(items.building_at_once())
-        if late:
+        is_late = _choose_when_to_build(submit, total, jobs.spool, cleanup)
+        late_total = None
+        if is_late:  # The bindings will not know how many jobs such a cluster has.
+            late_total = total
             submit[f"MY.{COUNT}"] = str(total)
         elif count > 1 and items.is_early_v2():
-            table, count = items.with_steps(submit, table, count), 1
-        rows = items.attach(submit, table, cleanup) if table else None
+            table = items.with_steps(submit, table, count)
+            count = 1
+        rows = None
+        if table:
+            rows = items.attach(submit, table, cleanup)
         if bindings.v1:
-            if late and rows is None:
-                rows = iter([{"condor_isolate_first": b"x"}])  # Without, 23.0 ignores the count.
-            result = schedd.submit(submit, count, spooled, None, rows)
+            if is_late and rows is None:  # Without a row, 23.0 ignores the count.
+                rows = iter([{"condor_isolate_first": b"x"}])
+            result = schedd.submit(submit, count, jobs.spool, None, rows)
         else:
             if not table:
                 submit.setQArgs("01")  # 24.0 fails on anything shorter, and `count` overrides it.
-            if "\\" in text or "@=" in text or INCLUDE.search(text):
-                _protect(submit)
-            result = schedd.submit(submit, count, spooled)
-    reply = _outcome(result, total if late else None, stamp.get(RESOLVED))
-    if spooled:
+            if "\\" in jobs.text or "@=" in jobs.text or INCLUDE.search(jobs.text):
+                _escape_for_v2(submit)
+            result = schedd.submit(submit, count, jobs.spool)
+
+    reply = _outcome(result, late_total, stamp.get(RESOLVED))
+    if jobs.spool:
         unsent_result[:] = [result]
     return reply
+
+
+def _choose_when_to_build(submit: Any, total: int, spool: bool, cleanup: ExitStack) -> bool:
+    """Return whether the schedd is to build the jobs late. If not, see to it that it does not."""
+    asks_for_late = items.is_late(submit)
+    # A held job that is not built yet cannot be released, and from 25.13 on it is not even held.
+    is_held = _is_held(submit)
+    if asks_for_late:
+        if spool:
+            raise ValueError(
+                "jobs that the schedd builds late, as with max_idle, cannot be spooled"
+            )
+        if not is_held:
+            return True
+        items.build_at_once(submit)
+    if total > 1 and items.late_by_default():
+        if total > _BUILT_AT_ONCE and not spool and not is_held:
+            return True
+        cleanup.enter_context(items.building_at_once())
+    return False
+
+
+def _outcome(result: Any, size: int | None, resolved: str | None) -> Queued:
+    """Describe the new cluster. It is queued, so an error here leaves the submit in doubt."""
+    try:
+        ad = codec.ad_json(result.clusterad()).encode()
+        if size is None:
+            size = result.num_procs()
+        return Queued(result.cluster(), result.first_proc(), size, ad, resolved)
+    except Exception as error:
+        raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 
 
 def _is_held(submit: Any) -> bool:
     """Whether any of its jobs may be held. A macro can give each another value."""
     return not re.fullmatch(r"(?i)|f(alse)?|no?|0", submit.get("hold", "").strip())
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return bindings.htcondor.Submit(text)
+    except Exception as error:  # The bindings' message is empty, or names a C++ function.
+        error.args = (f"the description is not valid submit language. {error}".strip(),)
+        raise
+
+
+def _statement(submit: Any, jobs: Jobs) -> Statement:
+    """The caller's items replace the whole statement, its number included."""
+    written = ""
+    if not jobs.table:
+        written = submit.getQArgs()
+    return statements.resolve(submit, written, jobs.text, jobs.count_each)
+
+
+def _digest(submit: Any, text: str, statement: Statement) -> str:
+    """Covers what the text does not show: its items, what it includes, and its file's name."""
+    if not (text.startswith(SUBMIT_FILE) or INCLUDE.search(text)):
+        return statement.digest()
+    commands = {name.lower(): value for name, value in items.commands_of(submit).items()}
+    if not any(SUBMIT_FILE in value.upper() for value in commands.values()):
+        commands.pop(SUBMIT_FILE.lower(), None)
+    return statement.digest(sorted(commands.items()))
+
+
+def _escape_for_v2(submit: Any) -> None:
+    """Keep values intact that end in a backslash, or that have several lines.
+
+    v2 writes each of `submit.items()` out again as "name = value", unescaped, and parses that.
+    """
+    pairs = []
+    for name, value in items.commands_of(submit).items():
+        value = re.sub(r"(?m)(?<=\\)$", NOTHING, value)
+        if "\n" in value:  # The " = " that v2 adds lands in a comment.
+            tag = "condor_isolate_end"
+            name = f"{name} @={tag}\n{value}\n@{tag}\n#"
+            value = ""
+        pairs.append((name, value))
+    submit.items = lambda: pairs
 
 
 @operation(Replay.READ)
@@ -149,44 +214,9 @@ def resolve_jobs(jobs: Jobs) -> str:
         statement = _statement(submit, jobs)
     except FileNotFoundError:
         return resolved_value(None, "")
-    return resolved_value(None, _digest(submit, text, statement) if statement.jobs else "")
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return bindings.htcondor.Submit(text)
-    except Exception as error:  # The bindings' message is empty, or names a C++ function.
-        error.args = (f"the description is not valid submit language. {error}".strip(),)
-        raise
-
-
-def _statement(submit: Any, jobs: Jobs) -> Statement:
-    """The caller's items replace the whole statement, its number included."""
-    return statements.resolve(
-        submit, "" if jobs.table else submit.getQArgs(), jobs.text, jobs.count_each
-    )
-
-
-def _digest(submit: Any, text: str, statement: Statement) -> str:
-    """Covers what the text does not show: its items, what it includes, and its file's name."""
-    if not (text.startswith(SUBMIT_FILE) or INCLUDE.search(text)):
-        return statement.digest()
-    commands = {name.lower(): value for name, value in items.commands_of(submit).items()}
-    if not any(SUBMIT_FILE in value.upper() for value in commands.values()):
-        commands.pop(SUBMIT_FILE.lower(), None)
-    return statement.digest(sorted(commands.items()))
-
-
-def _protect(submit: Any) -> None:
-    """v2 writes each command out again as "name = value", unescaped, and parses that."""
-    pairs = []
-    for name, value in items.commands_of(submit).items():
-        value = re.sub(r"(?m)(?<=\\)$", NOTHING, value)
-        if "\n" in value:  # The " = " that v2 adds lands in a comment.
-            tag = "condor_isolate_end"
-            name, value = f"{name} @={tag}\n{value}\n@{tag}\n#", ""
-        pairs.append((name, value))
-    submit.items = lambda: pairs
+    if not statement.jobs:
+        return resolved_value(None, "")
+    return resolved_value(None, _digest(submit, text, statement))
 
 
 @operation(Replay.READ)
@@ -196,7 +226,8 @@ def submit_limits(schedd: ScheddRef) -> SubmitLimits:
     def ask(found: Located) -> SubmitLimits:
         setting = found.settings().get
         late = str(setting("SCHEDD_ALLOW_LATE_MATERIALIZE")).lower() != "false"
-        return SubmitLimits(int(setting("MAX_JOBS_PER_SUBMISSION") or 2**31), late)
+        max_jobs = int(setting("MAX_JOBS_PER_SUBMISSION") or _NO_LIMIT)
+        return SubmitLimits(max_jobs, late)
 
     return with_schedd(schedd, ask)
 
