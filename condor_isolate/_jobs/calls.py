@@ -1,4 +1,8 @@
-"""The pool's calls that read or change jobs, which are given by a constraint or by their ids."""
+"""`query`, `history`, `act`, `edit` and `retrieve`: the pool's calls that read or change jobs.
+
+Each takes a constraint or ids. Ids may be of several schedds, so each call gives `on_each_schedd`
+its plan for one schedd, and a way to combine the results.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ T = TypeVar("T")
 
 
 class OnOneSchedd(NamedTuple):
-    """What a call's plan is told of the jobs that it has on one schedd."""
+    """The jobs that a call has on one schedd, and the caller that reaches that schedd."""
 
     caller: ScheddCaller
     jobs: JobSpec
@@ -96,33 +100,45 @@ def _on_each(
     combine: Callable[[list[T]], T],
     changes_jobs: bool,
 ) -> Plan[T]:
+    """Ask one schedd after the other. Once one has changed jobs, no failure is a definite one."""
+    parts = yield from selecting.merged(parts)
     results: list[T] = []
     done: list[str] = []
     unmatched = None
-    for part in (yield from selecting.merged(parts)):
+    for part in parts:
         try:
-            on = OnOneSchedd(part.caller, selecting.selections(part.jobs))
-            results.append((yield from plan(on)))
-            done.append(part.caller.what)
-        except (Failed, IsolateError) as setback:
-            if isinstance(setback, Failed) and setback.kind is ErrorKind.UNMATCHED:
-                unmatched = setback  # As on one schedd, an edit fails only if it finds no job.
+            result = yield from plan(OnOneSchedd(part.caller, selecting.selections(part.jobs)))
+        except Failed as failed:
+            if failed.kind is ErrorKind.UNMATCHED:
+                unmatched = failed  # As on one schedd, an edit fails only if it finds no job.
             elif changes_jobs and done:
-                error = setback.error if isinstance(setback, Failed) else setback
-                raise OutcomeUnknown(
-                    f"{' and '.join(done)} took effect, but {part.caller.what} failed, and no "
-                    f"further schedd was tried: {error}"
-                ) from error
+                raise _partly_done(done, part, failed.error) from failed.error
             else:
                 raise
+        except IsolateError as error:
+            if changes_jobs and done:
+                raise _partly_done(done, part, error) from error
+            raise
+        else:
+            results.append(result)
+            done.append(part.caller.what)
     if unmatched and not results:
         raise unmatched
     return combine(results)
 
 
+def _partly_done(done: list[str], failed: Part, error: Exception) -> OutcomeUnknown:
+    return OutcomeUnknown(
+        f"{' and '.join(done)} took effect, but {failed.caller.what} failed, and no "
+        f"further schedd was tried: {error}"
+    )
+
+
 def _joined(limit: int, lists: list[list[Ad]]) -> list[Ad]:
     ads = [ad for each in lists for ad in each]
-    return ads[:limit] if limit > 0 else ads
+    if limit > 0:
+        return ads[:limit]
+    return ads
 
 
 def _added_up(counts: list[Ad]) -> Ad:

@@ -1,4 +1,10 @@
-"""What submits return: ids that remember which job they are."""
+"""`JobId` and `SubmitResult`: ids that remember which jobs they stand for.
+
+Numbers alone do not identify a job, as every schedd uses them, and uses them again. So an id from a
+pool also has an `Origin`: its schedd, and its cluster's *mark*, which
+`_daemons/worker/selections.py` explains. Pickles keep the origin, so its form there is a stored
+format.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +41,16 @@ class JobId(_Numbers):
         proc: The job's number within its cluster.
         schedd: The name or the location ad of its schedd. Without it the id is *bare*, and stands
             for whichever job has that number on the schedd of the call that it is passed to.
+
+    Raises:
+        TypeError: `schedd` is neither a name nor an ad.
+        ValueError: `schedd` is an ad with neither `Name` nor `MyAddress`.
+
+    Example:
+        To store an id as text, keep its schedd too::
+
+            row = job.cluster, job.proc, job.schedd
+            pool.status(JobId(*row))
     """
 
     _origin: Origin | None = None
@@ -67,8 +83,9 @@ class JobId(_Numbers):
     __hash__ = tuple.__hash__
 
     def _replace(self, /, **numbers: int) -> JobId:
+        """A copy with another `cluster` or `proc`, on the same schedd."""
         cluster, proc = _Numbers(*self)._replace(**numbers)
-        if self._origin and cluster != self.cluster:
+        if self._origin and cluster != self.cluster:  # The mark is that of the old cluster.
             return job_id(cluster, proc, self._origin._replace(mark=NO_MARK))
         return job_id(cluster, proc, self._origin)
 
@@ -80,6 +97,7 @@ class JobId(_Numbers):
 
 
 def job_id(cluster: int, proc: int, origin: Origin | None) -> JobId:
+    """An id that remembers its origin, which the public constructor cannot be given."""
     job = tuple.__new__(JobId, (cluster, proc))
     job._origin = origin
     return job
@@ -87,7 +105,21 @@ def job_id(cluster: int, proc: int, origin: Origin | None) -> JobId:
 
 @public
 class SubmitResult(SubmittedJobs):
-    """The jobs of one submit. Like a `JobId`, it remembers which jobs they are."""
+    """The jobs of one `submit` or `submit_dag`, which are all in one cluster.
+
+    It has the methods of the bindings' `SubmitResult`: `cluster()`, `first_proc()`, `num_procs()`
+    and `clusterad()`. `int(result)` is the cluster's number.
+
+    Like a `JobId`, it remembers its schedd and which jobs it stands for, and pickles keep that.
+    Pass it to `status`, `wait`, `query`, `act` and the like to mean all its jobs. Only a pool makes
+    one: the constructor is private.
+
+    Example:
+        Submit three jobs, and wait for them::
+
+            result = pool.submit({"executable": "/bin/true"}, count=3).result()
+            states = [future.result() for future in pool.wait(result)]
+    """
 
     _origin: Origin | None
 
@@ -111,7 +143,11 @@ class SubmitResult(SubmittedJobs):
         return _name_in(self._origin)
 
     def clusterad(self) -> ClassAd:
-        """The attributes that the jobs share. For jobs found by their key, those of one of them."""
+        """Return the attributes that the jobs share, as a `ClassAd`.
+
+        As in the bindings, the ad may lack what the schedd fills in, such as `Owner`. If the jobs
+        were found by their key and not queued by this call, it has the attributes of one of them.
+        """
         if isinstance(self._ad, bytes) and self._client:
             self._ad = self._client.readers["ad"](self._ad)
         ad: ClassAd = self._ad
@@ -128,16 +164,25 @@ class SubmitResult(SubmittedJobs):
 
 
 def _name_in(origin: Origin | None) -> str | None:
-    return None if origin is None else origin.schedd.own_name
+    if origin is None:
+        return None
+    return origin.schedd.own_name
 
 
 def to_stored(origin: Origin | None) -> StoredOrigin | None:
     if origin is None:
         return None
     schedd = origin.schedd
-    where = tuple(schedd.where) if isinstance(schedd.where, Location) else schedd.where
-    last_seen = schedd.last_seen and tuple(schedd.last_seen)
+    where = _plain(schedd.where)
+    last_seen = _plain(schedd.last_seen)
     return _ORIGIN_FORMAT, where, schedd.name, schedd.answered_at, last_seen, origin.mark
+
+
+def _plain(place: Location | str | None) -> object:
+    """A `Location` as a plain tuple, so that a pickle does not name its private class."""
+    if isinstance(place, Location):
+        return tuple(place)
+    return place
 
 
 def from_stored(stored: StoredOrigin) -> Origin:

@@ -1,8 +1,10 @@
 """Work out which jobs a caller means. Every call that takes ids goes through here.
 
-An id that a pool returned remembers its schedd and its cluster's mark (see `ids.py`). A
-*bare* id has only its numbers, and belongs to the schedd of the call. So the ids of one call are
-divided into *parts*, one for each schedd, and each part goes to a worker as selections.
+An id that a pool returned remembers its schedd and its cluster's mark (see `ids.py`). A *bare* id
+has only its numbers, and belongs to the schedd of the call. So the ids of one call are divided into
+*parts*, one for each schedd, and each part goes to a worker as selections.
+
+A call may have 100,000 ids, so what is done for each id is kept short.
 """
 
 from __future__ import annotations
@@ -39,7 +41,9 @@ class Chosen(NamedTuple):
 
     @property
     def mark(self) -> str:
-        return NO_MARK if self.origin is None else self.origin.mark
+        if self.origin is None:
+            return NO_MARK
+        return self.origin.mark
 
 
 class Part(NamedTuple):
@@ -103,23 +107,41 @@ def _may_be_a_row(given: Any) -> bool:
     is_array = hasattr(given, "dtype")
     if not (is_array or isinstance(given, tuple)):
         return False
-    labels = given.keys() if hasattr(given, "keys") else getattr(given, "_fields", ())
+    if hasattr(given, "keys"):
+        labels = given.keys()
+    else:
+        labels = getattr(given, "_fields", ())
     if len(given) != 2 and not any(isinstance(label, str) for label in labels):
         return False
     return all(type(plain_number(each)) is int for each in given)
 
 
 def _chosen(job: Any) -> Chosen:
-    if type(job) is JobId and job._origin and job._origin.mark:  # A schedd gave these numbers.
+    # An id with a mark got its cluster's number from a schedd, so it need not be parsed as text.
+    if type(job) is JobId and job._origin and job._origin.mark:
         if type(job.proc) is int and 0 <= job.proc <= _LARGEST_ID:
             return Chosen(job.cluster, job.proc, job._origin)
-    text = str(job.cluster() if _is_submit_result(job) else job)
+    if _is_submit_result(job):
+        text = str(job.cluster())
+    else:
+        text = str(job)
     found = _ID.fullmatch(text.strip())
-    if not found or isinstance(job, float) or max(map(int, found.groups("0"))) > _LARGEST_ID:
-        advice = "; pass the future's result" if isinstance(job, Future) else ""
-        raise ValueError(f"{job!r:.80} is not a job's id, such as '12.0'{advice}")
-    proc = int(found[2]) if found[2] else None
-    return Chosen(int(found[1]), proc, _origin_of(job))
+    if not found or isinstance(job, float):
+        raise _not_an_id(job)
+    cluster = int(found[1])
+    proc = None
+    if found[2]:
+        proc = int(found[2])
+    if cluster > _LARGEST_ID or (proc is not None and proc > _LARGEST_ID):
+        raise _not_an_id(job)
+    return Chosen(cluster, proc, _origin_of(job))
+
+
+def _not_an_id(job: object) -> ValueError:
+    message = f"{job!r:.80} is not a job's id, such as '12.0'"
+    if isinstance(job, Future):
+        message += "; pass the future's result"
+    return ValueError(message)
 
 
 def _is_submit_result(job: object) -> bool:
@@ -129,35 +151,52 @@ def _is_submit_result(job: object) -> bool:
 def _origin_of(job: Any) -> Origin | None:
     if isinstance(job, (JobId, SubmitResult)):
         return job._origin
-    if stored := getattr(job, "_proxy_schedd", None):  # The drop-in's result has its ad for a mark.
-        ad = job.clusterad()
-        attributes = {name: ad[name] for name in MARK_ATTRIBUTES if name in ad}
-        return from_stored(stored)._replace(mark=mark_of(attributes) if attributes else NO_MARK)
-    return None
+    stored = getattr(job, "_proxy_schedd", None)
+    if not stored:
+        return None
+    # The drop-in's `SubmitResult` remembers only its schedd, but its ad gives the mark.
+    ad = job.clusterad()
+    attributes = {name: ad[name] for name in MARK_ATTRIBUTES if name in ad}
+    mark = NO_MARK
+    if attributes:
+        mark = mark_of(attributes)
+    return from_stored(stored)._replace(mark=mark)
 
 
 # Dividing the jobs among their schedds
 
 
 def by_schedd(caller: ScheddCaller, jobs: list[Chosen]) -> list[Part]:
-    """Raises `ValueError` if the caller has named a schedd, and an id is of another.
+    """Divide the jobs into parts. There is at least one part, even if there are no jobs.
 
-    Two parts can still turn out to be of one schedd, as `merged` finds out.
+    Two parts can still turn out to be of one schedd, as `merged` finds out. Raises `ValueError` if
+    the caller has named a schedd, and an id is of another.
     """
-    parts: dict[Hashable, Part] = {}
-    of_schedd: dict[ScheddRef | None, Part] = {}
+    if not jobs:
+        return [Part(caller, [], [])]
+    by_route: dict[Hashable, Part] = {}
+    by_remembered: dict[ScheddRef | None, Part] = {}  # It spares most jobs the call of `_route`.
     for position, job in enumerate(jobs):
-        remembered = None if job.origin is None else job.origin.schedd
-        part = of_schedd.get(remembered)
+        remembered = None
+        if job.origin is not None:
+            remembered = job.origin.schedd
+        part = by_remembered.get(remembered)
         if part is None:
-            route = _route(caller, job)
-            key = route_key(route or ScheddRef(caller.where))
-            if key not in parts:
-                parts[key] = Part(caller.to(route) if route else caller, [], [])
-            part = of_schedd[remembered] = parts[key]
+            part = _part_for(caller, _route(caller, job), by_route)
+            by_remembered[remembered] = part
         part.jobs.append(job)
         part.positions.append(position)
-    return list(parts.values()) or [Part(caller, [], [])]
+    return list(by_route.values())
+
+
+def _part_for(caller: ScheddCaller, route: ScheddRef | None, parts: dict[Hashable, Part]) -> Part:
+    """The part for the jobs that are reached by `route`. A new one is added to `parts`."""
+    key = route_key(route or ScheddRef(caller.where))
+    if key not in parts:
+        if route is not None:
+            caller = caller.to(route)
+        parts[key] = Part(caller, [], [])
+    return parts[key]
 
 
 def route_key(schedd: ScheddRef) -> Hashable:
@@ -171,10 +210,14 @@ def _route(caller: ScheddCaller, job: Chosen) -> ScheddRef | None:
     """The way to a job's schedd, or None if that is the caller's own way."""
     if job.origin is None:
         return None
-    remembered, given = job.origin.schedd, caller.where
+    remembered = job.origin.schedd
+    given = caller.where
     if given is None or given == remembered.where:
         return remembered
-    name = given.name if isinstance(given, Location) else given
+    if isinstance(given, Location):
+        name = given.name
+    else:
+        name = given
     if name is None:  # Only an address is given, so the worker must ask who answers there.
         return ScheddRef(given, remembered.own_name)
     if not _is_called(remembered, name):
@@ -208,7 +251,10 @@ def merged(parts: list[Part]) -> Plan[list[Part]]:
 
 
 def selections(jobs: Iterable[Chosen]) -> list[Selection]:
-    """The jobs of one schedd, in as few selections as their marks allow."""
+    """The jobs of one schedd, in as few selections as their marks allow.
+
+    That is one selection, unless two clusters have the same number and different marks.
+    """
     clusters: dict[tuple[int, str], list[tuple[int, int | None]]] = {}
     for job in jobs:
         clusters.setdefault((job.cluster, job.mark), []).append((job.cluster, job.proc))

@@ -1,4 +1,8 @@
-"""Tell which clusters the schedd has stopped building. It reports no error when it does."""
+"""`WorkerPool.stalled_clusters`: tell which clusters the schedd has stopped building.
+
+The schedd reports no error when it stops. It pauses some such clusters, but others merely make no
+progress, and it takes two looks to tell those.
+"""
 
 from __future__ import annotations
 
@@ -13,20 +17,37 @@ from .worker.factories import FactoryState
 
 @public
 class StalledCluster(NamedTuple):
+    """A cluster whose jobs the schedd has accepted, but has stopped building.
+
+    `WorkerPool.stalled_clusters` gives these. Only a cluster whose jobs are built late, as with
+    `max_idle`, can stall.
+
+    Attributes:
+        cluster: The cluster's number.
+        built: How many of its jobs the schedd has built.
+        total: How many jobs it should have, or None if nobody has counted them.
+        reason: The schedd's explanation, or None. The schedd gives none when a job fails a submit
+            requirement.
+    """
+
     cluster: int
     built: int
-    total: int | None  #: None if neither we nor the schedd counted its jobs
-    reason: str | None  #: the schedd's, which has none when a job fails a submit requirement
+    total: int | None
+    reason: str | None
 
 
 def stalled(caller: ScheddCaller, constraint: str, patience: float) -> Plan[list[StalledCluster]]:
-    def behind() -> Plan[list[FactoryState]]:
-        """The clusters that are paused, or that could build another job and have not."""
-        states = yield from caller.plan(factories.factory_states(caller.schedd, constraint))
-        return sorted(s for s in states if not s.finished and (s.paused or s.has_room))
-
-    found = first = yield from behind()
-    if not all(state.paused for state in first):
+    found = yield from _behind(caller, constraint)
+    if not all(state.paused for state in found):
+        earlier = found
         yield Sleep(patience)  # A healthy factory also lags a moment behind.
-        found = [state for state in (yield from behind()) if state.paused or state in first]
+        later = yield from _behind(caller, constraint)
+        found = [state for state in later if state.paused or state in earlier]
     return [StalledCluster(each.cluster, each.built, each.total, each.reason) for each in found]
+
+
+def _behind(caller: ScheddCaller, constraint: str) -> Plan[list[FactoryState]]:
+    """The clusters that are paused, or that could build another job and have not."""
+    states = yield from caller.plan(factories.factory_states(caller.schedd, constraint))
+    unfinished = [state for state in states if not state.finished]
+    return sorted(state for state in unfinished if state.paused or state.has_room)

@@ -1,4 +1,4 @@
-"""`JobState`, and `WorkerPool.status`."""
+"""`WorkerPool.status`, and the `JobState` that both it and `wait` give."""
 
 from __future__ import annotations
 
@@ -23,7 +23,20 @@ from .worker.marks import Origin
 
 @public
 class JobStatus(str, enum.Enum):
-    """The values of `JobState.state`. Each equals its text, and prints as that."""
+    """The values of `JobState.state`. Each equals its text, and prints as that.
+
+    Attributes:
+        IDLE: The job waits to run. So does one that waits for its spooled input, or that the schedd
+            has yet to build.
+        RUNNING: It runs, or its output is being transferred.
+        SUSPENDED: It has started, and is paused on its machine.
+        HELD: It will not run until it is released.
+        COMPLETED: It has ended, with an exit code or by a signal. It stays completed if it is then
+            removed, as a spooled job is.
+        REMOVED: It was removed before it completed.
+        UNKNOWN: It is neither in the queue nor in the history. It never existed, was removed before
+            it was built, is older than the history, or the history is off.
+    """
 
     IDLE = "idle"
     RUNNING = "running"
@@ -39,7 +52,26 @@ class JobStatus(str, enum.Enum):
 
 @public
 class JobState:
-    """One job at one moment. What does not apply to its state is None."""
+    """One job at one moment, as `WorkerPool.status` and `WorkerPool.wait` give it.
+
+    What does not apply to the job's state is None. A `JobState` can be compared, hashed and
+    pickled. Only a pool makes one: the constructor is private.
+
+    Attributes:
+        id: The job's `JobId`.
+        state: A `JobStatus`, which equals its text, such as "completed".
+        exit_code: The exit code of a completed job, unless a signal ended it.
+        signal: The number of the signal that ended a completed job.
+        reason: Why the job is held, was removed, or is unknown.
+
+    Example:
+        Report the jobs that did not succeed::
+
+            for future in pool.wait(result):
+                job = future.result()
+                if not job.ok:
+                    print(job.id, job.state, job.exit_code, job.signal, job.reason)
+    """
 
     __slots__ = ("_ad", "_client", "exit_code", "id", "reason", "signal", "state")
 
@@ -48,7 +80,7 @@ class JobState:
         self.state = JobStatus(report.state)
         self.exit_code = report.exit_code
         self.signal = report.signal
-        self.reason = report.reason  #: why it is held, was removed, or is unknown
+        self.reason = report.reason
         self._ad: Any = report.ad  # It stays JSON until it is read, which takes far less memory.
         self._client = client
 
@@ -60,12 +92,14 @@ class JobState:
     @property
     def ad(self) -> ClassAd | None:
         """All the job's attributes. A job that is unknown, or not yet built, has none."""
-        ad = self._ad
+        ad = self._ad  # It is read once, as another thread may be decoding it too.
         if isinstance(ad, bytes) and self._client:
-            ad = self._ad = self._client.readers["ad"](ad)
+            ad = self._client.readers["ad"](ad)
+            self._ad = ad
         return ad  # type: ignore[no-any-return]
 
-    def _fields(self) -> tuple[Any, ...]:
+    def _fields(self) -> tuple[object, ...]:
+        """The first fields of a `JobReport`. Pickles hold them, so their order must not change."""
         return (*self.id, self.state.value, self.exit_code, self.signal, self.reason)
 
     def __eq__(self, other: object) -> bool:
@@ -95,7 +129,7 @@ def restore(*fields: Any) -> JobState:
 
 
 class Asked(NamedTuple):
-    """A job as it was asked for. Two of these can have the same numbers."""
+    """A job as it was asked for. The mark tells apart two jobs with the same numbers."""
 
     cluster: int
     proc: int | None
@@ -114,7 +148,7 @@ def states_of(
     states = {}
     for report in reports:
         asked_mark = jobs.marks.get(report.cluster, NO_MARK)
-        mark = asked_mark or report.mark
+        mark = asked_mark or report.mark  # For a bare id, the worker has read the mark.
         if mark not in origins:
             origins[mark] = Origin(schedd, mark)
         state = JobState(report, origins[mark], client)
@@ -123,7 +157,6 @@ def states_of(
 
 
 def start_status(caller: ScheddCaller, jobs: list[Chosen]) -> Future[list[JobState]]:
-    """`WorkerPool.status`."""
     parts = selecting.by_schedd(caller, jobs)
     return parts[0].caller.future(_status(parts))
 

@@ -7,6 +7,7 @@ their futures. When it ends, the next takes over. Between polls it holds no work
 
 from __future__ import annotations
 
+import math
 import os
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from .._core.retry import NETWORK_KINDS
 from .._core.wire.protocol import ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.locating import ScheddRef
-from .._daemons.worker.selections import by_cluster
+from .._daemons.worker.selections import Ids, by_cluster
 from ..errors import CallTimeout, PoolClosed, WorkerCrashed
 from . import selecting
 from .selecting import Chosen
@@ -25,8 +26,10 @@ from .worker import following
 
 # The pause between polls is a share of the time since a job last ended or a wait began.
 _SHARE_OF_QUIET_TIME = 0.2
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0  # seconds
+_SHORTEST_PAUSE = 0.5  # seconds
+_LONGEST_PAUSE = 8.0
 _RESOLVED_AT_ONCE = 1000  # futures, after which other requests get their turn
+_OUT_OF_REACH = (*NETWORK_KINDS, ErrorKind.UNSENT)
 
 
 class _Awaited(NamedTuple):
@@ -40,13 +43,15 @@ class _Watch:
     def __init__(self) -> None:
         self.waits: set[Wait] = set()
         self.has_new_wait = False
-        self.last_change = self.last_poll = float("-inf")  # when each ended
+        self.last_change = -math.inf  # when a job last ended, or a wait began
+        self.last_poll = -math.inf  # when the last poll ended
         self.poll_took = 0.0
 
     def until_next_poll(self, now: float) -> float:
         """A slow poll earns as long a pause, so that the schedd has time for other work."""
         if self.has_new_wait:
-            self.has_new_wait, self.last_change = False, now
+            self.has_new_wait = False
+            self.last_change = now
         pause = (self.last_poll - self.last_change) * _SHARE_OF_QUIET_TIME
         pause = min(max(pause, self.poll_took, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         return self.last_poll + pause - now
@@ -61,7 +66,10 @@ class Waits:
     def start(
         self, pool: object, caller: ScheddCaller, jobs: list[Chosen], through_holds: bool
     ) -> list[Future[JobState]]:
-        """The wait keeps `pool` alive, as a pool that is collected shuts down."""
+        """Return a future for each job, in order.
+
+        The waits keep `pool` alive, as a pool that is collected shuts down.
+        """
         futures: dict[int, Future[JobState]] = {}
         for part in selecting.by_schedd(caller, jobs):
             if part.jobs:
@@ -70,13 +78,13 @@ class Waits:
         return [futures[position] for position in range(len(jobs))]
 
     def end(self) -> None:
-        """Fail them all. A job can take days, and a shutdown must not wait for that."""
+        """Fail all the waits. A job can take days, and a shutdown must not wait for that."""
         for wait in self._unfinished.copy():
             wait.end()
 
 
 class Wait:
-    """One call of `wait`, for one schedd. As its request's sink, it fails what is left."""
+    """The jobs of one call of `wait` that are on one schedd. It is also its request's `Sink`."""
 
     def __init__(
         self,
@@ -95,7 +103,8 @@ class Wait:
         who = caller.snapshot.identity, caller.snapshot.settings
         route = selecting.route_key(caller.schedd)
         self._watch = caller.client.cache(_Watch, route, who, os.getpid())
-        self._request = caller.request(self._plan(), self, f"wait {id(self._watch)}")
+        mutex = f"wait {id(self._watch)}"
+        self._request = caller.request(self._plan(), self, mutex)
         self._request.open_ended = True
 
     def start(self) -> list[Future[JobState]]:
@@ -116,25 +125,29 @@ class Wait:
     # Polling, which only the oldest wait on a schedd does
 
     def _plan(self) -> Plan[None]:
-        watch, schedd = self._watch, None
+        watch = self._watch
+        schedd = None
         while self._awaited:
             began = yield Now()
-            if (pause := watch.until_next_poll(began)) > 0:
+            pause = watch.until_next_poll(began)
+            if pause > 0:
                 yield Sleep(min(pause, _SHORTEST_PAUSE))  # A new wait shortens the pause.
                 continue
-            waits = watch.waits.copy()
+            waits = watch.waits.copy()  # Other threads add to that set.
             try:
-                # The name keeps the poll on one schedd, and finds it again after a restart.
-                schedd = schedd or (yield from self._caller.named_schedd())
-                waits = watch.waits.copy()
-                if (yield from self._poll(schedd, waits)):
+                if schedd is None:
+                    # The name keeps the poll on one schedd, and finds it again after a restart.
+                    schedd = yield from self._caller.named_schedd()
+                    waits = watch.waits.copy()
+                resolved = yield from self._poll(schedd, waits)
+                if resolved:
                     watch.last_change = yield Now()
             except WorkerCrashed:
                 pass  # It has been reported, and the next poll starts afresh.
             except Failed as failed:
                 if isinstance(failed.error, FileNotFoundError) and self._leave_directory():
                     continue
-                if failed.kind not in (*NETWORK_KINDS, ErrorKind.UNSENT):
+                if failed.kind not in _OUT_OF_REACH:
                     raise
                 # A schedd that has answered is expected back. Any other may well not exist.
                 for wait in waits:
@@ -146,39 +159,54 @@ class Wait:
             watch.last_poll = yield Now()
             watch.poll_took = watch.last_poll - began
 
-    def _poll(self, schedd: ScheddRef, waits: set[Wait]) -> Plan[bool]:
-        """Resolve the futures of the jobs that have ended, and tell whether there were any."""
+    def _poll(self, schedd: ScheddRef, waits: set[Wait]) -> Plan[int]:
+        """Resolve the futures of the jobs that have ended, and return how many those were."""
+        jobs, through_holds = self._still_awaited(waits)
+        if not jobs:
+            return 0
+        states: dict[Asked, JobState] = {}
+        for selection in selecting.selections(jobs):
+            ended_jobs = following.ended_jobs(schedd, selection, through_holds)
+            reports = yield from self._caller.plan(ended_jobs)
+            states.update(states_of(reports, selection, schedd, self._caller.client))
+        for wait in waits:
+            wait._schedd_has_answered = True
+        if not states:
+            return 0
+        return (yield from self._resolve_ended(waits, states))
+
+    @staticmethod
+    def _still_awaited(waits: set[Wait]) -> tuple[list[Chosen], Ids]:
+        """Drop cancelled futures. Return the jobs that are left, and those that no hold ends."""
         jobs: list[Chosen] = []
-        patient: set[tuple[int, int | None]] = set()
-        ending_at_hold: set[tuple[int, int | None]] = set()
+        through_holds: set[tuple[int, int | None]] = set()
+        until_held: set[tuple[int, int | None]] = set()
         for wait in waits:
             wait._awaited = [each for each in wait._awaited if not is_cancelled(each.future)]
             jobs += (each.job for each in wait._awaited)
-            numbers = patient if wait._through_holds else ending_at_hold
-            numbers.update((each.job.cluster, each.job.proc) for each in wait._awaited)
-        if not jobs:
-            return False
-        through_holds = by_cluster(patient - ending_at_hold)
-        states: dict[Asked, JobState] = {}
-        for selection in selecting.selections(jobs):
-            reports = yield from self._caller.plan(
-                following.ended_jobs(schedd, selection, through_holds)
-            )
-            states.update(states_of(reports, selection, schedd, self._caller.client))
+            numbers = ((each.job.cluster, each.job.proc) for each in wait._awaited)
+            if wait._through_holds:
+                through_holds.update(numbers)
+            else:
+                until_held.update(numbers)
+        return jobs, by_cluster(through_holds - until_held)
+
+    @staticmethod
+    def _resolve_ended(waits: set[Wait], states: dict[Asked, JobState]) -> Plan[int]:
         resolved = 0
         for wait in waits:
-            wait._schedd_has_answered = True
             rest = []
             for each in wait._awaited:
-                state = states.get(asked(each.job)) if states else None
+                state = states.get(asked(each.job))
                 if state is None or (state.state == "held" and wait._through_holds):
                     rest.append(each)
                     continue
                 resolve(each.future, state, None)
-                if (resolved := resolved + 1) % _RESOLVED_AT_ONCE == 0:
+                resolved += 1
+                if resolved % _RESOLVED_AT_ONCE == 0:
                     yield Sleep(0.001)
             wait._awaited = rest
-        return resolved > 0
+        return resolved
 
     def _leave_directory(self) -> bool:
         """Go on without the caller's directory, which may be gone. False the second time."""
@@ -186,12 +214,13 @@ class Wait:
         self._caller.snapshot = old._replace(setup=old.setup_in_root())
         return self._caller.snapshot != old
 
-    # As a sink
+    # The methods of `Sink`, by which the supervisor tells of the request as a whole
 
     def begin(self) -> bool:
-        return True
+        return True  # A future begins only as it is resolved, so it can be cancelled until then.
 
     def finish(self, value: object, error: Exception | None) -> None:
+        """An error that ends the request fails all the futures that are left."""
         self._forget()
         if isinstance(error, (Expired, CallTimeout, PoolClosed)):
             cause = error.__cause__
@@ -204,8 +233,8 @@ class Wait:
             self._fail(error)
 
     def cancel(self) -> bool:
-        awaited = self._awaited
-        return sum(each.future.cancel() for each in awaited) == len(awaited)
+        cancelled = [each.future.cancel() for each in self._awaited]  # `all` would stop early.
+        return all(cancelled)
 
     def orphan(self, error: Exception) -> None:
         self._forget()
@@ -213,7 +242,8 @@ class Wait:
             orphan(each.future, error)
 
     def _fail(self, error: Exception) -> None:
-        awaited, self._awaited = self._awaited, []
+        awaited = self._awaited
+        self._awaited = []
         for each in awaited:
             resolve(each.future, None, error)
 

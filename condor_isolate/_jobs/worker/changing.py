@@ -33,6 +33,7 @@ from . import factories
 from .factories import FactoryState
 from .marks import WITHDRAWN
 
+_FIRST_TO_IGNORE_HOLD = (25, 13)  # From this release on, a factory builds no job on hold.
 _SUBMITTED_ON_HOLD = 15  # a value of HoldReasonCode
 # With this flag of `Schedd.edit`, which condor_qedit sets too, a constraint can match a cluster's
 # own ad. A value that is set there overrides what the factory would give a job.
@@ -93,7 +94,7 @@ def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:
     def change(found: Located) -> int:
         if isinstance(jobs, str):
             return int(found.schedd.edit(jobs, attribute, value))
-        targets = _resolve(found, jobs)
+        targets = _find_targets(found, jobs)
         if not targets.factories:
             return int(found.schedd.edit(_ids_or_constraint(targets.procs), attribute, value))
         for factory in targets.factories:
@@ -102,11 +103,30 @@ def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:
         return _edit_with_clusters(found, _with_factories(targets), attribute, value)
 
     rule = rule_for("Schedd", "edit")
-    return change_jobs(schedd, rule, partial(constraints.of_jobs, jobs), change) or 0
+    edited = change_jobs(schedd, rule, partial(constraints.of_jobs, jobs), change)
+    if edited is None:
+        return 0
+    return edited
+
+
+@operation(rule_for("Schedd", "retrieve").replay)
+def retrieve(schedd: ScheddRef, jobs: JobSpec) -> None:
+    """Fetch the output of spooled jobs."""
+    constraint = constraints.of_jobs(jobs)
+    with_schedd(schedd, lambda found: found.schedd.retrieve(constraint))
+
+
+@operation(rule_for("Schedd", "reschedule").replay)
+def reschedule(schedd: ScheddRef) -> None:
+    """Ask the schedd to negotiate now."""
+    with_schedd(schedd, lambda found: found.schedd.reschedule())
+
+
+# Making the change
 
 
 def _act_on_ids(found: Located, action: str, jobs: list[Selection], reason: str | None) -> Ad:
-    targets = _resolve(found, jobs)
+    targets = _find_targets(found, jobs)
     changed = [factory for factory in targets.factories if _changes(action, factory)]
     for factory in changed:
         _check_covers_unbuilt(action, factory.state, targets.procs)
@@ -115,12 +135,12 @@ def _act_on_ids(found: Located, action: str, jobs: list[Selection], reason: str 
                 f"nothing was released: the schedd will build the other jobs of cluster "
                 f"{factory.state.cluster} on hold. Release those that are built by a constraint."
             )
-    if not changed:
-        counts = _act(found, action, _ids_or_constraint(targets.procs), reason)
-    else:
+    if changed:
         counts = _act(found, action, _with_factories(targets._replace(factories=changed)), reason)
-    if changed and action == "remove":
-        _record_removal(found, changed)
+        if action == "remove":
+            _record_removal(found, changed)
+    else:
+        counts = _act(found, action, _ids_or_constraint(targets.procs), reason)
     counts["TotalNotFound"] += targets.gone
     return counts
 
@@ -143,9 +163,10 @@ def _act(found: Located, action: str, jobs: str | list[str], reason: str | None)
 
 
 def _record_removal(found: Located, removed: list[_Factory]) -> None:
-    """The schedd notes a factory's removal only in memory, where no query sees it.
+    """Write the removal of factories into their clusters' ads.
 
-    It would also forget it in a restart, if any job of the cluster is left by then.
+    The schedd itself notes it only in memory, where no query sees it. The schedd would also forget
+    it in a restart, if any job of the cluster is left by then.
     """
     with suppress(Exception):  # The clusters may have left the queue already.
         paused = str(factories.REMOVED)
@@ -153,12 +174,18 @@ def _record_removal(found: Located, removed: list[_Factory]) -> None:
 
 
 def _edit_with_clusters(found: Located, constraint: str, attribute: str, value: str) -> int:
-    name = "TransactionFlags" if bindings.v1 else "TransactionFlag"
-    flags = getattr(bindings.htcondor, name)(_EDIT_CLUSTER_ADS)
+    if bindings.v1:
+        flags = bindings.htcondor.TransactionFlags(_EDIT_CLUSTER_ADS)
+    else:
+        flags = bindings.htcondor.TransactionFlag(_EDIT_CLUSTER_ADS)
     return int(found.schedd.edit(constraint, attribute, value, flags))
 
 
-def _resolve(found: Located, selections: list[Selection]) -> _Targets:
+# Finding out which jobs and factories are meant
+
+
+def _find_targets(found: Located, selections: list[Selection]) -> _Targets:
+    """Leave out the clusters whose mark no longer matches, and find the factories concerned."""
     ids: list[tuple[int, int | None]] = []
     building: dict[int, _Factory] = {}
     gone = 0
@@ -189,7 +216,7 @@ def _cluster_ads(found: Located, selection: Selection) -> dict[int, Ad]:
 
 def _factory(found: Located, ad: Ad) -> _Factory:
     asks_for_hold = ad.get("HoldReasonCode") == _SUBMITTED_ON_HOLD
-    heeds_hold = internals.release_of(found.schedd) < (25, 13)
+    heeds_hold = internals.release_of(found.schedd) < _FIRST_TO_IGNORE_HOLD
     return _Factory(factories.state_of(ad), asks_for_hold and heeds_hold)
 
 
@@ -202,6 +229,7 @@ def _must_build(factory: FactoryState, selected: Ids) -> bool:
 
 
 def _check_covers_unbuilt(verb: str, factory: FactoryState, selected: Ids) -> None:
+    """A change to a factory reaches all its unbuilt jobs, so all of them must be selected."""
     procs = selected[factory.cluster]
     if procs is None:
         return
@@ -220,11 +248,15 @@ def _check_covers_built(found: Located, factory: FactoryState, selected: Ids) ->
     if procs is None:
         return
     others = f"ClusterId == {factory.cluster} && JobStatus != 3 && !({among('ProcId', procs)})"
-    for job in found.schedd.query(others, ["ProcId"], limit=1):
+    jobs = found.schedd.query(others, ["ProcId"], limit=1)
+    if jobs:
         raise ValueError(
             f"no job was changed: editing the unbuilt jobs of cluster {factory.cluster} would "
-            f"change job {factory.cluster}.{job['ProcId']} too. Pass every job of the cluster."
+            f"change job {factory.cluster}.{jobs[0]['ProcId']} too. Pass every job of the cluster."
         )
+
+
+# Naming them to the schedd
 
 
 def _ids_or_constraint(selected: Ids) -> str | list[str]:
@@ -244,16 +276,3 @@ def _with_factories(targets: _Targets) -> str:
 def _own_ads(chosen: list[_Factory]) -> str:
     clusters = sorted(factory.state.cluster for factory in chosen)
     return f"{factories.IS_FACTORY} && {among('ClusterId', clusters)}"
-
-
-@operation(rule_for("Schedd", "retrieve").replay)
-def retrieve(schedd: ScheddRef, jobs: JobSpec) -> None:
-    """Fetch the output of spooled jobs."""
-    constraint = constraints.of_jobs(jobs)
-    with_schedd(schedd, lambda found: found.schedd.retrieve(constraint))
-
-
-@operation(rule_for("Schedd", "reschedule").replay)
-def reschedule(schedd: ScheddRef) -> None:
-    """Ask the schedd to negotiate now."""
-    with_schedd(schedd, lambda found: found.schedd.reschedule())

@@ -1,7 +1,12 @@
-"""Ask about late materialisation, in which a *factory* in the schedd builds a cluster's jobs."""
+"""Read how far the schedd is with the clusters that it builds late.
+
+A *factory* in the schedd builds such a cluster's jobs a few at a time. Its state is in the
+cluster's own ad, which has no ProcId, and which a query returns only with `IncludeClusterAd`.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from ..._core.wire.operations import Replay, operation
@@ -12,7 +17,11 @@ from ..._daemons.worker.calling import with_schedd
 from ..._daemons.worker.locating import ScheddRef
 from .marks import COUNT
 
-HELD, _NO_MORE_ITEMS, REMOVED = 1, 2, 3  # values of JobMaterializePaused
+# Values of JobMaterializePaused
+HELD = 1
+_NO_MORE_ITEMS = 2
+REMOVED = 3
+
 IS_FACTORY = "(ProcId =?= undefined && JobMaterializeDigestFile =!= undefined)"
 IS_REMOVED = f"(JobMaterializePaused =?= {REMOVED})"
 FIELDS = [
@@ -46,7 +55,8 @@ class FactoryState(NamedTuple):
         """Those of `procs` that are jobs of this cluster, and that the schedd has not built."""
         if self.finished:
             return []
-        return [proc for proc in procs if self.built <= proc < (self.total or proc + 1)]
+        end = self.total or math.inf
+        return [proc for proc in procs if self.built <= proc < end]
 
 
 @operation(Replay.READ)
@@ -60,20 +70,28 @@ def factory_states(schedd: ScheddRef, constraint: str) -> list[FactoryState]:
 
 
 def state_of(ad: Any) -> FactoryState:
+    """Read a cluster's own ad, which has at least `FIELDS`."""
     fields = {name: ad.eval(name) for name in FIELDS if name in ad}
     numbers = {name: value for name, value in fields.items() if type(value) is int}
-    count, unlimited = numbers.get, 2**63
-    built, paused = count("JobMaterializeNextProcId", 0), count("JobMaterializePaused", 0)
-    total = count(COUNT, count("TotalSubmitProcs"))
-    idle = count("JobsIdle", 0) + count("JobsHeld", 0)
-    reason = fields.get("JobMaterializePauseReason") if paused else None
+    built = numbers.get("JobMaterializeNextProcId", 0)
+    total = numbers.get(COUNT, numbers.get("TotalSubmitProcs"))
+    paused = numbers.get("JobMaterializePaused", 0)
+    reason = None
+    if paused and fields.get("JobMaterializePauseReason"):
+        reason = str(fields["JobMaterializePauseReason"])
     return FactoryState(
-        cluster=count("ClusterId", 0),
+        cluster=numbers.get("ClusterId", 0),
         built=built,
         total=total,
         finished=paused == _NO_MORE_ITEMS or (total is not None and built >= total),
-        has_room=idle < count("JobMaterializeMaxIdle", unlimited)
-        and count("JobsPresent", 0) < count("JobMaterializeLimit", unlimited),
+        has_room=_has_room(numbers),
         paused=paused,
-        reason=str(reason) if reason else None,
+        reason=reason,
     )
+
+
+def _has_room(numbers: dict[str, int]) -> bool:
+    idle = numbers.get("JobsIdle", 0) + numbers.get("JobsHeld", 0)
+    if idle >= numbers.get("JobMaterializeMaxIdle", math.inf):
+        return False
+    return numbers.get("JobsPresent", 0) < numbers.get("JobMaterializeLimit", math.inf)

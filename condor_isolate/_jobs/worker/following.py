@@ -1,4 +1,8 @@
-"""Find out what state jobs are in, from the queue and the history."""
+"""Find out what state jobs are in, for `status` and `wait`.
+
+A job has an ad in the queue, has yet to be built by its cluster's factory, or has left the queue
+for the history. A job that is none of these is "unknown".
+"""
 
 from __future__ import annotations
 
@@ -24,9 +28,17 @@ from . import factories, marks, reading
 _Id = tuple[int, int]
 
 # By JobStatus, in which 6 is the transfer of the output. Any other value comes before a job runs.
-_STATES = {2: "running", 3: "removed", 4: "completed", 5: "held", 6: "running", 7: "suspended"}
+_STATES: dict[int | None, str] = {
+    2: "running",
+    3: "removed",
+    4: "completed",
+    5: "held",
+    6: "running",
+    7: "suspended",
+}
 _UNBUILT_STATES = {factories.HELD: "held", factories.REMOVED: "removed"}
 _ENDS = ("completed", "removed", "unknown")
+_FRUITLESS_LOOKS = 2  # after which a job is unknown; see `_look_up`
 _PAGE = 10_000  # whole ads that are held in memory at once
 _HELD_FOR_SPOOLING = 16  # a value of HoldReasonCode
 _STATE_FIELDS = ["ClusterId", "ProcId", "JobStatus", "HoldReasonCode", *factories.FIELDS]
@@ -72,10 +84,10 @@ def ended_jobs(schedd: ScheddRef, jobs: Selection, through_holds: Ids) -> list[J
 
     While no job has ended, this costs one query for a few attributes.
     """
-    patient = pairs(through_holds)
+    ignoring_holds = pairs(through_holds)
 
     def has_ended(job: _Id, state: str) -> bool:
-        return state in _ENDS or (state == "held" and job not in patient)
+        return state in _ENDS or (state == "held" and job not in ignoring_holds)
 
     def poll(found: Located) -> list[JobReport]:
         rest = pairs(jobs.procs)
@@ -90,8 +102,11 @@ def ended_jobs(schedd: ScheddRef, jobs: Selection, through_holds: Ids) -> list[J
 
 def _reports(found: Located, jobs: Selection) -> list[JobReport]:
     ordered = sorted(pairs(jobs.procs))
-    pages = (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE))
-    return [report for page in pages for report in _look_up(found, jobs.only(page))]
+    reports = []
+    for start in range(0, len(ordered), _PAGE):
+        page = ordered[start : start + _PAGE]
+        reports += _look_up(found, jobs.only(page))
+    return reports
 
 
 def _look_up(found: Located, jobs: Selection) -> list[JobReport]:
@@ -101,8 +116,10 @@ def _look_up(found: Located, jobs: Selection) -> list[JobReport]:
     can be built while the queue is being read. So it takes two fruitless looks to give up.
     """
     reports: list[JobReport] = []
-    missing, fruitless, reason = pairs(jobs.procs), 0, _NO_RECORD
-    while missing and fruitless < 2:
+    missing = pairs(jobs.procs)
+    reason = _NO_RECORD
+    fruitless = 0
+    while missing and fruitless < _FRUITLESS_LOOKS:
         ads = _in_queue(found, jobs.only(missing), [])
         if left := missing - ads.keys():
             try:
@@ -111,15 +128,18 @@ def _look_up(found: Located, jobs: Selection) -> list[JobReport]:
             except ClassifiedError as failure:
                 if failure.kind is not ErrorKind.HISTORY_OFF:
                     raise
-                records, reason = [], _NO_HISTORY
-            ads.update((reading.id_of(record), record) for record in reversed(records))
+                records = []
+                reason = _NO_HISTORY
+            for ad in reversed(records):  # If a job has several, the newest counts.
+                ads[reading.id_of(ad)] = ad
         for job, ad in ads.items():
             report = _report(job, ad)
             if report.cluster not in jobs.marks:
                 report = report._replace(mark=_mark_of(ad))
             reports.append(report)
         missing -= ads.keys()
-        fruitless += not ads
+        if not ads:
+            fruitless += 1
     return reports + [JobReport(*job, "unknown", reason=reason) for job in missing]
 
 
@@ -135,7 +155,9 @@ def _in_queue(found: Located, jobs: Selection, projection: list[str]) -> dict[_I
             continue
         factory = factories.state_of(ad)
         state = _UNBUILT_STATES.get(factory.paused, "idle")
-        reason = factory.reason if state == "held" else None
+        reason = None
+        if state == "held":
+            reason = factory.reason
         unbuilt = _Unbuilt(state, reason, marks.of_ad(ad))
         for proc in factory.unbuilt(jobs.procs[factory.cluster] or []):
             ads.setdefault((factory.cluster, proc), unbuilt)
@@ -143,17 +165,20 @@ def _in_queue(found: Located, jobs: Selection, projection: list[str]) -> dict[_I
 
 
 def _mark_of(ad: Any) -> str:
-    return ad.mark if isinstance(ad, _Unbuilt) else marks.of_ad(ad)
+    if isinstance(ad, _Unbuilt):
+        return ad.mark
+    return marks.of_ad(ad)
 
 
 def _state_of(ad: Any) -> str:
     if isinstance(ad, _Unbuilt):
         return ad.state
-    state = _STATES.get(_number(ad, "JobStatus") or 0, "idle")
-    if state == "removed" and _STATES.get(_number(ad, "LastJobStatus") or 0) == "completed":
+    state = _STATES.get(_number(ad, "JobStatus"), "idle")
+    if state == "removed" and _STATES.get(_number(ad, "LastJobStatus")) == "completed":
         return "completed"  # It stayed in the queue, as a spooled job does, and was cleared away.
-    awaits_input = state == "held" and _number(ad, "HoldReasonCode") == _HELD_FOR_SPOOLING
-    return "idle" if awaits_input else state
+    if state == "held" and _number(ad, "HoldReasonCode") == _HELD_FOR_SPOOLING:
+        return "idle"  # It only waits for its input files, and needs no release.
+    return state
 
 
 def _report(job: _Id, ad: Any) -> JobReport:
@@ -161,21 +186,29 @@ def _report(job: _Id, ad: Any) -> JobReport:
         return JobReport(*job, ad.state, reason=ad.reason)
     state = _state_of(ad)
     report = JobReport(*job, state, ad=codec.ad_json(ad).encode())
-    if state == "completed" and ad.get("ExitBySignal") is True:
-        return report._replace(signal=_number(ad, "ExitSignal"))
-    if state == "completed" and "ExitCode" not in ad and _is_noop(ad):
-        # The schedd skipped the job. This is the result that it writes to the job's event log.
-        code, signal = _number(ad, "NoopJobExitCode"), _number(ad, "NoopJobExitSignal")
-        if code is None and signal:
-            return report._replace(signal=signal)
-        return report._replace(exit_code=code or 0)
     if state == "completed":
-        return report._replace(exit_code=_number(ad, "ExitCode"))
-    if state in ("held", "removed"):
-        return report._replace(
-            reason=_text(ad, "HoldReason" if state == "held" else "RemoveReason")
-        )
+        return _with_result(report, ad)
+    if state == "held":
+        return report._replace(reason=_text(ad, "HoldReason"))
+    if state == "removed":
+        return report._replace(reason=_text(ad, "RemoveReason"))
     return report
+
+
+def _with_result(report: JobReport, ad: Any) -> JobReport:
+    """Add the exit code or the signal of a completed job."""
+    if ad.get("ExitBySignal") is True:
+        return report._replace(signal=_number(ad, "ExitSignal"))
+    if "ExitCode" in ad or not _is_noop(ad):
+        return report._replace(exit_code=_number(ad, "ExitCode"))
+    # The schedd skipped the job. This is the result that it writes to the job's event log.
+    exit_code = _number(ad, "NoopJobExitCode")
+    signal = _number(ad, "NoopJobExitSignal")
+    if exit_code is not None:
+        return report._replace(exit_code=exit_code)
+    if signal:
+        return report._replace(signal=signal)
+    return report._replace(exit_code=0)
 
 
 def _is_noop(ad: Any) -> bool:
@@ -184,9 +217,13 @@ def _is_noop(ad: Any) -> bool:
 
 def _number(ad: Any, name: str) -> int | None:
     value = attribute(ad, name)
-    return value if type(value) is int else None
+    if type(value) is int:
+        return value
+    return None
 
 
 def _text(ad: Any, name: str) -> str | None:
     value = attribute(ad, name)
-    return value if isinstance(value, str) else None
+    if isinstance(value, str):
+        return value
+    return None

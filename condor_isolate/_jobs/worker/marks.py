@@ -1,4 +1,8 @@
-"""Read the mark of a job's cluster from its ad. `_wire/ids.py` says what a mark is."""
+"""What tells a cluster from others with its number: our attributes, and the mark that they give.
+
+`_daemons/worker/selections.py` says what a *mark* is. Ids are pickled with their marks, so a mark
+that an earlier release wrote must go on matching its cluster.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from ..._core.wire.values import record
 from ..._core.worker.bindings import attribute
 from ..._daemons.worker.locating import ScheddRef
 
-# These stay in job ads, so they are stored formats. `_submit/keys.py` gives their values.
+# These stay in job ads, so they are stored formats. `_keys/worker/formats.py` gives their values.
 KEY = "CondorIsolateKey"
 JOBS = "CondorIsolateJobs"
 USER = "CondorIsolateUser"
@@ -36,7 +40,7 @@ class Origin(NamedTuple):
     """What an id knows beyond its numbers."""
 
     schedd: ScheddRef
-    mark: str  #: of its cluster; see `ids.py`
+    mark: str  #: of its cluster
 
 
 def user_value(user: str) -> str:
@@ -45,9 +49,9 @@ def user_value(user: str) -> str:
 
 
 def mark_of(attributes: Mapping[str, object]) -> str:
-    """The mark of the cluster that has these attributes; see `ids.py`.
+    """The mark of the cluster that has these attributes.
 
-    Our own clusters carry a random value. Any other is known by the second of its submit.
+    Our own clusters carry a key and a label. Any other is known by the second of its submit.
     """
     ours = {
         name: f'{name}=?="{value}"'
@@ -55,11 +59,7 @@ def mark_of(attributes: Mapping[str, object]) -> str:
         if isinstance(value, str) and _PLAIN_VALUE.fullmatch(value)
     }
     if KEY not in ours or JOBS not in ours:
-        queued_at = attributes.get("QDate")
-        terms = [f"QDate=?={queued_at}"] if type(queued_at) is int else []
-        if KEY not in attributes:
-            terms.append(f"{KEY}=?=undefined")
-        return "&&".join(terms)
+        return _mark_by_date(attributes)
     # The label tells apart the clusters of one campaign, which share the other values.
     if ATTEMPT in ours:
         return f"{ours[ATTEMPT]}&&{ours[JOBS]}"
@@ -67,6 +67,16 @@ def mark_of(attributes: Mapping[str, object]) -> str:
         users = f'({ours[USER]}||{USER}=?="{user_value(UNAUTHENTICATED)}")'
         return f"{ours[KEY]}&&{ours[JOBS]}&&{users}"
     return f"{ours[KEY]}&&{ours[JOBS]}"
+
+
+def _mark_by_date(attributes: Mapping[str, object]) -> str:
+    terms = []
+    queued_at = attributes.get("QDate")
+    if type(queued_at) is int:
+        terms.append(f"QDate=?={queued_at}")
+    if KEY not in attributes:
+        terms.append(f"{KEY}=?=undefined")
+    return "&&".join(terms)
 
 
 def of_ad(ad: Ad) -> str:
@@ -80,12 +90,15 @@ class SubmittedJobs:
     _origin: object = None
 
     def cluster(self) -> int:
+        """Return the number of the jobs' cluster."""
         return self._ids[0]
 
     def first_proc(self) -> int:
+        """Return the number of the first job within its cluster."""
         return self._ids[1]
 
     def num_procs(self) -> int:
+        """Return how many jobs were submitted, including any that the schedd has yet to build."""
         return self._ids[2]
 
     def __int__(self) -> int:

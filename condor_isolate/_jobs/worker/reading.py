@@ -54,10 +54,13 @@ def records_of(
     # Ask for all that lie between the first and the last, and choose among them here.
     clusters = [cluster for selection in jobs for cluster in selection.procs]
     between = f"ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)}"
-    needed = projection and [*projection, "ClusterId", "ProcId", *MARK_ATTRIBUTES]
+    if projection:  # An empty one stands for all attributes.
+        projection = [*projection, "ClusterId", "ProcId", *MARK_ATTRIBUTES]
     sought = bindings.classad.ExprTree(constraint)
-    ads = [ad for ad in scan(found, between, needed, -1, since) if sought.eval(ad) is True]
-    return ads if limit < 0 else ads[:limit]
+    ads = [ad for ad in scan(found, between, projection, -1, since) if sought.eval(ad) is True]
+    if limit < 0:
+        return ads
+    return ads[:limit]
 
 
 def id_of(ad: Any) -> tuple[int, int]:
