@@ -1,13 +1,21 @@
 """Runs requests in worker processes, whatever the workers do. It knows no feature.
 
-A request passes through these parts:
+Start with `plans`, which has the words that the other files use, and then read `scheduler`. The
+*host* is the program that uses this library. A request passes through these files:
 
-- `client` builds it on the caller's thread, from a plan (`plans`) and the caller's `context`.
-- `supervisor` accepts it, and copes with forks and with the program's exit.
-- `io_loop` runs on a thread of its own. It starts workers, talks to them and reads the clock.
+- `client` builds it on the caller's thread, from a plan and the caller's `context`. `retry` has the
+  plan for a plain call.
+- `supervisor` accepts it, and `loops` finds it an I/O loop.
+- `io_loop` runs on a thread of its own. It talks to each worker's `process`, and reads the clock.
 - `scheduler` makes every decision, and does no I/O.
 - `future` delivers its outcome.
 
-`wire` is what passes between parent and worker, and `worker` is the worker's own main loop. The
-*host* is the program that uses this library.
+The other files serve those:
+
+- Starting workers: `sources`, `spawning`, `descriptors` and `starts`.
+- Telling the host what happens: `observer`, `diagnosis`, `inspection` and `callback_queue`.
+- The host's forks and its exit: `all_pools` and `program_exit`.
+- Setting up: `options`, `shared` for the pool behind the drop-in, and `cell` for its settings.
+
+`wire` is what passes between parent and worker, and `worker` is the worker's own main loop.
 """

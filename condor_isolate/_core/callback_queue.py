@@ -1,11 +1,9 @@
-"""Run the host's code on other threads, so that it can never hold up the I/O loop.
-
-Start threads in a host that may use gevent or uWSGI.
-"""
+"""Run the host's code on other threads, so that it can never hold up the I/O loop."""
 
 from __future__ import annotations
 
 import logging
+import math
 import os
 import sys
 import threading
@@ -37,7 +35,7 @@ class CallbackQueue:
         name: str,
         error_logger: str | None,
         max_threads: int = 1,
-        capacity: float = float("inf"),
+        capacity: float = math.inf,
     ) -> None:
         self.dropped = 0
         self._name = name
@@ -49,7 +47,9 @@ class CallbackQueue:
         # finaliser could then call `put` while the counts below are half changed.
         self._lock = threading.RLock()
         self._wakeup = threading.Lock()  # Idle threads wait to acquire it. Releasing it wakes one.
-        self._threads = self._busy_threads = self._completed = 0
+        self._threads = 0
+        self._busy_threads = 0
+        self._completed = 0
         self._has_watchdog = False
         self._thread_ids: set[int] = set()
 
@@ -63,11 +63,13 @@ class CallbackQueue:
             return self._call(callback)
         self._queue.append(callback)
         with self._lock:
-            needs_thread = not self._threads
-            self._threads += needs_thread
+            needs_thread = self._threads == 0
+            if needs_thread:
+                self._threads = 1
             must_wait = len(self._queue) + self._busy_threads > self._threads
             needs_watchdog = must_wait and not self._has_watchdog and self._max_threads > 1
-            self._has_watchdog |= needs_watchdog
+            if needs_watchdog:
+                self._has_watchdog = True
             if self._wakeup.locked():
                 self._wakeup.release()
         if needs_thread and not self._start_thread(self._serve):
@@ -79,10 +81,12 @@ class CallbackQueue:
         """Wait until all callbacks have run, or until none has ended for `patience` seconds."""
         if threading.get_ident() in self._thread_ids:  # A callback would wait for itself.
             return
-        completed, deadline = -1, 0.0
+        completed = self._completed
+        deadline = time.monotonic() + patience
         while self._queue or self._busy_threads:
             if completed != self._completed:
-                completed, deadline = self._completed, time.monotonic() + patience
+                completed = self._completed
+                deadline = time.monotonic() + patience
             elif time.monotonic() > deadline:
                 return
             time.sleep(0.001)
@@ -147,7 +151,8 @@ class CallbackQueue:
                     self._wakeup.release()
                 blocked = completed == self._completed and self._busy_threads == self._threads
                 needs_thread = blocked and self._threads < self._max_threads
-                self._threads += needs_thread
+                if needs_thread:
+                    self._threads += 1
             if needs_thread and not self._start_thread(self._serve):
                 with self._lock:
                     self._threads -= 1
@@ -165,16 +170,3 @@ def new_thread(name: str, target: Callable[[], object]) -> threading.Thread:
             threading.Event().wait()
 
     return threading.Thread(target=run, name=f"condor_isolate {name}", daemon=True)
-
-
-def in_uwsgi_master() -> bool:
-    """Whether this is uWSGI's master process, in which no thread may be started.
-
-    The master forks from C, with no regard for Python's threads. If one of them holds the GIL at
-    that moment, the child waits for it for ever.
-    """
-    uwsgi = sys.modules.get("uwsgi")
-    try:
-        return bool(uwsgi and uwsgi.worker_id() == 0 and uwsgi.masterpid() in (0, os.getpid()))
-    except AttributeError:
-        return False

@@ -5,18 +5,17 @@ and a forked child inherits the lock but not the thread that would release it.
 
 Instead, the values form a chain of versions. A version is a list of its value and then of the
 versions that were proposed to follow it. The first proposal wins, and since `list.append` is atomic
-everybody agrees on which that is. The others are made again, from the winner's value. A change that
+everybody agrees on which that is. Each loser tries again, from the winner's value. A change that
 is interrupted has therefore been made either wholly or not at all.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-from .wire.protocol import AnyValue
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+_Version = list[Any]  # a value of any type, and then the proposed versions
 
 
 class Cell(Generic[T]):
@@ -25,7 +24,7 @@ class Cell(Generic[T]):
     __slots__ = ("_recent",)
 
     def __init__(self, value: T) -> None:
-        self._recent: list[AnyValue] = [value]  # It may be a few versions behind the latest.
+        self._recent: _Version = [value]  # It may be a few versions behind the latest.
 
     def get(self) -> T:
         value: T = self._latest()[0]
@@ -51,7 +50,7 @@ class Cell(Generic[T]):
             if self.replace(old, new):
                 return new
 
-    def _latest(self) -> list[AnyValue]:
+    def _latest(self) -> _Version:
         version = self._recent
         while len(version) > 1:
             version = version[1]

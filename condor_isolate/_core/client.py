@@ -1,6 +1,7 @@
-"""`Client`: one set of workers, and all that the requests made to them share.
+"""Turn a call of the pool or the drop-in into a request for the supervisor.
 
-`Caller`: turn one call of the pool or the drop-in into a request for the supervisor.
+A `Client` is one set of workers, with all that the requests made to them share. A `Caller` builds
+one of those requests.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import TypeVar, cast
 
-from .context import Context, Credentials, Memory
+from .context import AnswerCache, Context, Credentials
 from .future import BlockingSink, Future, FutureSink, attach_key, handle_interrupt, new_future
 from .options import Options, key_store_place, number
 from .plans import Call, Lane, Lease, Plan, Request, Sink
@@ -36,7 +37,9 @@ class Client:
         self.options = options._replace(key_store=key_store_place(options.key_store))
         self.policy = Policy(options.max_replays, options.retry_for, options.settle_for)
         self.context = Context(options)
-        max_rss = options.max_rss_mb and options.max_rss_mb * 2**20
+        max_rss = None
+        if options.max_rss_mb is not None:
+            max_rss = options.max_rss_mb * 2**20
         limits = Limits(options.workers, options.max_calls, max_rss)
         self.supervisor = Supervisor(
             limits, self.context.launch(), options.max_pending, options.on_event
@@ -44,25 +47,29 @@ class Client:
         self._caches: dict[Hashable, object] = {}
         self.generation: str | None = None  #: of the bindings; None for the workers' default
         self.extend: Extend = lambda value: None  #: encodes further types for a worker
-        self.readers: Readers = {}  #: These decode further types from a worker.
+        self.readers: Readers = {}  #: decode further types from a worker.
         self.decoder = Decoder(self.readers)
-        self.memory = Memory(self.context)
+        self.memory = AnswerCache(self.context)
 
     def speaking(
         self, generation: str | None, extend: Extend, readers: Callable[[Client], Readers]
     ) -> Client:
         """A client of the same workers, for one generation of the bindings and further types."""
         other = copy.copy(self)
-        other.generation, other.extend = generation, extend
+        other.generation = generation
+        other.extend = extend
         other.readers = readers(other)
-        other.decoder, other.memory = Decoder(other.readers), Memory(self.context)
+        other.decoder = Decoder(other.readers)
+        other.memory = AnswerCache(self.context)
         return other
 
     def cache(self, kind: Callable[[], T], *key: Hashable) -> T:
         """The one result of `kind()` that is kept for `key`. It may be forgotten at any time."""
         if len(self._caches) > _MAX_CACHES:
             self._caches.clear()
-        found = self._caches.get((kind, key)) or self._caches.setdefault((kind, key), kind())
+        found = self._caches.get((kind, key))
+        if found is None:  # `setdefault` is atomic, so threads that race agree on the result.
+            found = self._caches.setdefault((kind, key), kind())
         return cast("T", found)
 
 
@@ -99,10 +106,17 @@ class Caller:
         self.label = label
         self.what = label  #: how errors name the request, as in 'submit to schedd "ap1"'
         self.lane = lane
-        self.daemon = lane and str(lane)  #: the lane, as operators are shown it
-        self.hang_timeout = hang_timeout or client.options.hang_timeout
-        timeout = client.options.timeout if timeout is None else timeout
-        self.deadline = None if timeout is None else time.monotonic() + timeout
+        self.daemon: str | None = None  #: the lane, as operators are shown it
+        if lane is not None:
+            self.daemon = str(lane)
+        if hang_timeout is None:
+            hang_timeout = client.options.hang_timeout
+        self.hang_timeout = hang_timeout
+        if timeout is None:
+            timeout = client.options.timeout
+        self.deadline: float | None = None
+        if timeout is not None:
+            self.deadline = time.monotonic() + timeout
         self.lease = lease
         self.snapshot = client.context.snapshot(client.generation, credentials, makes_files)
 
@@ -139,6 +153,7 @@ class Caller:
         mutex: str | None = None,
         key: Callable[[], str] | None = None,
     ) -> Request:
+        """A request to pass to `start`. `Request` explains the arguments."""
         return Request(
             plan,
             sink,
@@ -146,6 +161,7 @@ class Caller:
             lane=self.lane,
             daemon=self.daemon,
             mutex=mutex,
+            made_at=time.monotonic(),
             deadline=self.deadline,
             key=key,
             lease=self.lease,
@@ -154,9 +170,10 @@ class Caller:
     def future(
         self, plan: Plan[T], mutex: str | None = None, key: Callable[[], str] | None = None
     ) -> Future[T]:
-        supervisor = self.client.supervisor
-        future = new_future(supervisor, key)
-        future._request = request = self.request(plan, FutureSink(future), mutex, key)
+        """Start the plan, and return the future of its result."""
+        future = new_future(self.client.supervisor, key)
+        request = self.request(plan, FutureSink(future), mutex, key)
+        future._request = request
         self.start(request)
         return future
 
@@ -168,9 +185,10 @@ class Caller:
         *,
         even_if_closed: bool = False,
     ) -> T:
+        """Run the plan, and return its result."""
         waiter = BlockingSink()
         request = self.request(plan, waiter, mutex, key)
-        try:
+        try:  # With `self.start`, Ctrl-C could come between its `try` and this one.
             self.client.supervisor.start(request, even_if_closed=even_if_closed)
             waiter.wait()
         except BaseException as interrupt:

@@ -1,10 +1,7 @@
 """What a request keeps of its caller: directory, environment, import path, settings, identity.
 
-Keep a worker's answers for only as long as the worker would give the same ones.
-
-Apart from its arguments, a call that needs no daemon can depend on the settings, the environment
-and the clock. HTCondor reads the clock in whole seconds. So everything is forgotten when the second
-changes, and nobody has to know which expressions or settings read it.
+A worker takes all that on before it makes the call, so the call behaves as it would in the caller's
+own process. A `Context` makes a `Snapshot` of it for each request.
 """
 
 from __future__ import annotations
@@ -17,27 +14,29 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from time import clock_gettime
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .cell import Cell
 from .options import Options, variables
 from .process import Launch
 from .spawning import command
 from .wire.operations import Invocation
-from .wire.protocol import AnyValue, MessageKind, Setting, Setup, message, raw_environment
+from .wire.protocol import MessageKind, Setting, Setup, message, raw_environment
 from .worker.boot import boot
 
 T = TypeVar("T")
 
 # The bindings cache security sessions, so a change to one of these needs another worker.
 _IDENTIFYING = ("X509_USER_PROXY", "BEARER_TOKEN", "BEARER_TOKEN_FILE", "KRB5CCNAME")
-_serials = itertools.count()
+_MAX_SNAPSHOTS = 256
+# This is Linux's clock for C's `time()`. Python's `time` module has no name for it.
+_CLOCK_REALTIME_COARSE = 5
 
-_COARSE_CLOCK = 5  # Linux's CLOCK_REALTIME_COARSE, which is what C's `time()` reads
+_serials = itertools.count()
 
 
 class Grant(NamedTuple):
-    """Credentials as they are at one moment."""
+    """A *grant* is what `Credentials` give a call at one moment, as tokens can be renewed."""
 
     identity: str  #: It differs whenever the rest does. A worker serves one identity for life.
     env: dict[str, str]
@@ -45,6 +44,9 @@ class Grant(NamedTuple):
 
     def __repr__(self) -> str:
         return f"<Grant {self.identity[:8]}>"
+
+
+_NO_GRANT = Grant("", {}, [])
 
 
 class Credentials(Protocol):
@@ -73,6 +75,7 @@ class Context:
         config = variables("config", options.config)
         self._config = {f"_CONDOR_{name}": value or "" for name, value in config.items()}
         self._settings: Cell[tuple[Setting, ...]] = Cell(())
+        # The state of the process, and its snapshots. They are one tuple, to be replaced at once.
         self._cache: tuple[object, dict[object, Snapshot]] = (None, {})
         self._last_umask: int | None = None
         self._first_sources = self._config_sources()
@@ -86,6 +89,7 @@ class Context:
         return self._config_sources() != self._first_sources
 
     def _config_sources(self) -> tuple[dict[str, str], tuple[int, ...]]:
+        """The environment, and what shows whether the main configuration file has changed."""
         env = self.config_environment()
         with suppress(OSError):
             status = os.stat(env.get("CONDOR_CONFIG", ""))
@@ -140,40 +144,65 @@ class Context:
         self, generation: str | None, credentials: Credentials | None, makes_files: bool = True
     ) -> Snapshot:
         """The context now. Encoding one is slow, so each is reused until the process changes."""
-        environ = raw_environment()
-        cwd, settings = _cwd(), self.settings
-        state, snapshots = self._cache
-        if state != (cwd, environ, _import_path(), settings) or len(snapshots) > 256:
-            snapshots = {}
-            self._cache = (cwd, dict(environ), _import_path().copy(), settings), snapshots
-        grant = credentials._grant() if credentials is not None else None
-        umask = self._last_umask if generation else None
-        if generation and makes_files:  # It is slow to read, so only the drop-in does, if it must.
-            umask = self._last_umask = _umask()
-        key = generation, umask, grant and grant.identity
+        cwd = _cwd()
+        settings = self.settings
+        snapshots = self._snapshots_for(cwd, settings)
+        grant = _NO_GRANT
+        if credentials is not None:
+            grant = credentials._grant()
+        umask = None
+        if generation:  # The umask is slow to read, so only the drop-in does that, if it must.
+            umask = self._last_umask
+            if makes_files:
+                umask = _umask()
+                self._last_umask = umask
+        key = (generation, umask, grant.identity)
         if key not in snapshots:
-            env = {**self._environment(), **(grant.env if grant else {})}
-            identity = "\0".join(
-                [grant.identity if grant else "", *map(str, map(env.get, _IDENTIFYING))]
-            )
-            granted = [
-                Setting(f"credentials {n}", 0, generation, invocation.encoded())
-                for n, invocation in enumerate(grant.settings if grant else ())
-            ]
-            path, all_settings = self._path(cwd), [*settings, *granted]
-            setup = Setup(cwd, umask, env, path, self._foreign, generation, all_settings)
-            serial = settings[-1].serial if settings else -1
-            in_root = partial(message, MessageKind.SETUP, setup._replace(cwd="/"))
-            snapshots[key] = Snapshot(message(MessageKind.SETUP, setup), identity, serial, in_root)
+            snapshots[key] = self._new_snapshot(cwd, umask, generation, settings, grant)
         return snapshots[key]
 
+    def _snapshots_for(self, cwd: str, settings: tuple[Setting, ...]) -> dict[object, Snapshot]:
+        """The snapshots that were made since the state of the process last changed."""
+        environ = raw_environment()
+        path = _import_path()
+        state, snapshots = self._cache
+        if state != (cwd, environ, path, settings) or len(snapshots) > _MAX_SNAPSHOTS:
+            snapshots = {}
+            state = (cwd, dict(environ), path.copy(), settings)
+            self._cache = (state, snapshots)
+        return snapshots
+
+    def _new_snapshot(
+        self,
+        cwd: str,
+        umask: int | None,
+        generation: str | None,
+        settings: tuple[Setting, ...],
+        grant: Grant,
+    ) -> Snapshot:
+        env = {**self._environment(), **grant.env}
+        identifying = [str(env.get(name)) for name in _IDENTIFYING]
+        identity = "\0".join([grant.identity, *identifying])
+        all_settings = list(settings)
+        for number, invocation in enumerate(grant.settings):
+            name = f"credentials {number}"
+            all_settings.append(Setting(name, 0, generation, invocation.encoded()))
+        setup = Setup(cwd, umask, env, self._path(cwd), self._foreign, generation, all_settings)
+        serial = -1
+        if settings:
+            serial = settings[-1].serial
+        in_root = partial(message, MessageKind.SETUP, setup._replace(cwd="/"))
+        return Snapshot(message(MessageKind.SETUP, setup), identity, serial, in_root)
+
     def _environment(self) -> dict[str, str]:
-        merged = {**os.environ.copy(), **self._env, "CONDOR_ISOLATE_KEY_STORE": None}  # a secret
+        merged = {**os.environ.copy(), **self._env}
+        merged.pop("CONDOR_ISOLATE_KEY_STORE", None)  # It may hold a password.
         return {name: value for name, value in merged.items() if value is not None}
 
     def _path(self, cwd: str) -> list[str]:
+        """The import path for a worker, with every entry absolute."""
         entries = [entry for entry in _import_path() if isinstance(entry, str)]
-        path = [os.path.normpath(os.path.join(cwd, e)) for e in entries]
+        path = [os.path.normpath(os.path.join(cwd, entry)) for entry in entries]
         if not self._foreign:
             return path
         # Another interpreter can use the caller's own modules, but not our libraries.
@@ -187,9 +216,36 @@ class Context:
         ]
 
 
+class AnswerCache:
+    """Keeps a worker's answers for only as long as the worker would give the same ones.
+
+    Apart from its arguments, a call that needs no daemon can depend on the settings, the
+    environment and the clock. HTCondor reads the clock in whole seconds. So everything is forgotten
+    when the second changes, and nobody has to know which expressions or settings read it.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        # What the answers depend on, and the answers. They are one tuple, to be replaced at once.
+        self._current: tuple[object, dict[Hashable, Any]] = (None, {})
+
+    def entries(self) -> dict[Hashable, Any]:
+        """What is known now. Call this before asking a worker, and add its answer to the result."""
+        second = clock_gettime(_CLOCK_REALTIME_COARSE) // 1
+        settings = self._context.settings
+        basis, entries = self._current
+        if basis != (second, settings, raw_environment()):
+            entries = {}
+            basis = (second, settings, dict(raw_environment()))
+            self._current = (basis, entries)
+        return entries
+
+
 def _import_path(last: list[str] = sys.path) -> list[str]:
     """`sys.path`, which Python sets to None before it runs the last finalisers."""
-    return last if sys.path is None else sys.path
+    if sys.path is None:
+        return last
+    return sys.path
 
 
 def _umask() -> int | None:
@@ -197,7 +253,8 @@ def _umask() -> int | None:
     with suppress(OSError, IndexError):
         status = os.open("/proc/self/status", os.O_RDONLY)  # The last finalisers have no `open`.
         try:
-            return int(os.read(status, 256).split(b"\nUmask:")[1].split()[0], 8)
+            after_label = os.read(status, 256).split(b"\nUmask:")[1]
+            return int(after_label.split()[0], 8)
         finally:
             os.closerange(status, status + 1)  # gevent puts `os.close` off until later
     return None
@@ -208,18 +265,3 @@ def _cwd() -> str:
         return os.getcwd()
     except FileNotFoundError:
         return f"/proc/{os.getpid()}/cwd"  # which still leads into the deleted folder
-
-
-class Memory:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._current: tuple[object, dict[Hashable, AnyValue]] = (None, {})
-
-    def entries(self) -> dict[Hashable, AnyValue]:
-        """What is known now. Call this before asking a worker, and add its answer to the result."""
-        second, settings = clock_gettime(_COARSE_CLOCK) // 1, self._context.settings
-        basis, entries = self._current
-        if basis != (second, settings, raw_environment()):
-            entries = {}
-            self._current = (second, settings, dict(raw_environment())), entries
-        return entries

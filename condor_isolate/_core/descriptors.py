@@ -43,9 +43,8 @@ class Descriptor:
             self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self.number)
             self._socket.setblocking(True)  # Undo the host's `socket.setdefaulttimeout`.
 
-    def set_nonblocking(self) -> Descriptor:
+    def set_nonblocking(self) -> None:
         os.set_blocking(self.number, False)
-        return self
 
     def send(self, data: bytes | memoryview) -> int:
         """Write to a socket. If the other end is closed, this raises, and sends no SIGPIPE."""
@@ -66,7 +65,8 @@ class Descriptor:
     def close(self) -> None:
         """Close the descriptor, unless the host has closed it and reused its number."""
         with fork_lock():
-            number, self.number = self.number, -1
+            number = self.number
+            self.number = -1
             if self._socket:
                 self._socket.detach()
             _open.pop(number, None)
@@ -78,11 +78,15 @@ class Descriptor:
 def pair(*, pipe: bool = False) -> tuple[Descriptor, Descriptor]:
     """Return our end, which never blocks, and the other end. Of a pipe, our end reads."""
     with fork_lock():
-        first, second = os.pipe() if pipe else [end.detach() for end in _socket.socketpair()]
+        if pipe:
+            first, second = os.pipe()
+        else:
+            first, second = [end.detach() for end in _socket.socketpair()]
         ours = None
         try:
-            ours = Descriptor(first, not pipe)
-            return ours.set_nonblocking(), Descriptor(second, not pipe)
+            ours = Descriptor(first, is_socket=not pipe)
+            ours.set_nonblocking()
+            return ours, Descriptor(second, is_socket=not pipe)
         except BaseException:
             if ours:
                 ours.close()
@@ -98,7 +102,7 @@ def fork_lock() -> threading.RLock:
     if sys.is_finalizing():  # The other threads are gone, and one may have died holding it.
         return threading.RLock()
     pid = os.getpid()
-    return _fork_locks.get(pid) or _fork_locks.setdefault(pid, threading.RLock())
+    return _fork_locks.setdefault(pid, threading.RLock())  # This is atomic, so threads agree.
 
 
 def close_inherited() -> None:
@@ -112,7 +116,8 @@ def close_inherited() -> None:
 
 
 def _duplicate(original: int) -> int:
-    lowest = min(_PREFERRED_LOWEST, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+    soft_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    lowest = min(_PREFERRED_LOWEST, soft_limit // 2)
     with suppress(OSError):
         return _duplicate_from(original, max(lowest, _FIRST_FREE))
     return _duplicate_from(original, _FIRST_FREE)

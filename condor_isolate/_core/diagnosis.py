@@ -36,14 +36,21 @@ def diagnose(status: int | None, output: str, known_cause: str | None = None) ->
     `status` comes from `waitpid`, and is None if the host has reaped the worker. A `known_cause`
     overrides what the status and the output suggest.
     """
-    signum = exit_code = None
+    signum = None
+    exit_code = None
     if status is not None and os.WIFSIGNALED(status):
         signum = os.WTERMSIG(status)
     elif status is not None:
         exit_code = os.WEXITSTATUS(status)
-    stacks = re.findall(_STACK, output)
     cause = known_cause or _cause(signum, exit_code, output)
-    return Crash(cause, signum, exit_code, output, stacks[-1] if stacks else "")
+    return Crash(cause, signum, exit_code, output, _last_stack(output))
+
+
+def _last_stack(output: str) -> str:
+    stacks: list[str] = re.findall(_STACK, output)
+    if not stacks:
+        return ""
+    return stacks[-1]
 
 
 def _cause(signum: int | None, exit_code: int | None, output: str) -> str:
@@ -56,4 +63,6 @@ def _cause(signum: int | None, exit_code: int | None, output: str) -> str:
             return cause
     if signum in _FAULT_SIGNALS or (signum is None and re.search(_FAULT, output)):
         return "segfault"
-    return "abort" if signum or re.search(_ABORT, output) else "unknown"
+    if signum == signal.SIGABRT or re.search(_ABORT, output):
+        return "abort"
+    return "unknown"

@@ -1,4 +1,7 @@
-"""Futures, and the two sinks through which a request's outcome reaches its caller.
+"""How a request's outcome reaches its caller: through a future, or by waking a blocked thread.
+
+`FutureSink` and `BlockingSink` offer those two ways as the `Sink` that `plans.py` defines. A sink
+with several futures is built from the same functions: `begin`, `resolve` and `orphan`.
 
 The I/O loop must never wait for a future's lock. The thread that holds the lock may be interrupted
 by a finaliser or a signal handler, which may in turn be waiting for the loop.
@@ -31,10 +34,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Beginning and cancelling race to set this entry of a future's `__dict__`. `setdefault` is atomic,
-# so exactly one of them wins, and no lock is needed.
+# Two entries of a future's `__dict__` are used directly, because a dict's `setdefault` and `pop`
+# are atomic, and so need no lock.
+# Beginning and cancelling race to set this entry, and exactly one of them wins.
 _WINNER = "_race_winner"
-_BEGUN, _CANCELLED = object(), object()
+_BEGUN = object()
+_CANCELLED = object()
 # While a cancelled future has this entry, its listeners have not been told. It holds the waiters.
 _UNTOLD = "_untold_waiters"
 
@@ -62,10 +67,14 @@ class _Condition(threading.Condition):
 
 @public
 class Future(concurrent.futures.Future[T]):
-    """A `concurrent.futures.Future` that can also be awaited.
+    """The outcome of a pool's call: a `concurrent.futures.Future` that can also be awaited.
 
-    It can be cancelled until its request begins. Callbacks run on threads of their own. Cancelling
-    a task that awaits a submit with no key of the caller's withdraws that submit at any stage.
+    It can be cancelled until its request begins. Cancelling a task that awaits a submit with no key
+    of the caller's withdraws that submit at any stage, which removes any jobs that it has queued.
+
+    Example:
+        ads = pool.query("JobStatus == 2").result()
+        ads = await pool.query("JobStatus == 2")
     """
 
     _condition: _Condition
@@ -75,8 +84,106 @@ class Future(concurrent.futures.Future[T]):
     _request: Request | None = None  # what to withdraw if the future is cancelled
     _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
     _withdraw: Callable[[], None] | None = None  # takes back a submit that has begun
-    #: If it is set, an await returns a result only once this has ended.
+    #: If the future is in a batch, an await returns its result only once the batch has ended.
     _batch: Batch | None = None
+
+    def cancel(self) -> bool:
+        """Cancel the request, unless it has begun.
+
+        Returns:
+            True if the future is cancelled, and False if it is too late for that.
+        """
+        try:
+            if self.__dict__.setdefault(_WINNER, _CANCELLED) is _BEGUN:
+                return False
+            self._finish_cancelling()
+        except BaseException:  # It was interrupted, and must not stay half done.
+            self._condition.release_if_held()
+            if self.__dict__.get(_WINNER) is _CANCELLED:
+                self._finish_cancelling()
+            raise
+        return True
+
+    def result(self, timeout: float | None = None) -> T:
+        """Wait for the request to end, and return its result.
+
+        Args:
+            timeout: Seconds to wait, or None for no limit. The request goes on after that time.
+
+        Raises:
+            concurrent.futures.TimeoutError: The request has not ended within `timeout`.
+            concurrent.futures.CancelledError: The future was cancelled.
+            KeyboardInterrupt: The wait was interrupted, and the request goes on. For a submit, the
+                exception's `key` is the key with which to repeat it without duplicates.
+            Exception: Whatever error the request ended in.
+        """
+        try:
+            return super().result(timeout)
+        except KeyboardInterrupt as interrupt:
+            self._condition.release_if_held()
+            attach_key(interrupt, self._key)
+            raise
+        finally:
+            del self  # The exception's traceback would otherwise make a cycle.
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Wait for the request to end, and return its error, or None if it succeeded.
+
+        Args:
+            timeout: Seconds to wait, or None for no limit. The request goes on after that time.
+
+        Raises:
+            concurrent.futures.TimeoutError: The request has not ended within `timeout`.
+            concurrent.futures.CancelledError: The future was cancelled.
+            KeyboardInterrupt: As for `result`.
+        """
+        try:
+            return super().exception(timeout)
+        except KeyboardInterrupt as interrupt:
+            self._condition.release_if_held()
+            attach_key(interrupt, self._key)
+            raise
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        """Have `fn(future)` called when the future is finished or cancelled.
+
+        Args:
+            fn: It runs on a thread of the pool's, where it may block without holding up any
+                request. If the future is done already, it is called at once, on this thread.
+        """
+        if getattr(fn, "__module__", None) == "asyncio.tasks":
+            # `asyncio.wait` takes this for one of its own futures, which call back on the loop.
+            loop = sys.modules["asyncio"].get_running_loop()
+            super().add_done_callback(partial(_call_on_loop, fn, loop=loop))
+        elif self.done():
+            super().add_done_callback(fn)
+        else:
+            super().add_done_callback(partial(self._supervisor.callbacks.put, fn))
+
+    def remove_done_callback(self, fn: Callable[[Any], object]) -> int:
+        """Take back each `add_done_callback(fn)`, as with a future of asyncio.
+
+        Returns:
+            How many callbacks were removed.
+        """
+        with self._condition:
+            before = self._done_callbacks
+            self._done_callbacks = [each for each in before if getattr(each, "args", ()) != (fn,)]
+            return len(before) - len(self._done_callbacks)
+
+    def _finish_cancelling(self) -> None:
+        _mark_cancelled(self)
+        self._tell_listeners()
+        if request := self._request:
+            self._supervisor.withdraw(request)
+            self._request = None
+
+    def _tell_listeners(self) -> None:
+        """Have the cancellation announced, if anybody has yet to hear of it."""
+        if _UNTOLD in self.__dict__:
+            self._supervisor.run_uninterrupted(partial(_announce_cancellation, self))
+
+    # Awaiting
 
     def __await__(self) -> Generator[object, None, T]:
         import asyncio
@@ -94,13 +201,16 @@ class Future(concurrent.futures.Future[T]):
         return self.result()
 
     def _as_awaitable(self, loop: AbstractEventLoop) -> AsyncioFuture[None]:
-        """`asyncio.wrap_future` would queue behind the user's callbacks, which may block."""
+        """A future of asyncio's that ends when this one does.
+
+        `asyncio.wrap_future` would queue behind the user's callbacks, which may block.
+        """
         done = loop.create_future()
         super().add_done_callback(partial(_call_on_loop, partial(_wake, done), loop=loop))
         return done
 
     def _until_batch_ends(self, batch: Batch, loop: AbstractEventLoop) -> Iterable[object]:
-        """A future that fails or is cancelled has nothing to take back, so it ends this at once."""
+        """Wait for the batch, unless this future fails, and so leaves nothing to withdraw."""
         if batch.ended.done() or self._has_failed():
             return ()
         done = loop.create_future()
@@ -123,66 +233,13 @@ class Future(concurrent.futures.Future[T]):
         if self._withdraw is None:
             attach_key(interrupt, self._key)
             return
-        _mark_cancelled(self, "RUNNING")
+        _mark_cancelled(self, from_state="RUNNING")
         with self._condition:  # If it has finished, its listeners have been told so already.
             self._state = "CANCELLED_AND_NOTIFIED"
-        if _UNTOLD in self.__dict__:
-            self._supervisor.run_uninterrupted(partial(_announce_cancellation, self))
+        self._tell_listeners()
         self._withdraw()
-        interrupt.__dict__["key"] = self._key and self._key()
-
-    def cancel(self) -> bool:
-        try:
-            if self.__dict__.setdefault(_WINNER, _CANCELLED) is _BEGUN:
-                return False
-            self._finish_cancelling()
-        except BaseException:  # It was interrupted, and must not stay half done.
-            self._condition.release_if_held()
-            if self.__dict__.get(_WINNER) is _CANCELLED:
-                self._finish_cancelling()
-            raise
-        return True
-
-    def _finish_cancelling(self) -> None:
-        _mark_cancelled(self)
-        if _UNTOLD in self.__dict__:
-            self._supervisor.run_uninterrupted(partial(_announce_cancellation, self))
-        if request := self._request:
-            self._supervisor.withdraw(request)
-            self._request = None
-
-    def result(self, timeout: float | None = None) -> T:
-        try:
-            return super().result(timeout)
-        except KeyboardInterrupt as interrupt:
-            self._condition.release_if_held()
-            attach_key(interrupt, self._key)
-            raise
-        finally:
-            del self  # The exception's traceback would otherwise make a cycle.
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        try:
-            return super().exception(timeout)
-        except KeyboardInterrupt as interrupt:
-            self._condition.release_if_held()
-            attach_key(interrupt, self._key)
-            raise
-
-    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
-        if getattr(fn, "__module__", None) == "asyncio.tasks":
-            # `asyncio.wait` takes this for one of its own futures, which call back on the loop.
-            loop = sys.modules["asyncio"].get_running_loop()
-            return super().add_done_callback(partial(_call_on_loop, fn, loop=loop))
-        callbacks = self._supervisor.callbacks
-        super().add_done_callback(fn if self.done() else partial(callbacks.put, fn))
-
-    def remove_done_callback(self, fn: Callable[[Any], object]) -> int:
-        """As in asyncio: take back each `add_done_callback(fn)`, and return how many there were."""
-        with self._condition:
-            before = self._done_callbacks
-            self._done_callbacks = [each for each in before if getattr(each, "args", ()) != (fn,)]
-            return len(before) - len(self._done_callbacks)
+        assert self._key  # Only a submit can be withdrawn.
+        _set_key(interrupt, self._key())
 
 
 class Batch:
@@ -197,6 +254,7 @@ class Batch:
         self._ends: dict[AbstractEventLoop, AsyncioFuture[None]] = {}
 
     def end_on(self, loop: AbstractEventLoop) -> AsyncioFuture[None]:
+        """`ended`, as a future of that event loop."""
         if loop not in self._ends:
             self._ends[loop] = self.ended._as_awaitable(loop)
         return self._ends[loop]
@@ -212,10 +270,15 @@ def _call_on_loop(fn: Callable[[Any], object], future: object, *, loop: Abstract
         loop.call_soon_threadsafe(fn, future)
 
 
+# What a sink does with a future
+
+
 def new_future(supervisor: Supervisor, key: Callable[[], str] | None = None) -> Future[Any]:
     """Return a pending future, whose callbacks run on the supervisor's callback threads."""
     future: Future[Any] = Future()
-    future._supervisor, future._key, future._condition = supervisor, key, _Condition()
+    future._supervisor = supervisor
+    future._key = key
+    future._condition = _Condition()
     return future
 
 
@@ -240,7 +303,7 @@ def resolve(future: Future[Any], value: object, error: BaseException | None) -> 
     if not begin(future):
         return
     future._request = None
-    if not future._condition.acquire(False):
+    if not future._condition.acquire(blocking=False):
         return future._supervisor.results.put(_set_outcome, future, value, error)
     try:
         _set_outcome(future, value, error)
@@ -262,6 +325,7 @@ def _set_outcome(future: Future[T], value: T, error: BaseException | None) -> No
 
 
 def _mark_cancelled(future: Future[T], from_state: str = "PENDING") -> None:
+    """Change the future's state, and note who must be told of that."""
     with future._condition:
         if future._state == from_state:
             if _has_listeners(future):
@@ -330,7 +394,9 @@ class BlockingSink:
         return True
 
     def finish(self, value: object, error: Exception | None) -> None:
-        self._value, self._error, self._finished = value, error, True
+        self._value = value
+        self._error = error
+        self._finished = True
         self._done.release()
 
     def cancel(self) -> bool:
@@ -354,6 +420,9 @@ class BlockingSink:
             self._error = None  # The exception's traceback would otherwise make a cycle.
 
 
+# Interrupts
+
+
 def handle_interrupt(supervisor: Supervisor, request: Request, interrupt: BaseException) -> None:
     """Deal with a request whose caller is leaving with `interrupt`, as after Ctrl-C."""
     if supervisor.take_back(request):
@@ -366,14 +435,20 @@ def handle_interrupt(supervisor: Supervisor, request: Request, interrupt: BaseEx
 
 def attach_key(interrupt: BaseException, key: Callable[[], str] | None) -> None:
     """Tell a user who interrupts a submit how to repeat it safely: in the log and the traceback."""
-    if key is not None and "key" not in interrupt.__dict__:
-        note = (
-            "The submit goes on in the background. If the program ends first, submit again with "
-            f"key={key()!r} to finish it without duplicates."
-        )
-        log.warning("Interrupted. %s", note)
-        interrupt.__dict__["key"] = key()
-        interrupt.__dict__.setdefault("__notes__", []).append(note)
-        shows_notes = hasattr(interrupt, "add_note")  # from Python 3.11 on
-        if isinstance(interrupt, KeyboardInterrupt) and not interrupt.args and not shows_notes:
-            interrupt.args = (note,)
+    if key is None or "key" in interrupt.__dict__:
+        return
+    note = (
+        "The submit goes on in the background. If the program ends first, submit again with "
+        f"key={key()!r} to finish it without duplicates."
+    )
+    log.warning("Interrupted. %s", note)
+    _set_key(interrupt, key())
+    interrupt.__dict__.setdefault("__notes__", []).append(note)
+    shows_notes = hasattr(interrupt, "add_note")  # from Python 3.11 on
+    if isinstance(interrupt, KeyboardInterrupt) and not interrupt.args and not shows_notes:
+        interrupt.args = (note,)
+
+
+def _set_key(interrupt: BaseException, key: str) -> None:
+    # A signal handler may raise an exception of any class, even one that refuses new attributes.
+    interrupt.__dict__["key"] = key

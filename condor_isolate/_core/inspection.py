@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from .plans import Request
@@ -15,28 +15,43 @@ _MIN_PAUSE = 1.0  # seconds between two looks at all requests
 
 @public
 class PendingRequest(NamedTuple):
-    """An unfinished request, as `WorkerPool.requests` lists it. It holds none of its arguments."""
+    """An unfinished request, as `WorkerPool.requests` and `dropin_requests` list it.
 
-    call: str  #: such as "submit"
-    daemon: str | None  #: the daemon that it needs, if any
-    age: float  #: seconds since it was made
-    attempt: int  #: 1, and one more for each replay or retry
-    pid: int | None  #: the worker that is running it, if any
-    phase: str  #: "queued", "running", "backing_off" or "settling"
+    It holds none of the call's arguments, so it is safe to log.
+
+    Attributes:
+        call: What was called, such as "submit" or "query".
+        daemon: The kind and any name of the daemon that the call needs, or None if it needs none.
+        age: Seconds since the call was made.
+        attempt: 1, and one more for each replay or retry.
+        pid: The process id of the worker that is running the call, or None.
+        phase: "queued" while it waits for a worker, a key or a transaction's turn. "running" while
+            it is in a worker. "backing_off" while it pauses before a retry, or between the polls of
+            a `wait`. "settling" while the outcome of a submit in doubt is being found out.
+    """
+
+    call: str
+    daemon: str | None
+    age: float
+    attempt: int
+    pid: int | None
+    phase: str
 
 
 def describe(request: Request, pids: Mapping[Request, int], now: float) -> PendingRequest:
     """`pids` has the worker of each request that is running. Any thread may call this."""
-    if request.phase is not None:
-        phase = request.phase
+    run = request.run
+    stated_phase = run.phase  # Read it once, as the loop's thread may change it.
+    if stated_phase is not None:
+        phase = stated_phase
     elif request in pids:
         phase = "running"
+    elif run.wake_at is not None:
+        phase = "backing_off"
     else:
-        phase = "queued" if request.wake is None else "backing_off"
-    age = max(now - request.accepted, 0.0)
-    return PendingRequest(
-        request.label, request.daemon, age, request.attempt, pids.get(request), phase
-    )
+        phase = "queued"
+    age = max(now - request.made_at, 0.0)
+    return PendingRequest(request.label, request.daemon, age, run.attempt, pids.get(request), phase)
 
 
 class OverdueWarning(NamedTuple):
@@ -50,25 +65,41 @@ class OverdueWatch:
 
     def __init__(self) -> None:
         self.due = 0.0  #: There is nothing to find before this time.
+        self._reported: set[int] = set()  # by number, so that no finished request is kept alive
 
     def check(
         self, requests: Collection[Request], pids: Mapping[Request, int], now: float
-    ) -> Iterator[OverdueWarning]:
-        """Yield the warnings to log, and set `due`."""
-        unreported = [each for each in requests if not (each.overdue or each.open_ended)]
-        for request in unreported:
-            request.overdue = now >= request.accepted + OVERDUE_AFTER
-        # Those that have begun come first, as the others may only be waiting behind them.
-        overdue = sorted((not each.started, each) for each in unreported if each.overdue)
-        for _, request in overdue[:_MAX_WARNINGS]:
-            seen = describe(request, pids, now)
-            message = (
-                f"still unfinished after {seen.age:.0f} s (daemon: {seen.daemon or 'none'}, "
-                f"phase: {seen.phase}, attempt: {seen.attempt})"
-            )
-            yield OverdueWarning(message, seen.pid, str(request))
-        oldest = min((each.accepted for each in unreported if not each.overdue), default=now)
-        self.due = max(oldest + OVERDUE_AFTER, now + _MIN_PAUSE)
-        if (others := len(overdue) - _MAX_WARNINGS) > 0:
+    ) -> list[OverdueWarning]:
+        """Return the warnings to log, and set `due`."""
+        self._reported &= {request.run.number for request in requests}
+        overdue = []
+        next_due = now + OVERDUE_AFTER
+        for request in requests:
+            if request.open_ended or request.run.number in self._reported:
+                continue
+            due = request.made_at + OVERDUE_AFTER
+            if now >= due:
+                overdue.append(request)
+                self._reported.add(request.run.number)
+            else:
+                next_due = min(next_due, due)
+        self.due = max(next_due, now + _MIN_PAUSE)
+
+        # Requests that have begun come first, as the others may only be waiting behind them.
+        overdue.sort(key=lambda request: (not request.run.started, request.run.number))
+        warnings = [_warning(request, pids, now) for request in overdue[:_MAX_WARNINGS]]
+        unlisted = len(overdue) - _MAX_WARNINGS
+        if unlisted > 0:
             self.due = now + OVERDUE_AFTER
-            yield OverdueWarning(f"{others:,} more requests have waited {OVERDUE_AFTER:.0f} s")
+            message = f"{unlisted:,} more requests have waited {OVERDUE_AFTER:.0f} s"
+            warnings.append(OverdueWarning(message))
+        return warnings
+
+
+def _warning(request: Request, pids: Mapping[Request, int], now: float) -> OverdueWarning:
+    seen = describe(request, pids, now)
+    message = (
+        f"still unfinished after {seen.age:.0f} s (daemon: {seen.daemon or 'none'}, "
+        f"phase: {seen.phase}, attempt: {seen.attempt})"
+    )
+    return OverdueWarning(message, seen.pid, str(request))

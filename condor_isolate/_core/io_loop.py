@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
+from typing import Optional
 
 from . import descriptors
 from .callback_queue import CallbackQueue, new_thread
@@ -30,6 +31,8 @@ from .wire.values import Decoder
 
 #: Something to do on the loop's thread. It is called with the scheduler and the time.
 Action = Callable[[Scheduler, float], object]
+#: Takes a finished request, with its result and its error.
+Deliver = Callable[[Request, object, Optional[Exception]], None]
 
 _MAX_ACTIONS_AT_ONCE = 500  # A burst of requests must not hold up the replies.
 _STACK_DUMP_TIME = 0.1  # seconds that a hung worker gets to print its stack before it is killed
@@ -38,6 +41,8 @@ _STACK_DUMP_TIME = 0.1  # seconds that a hung worker gets to print its stack bef
 _REAP_TIMEOUT = 2.0
 _HOST_CLOSING_TIME = 0.05  # seconds that a host gets to finish closing all its descriptors
 _MAX_LINE_BYTES = 65536  # A longer line of a worker's output is passed on without its end.
+_MAX_POLL_SECONDS = 3600  # `poll` refuses a timeout that is very long or infinite.
+_REAP_INTERVAL = 0.001  # seconds
 _BOOT_DECODER = Decoder({})
 
 
@@ -58,6 +63,19 @@ class WorkerConnection:
         #: The cause of its death, where the loop knows better than the exit status can tell.
         self.known_cause: str | None = None
 
+    def describe_death(self) -> Crash:
+        """How the worker ended. All of its output must have been read."""
+        lines = self.process.recent_output.split(b"\n")
+        output = b"\n".join(line for line in lines if not line.startswith(RECORD_MARK))
+        crash = diagnose(self.process.status, output.decode(errors="replace"), self.known_cause)
+        if request := self.worker.request:
+            crash = crash._replace(call=request.label)
+        if versions := self.versions:
+            crash = crash._replace(
+                bindings_version=versions.bindings, python_version=versions.python
+            )
+        return crash
+
 
 class IOLoop:
     """Owns a scheduler, and is its `Effects`. Other threads may call `post` and `running`."""
@@ -67,7 +85,7 @@ class IOLoop:
         limits: Limits,
         launch: Launch,
         observer: Observer,
-        deliver: Callable[[Request, object, Exception | None], None],
+        deliver: Deliver,
         *,
         may_start_threads: bool = True,
     ) -> None:
@@ -86,7 +104,7 @@ class IOLoop:
         self._open_wakeup_sockets()
         self._by_descriptor: dict[int, WorkerConnection] = {}
         self._dying: list[WorkerConnection] = []
-        self._unreaped: list[Process] = []  # those that outlived SIGKILL
+        self._unreaped: list[Process] = []  # processes that outlived SIGKILL
 
     def post(self, action: Action) -> None:
         """Have the loop run `action` soon."""
@@ -105,26 +123,19 @@ class IOLoop:
 
     def run(self, until: Callable[[], object]) -> None:
         """Serve requests on this thread until `until()` is true."""
-        scheduler, inbox = self.scheduler, self.inbox
         while True:
             now = monotonic()
-            for _ in range(min(len(inbox), _MAX_ACTIONS_AT_ONCE)):
-                inbox.popleft()(scheduler, now)
+            for _ in range(min(len(self.inbox), _MAX_ACTIONS_AT_ONCE)):
+                action = self.inbox.popleft()
+                action(self.scheduler, now)
             if self._dying:
                 self._reap_dying(now)
-            wake = scheduler.advance(now)
+            wake_at = self.scheduler.advance(now)
             if until():
                 return
-            if scheduler.requests:
-                due = self._warn_of_overdue(now)
-                wake = due if wake is None else min(wake, due)
-            timeout_ms = None if wake is None else min(max(wake - now, 0), 3600) * 1000
-            if self._dying:  # No descriptor tells when a process can be reaped, so look again soon.
-                timeout_ms = 0 if timeout_ms == 0 else 1
-            # Set the flag before looking at the inbox, so that `post` is either seen or wakes us.
-            self._asleep = True
-            ready = self._poll.poll(0 if inbox else timeout_ms)
-            self._asleep = False
+            if self.scheduler.requests and now >= self._overdue.due:
+                self._warn_of_overdue(now)
+            ready = self._sleep(self._poll_timeout(wake_at, now))
             if self.ended:  # This is a forked child, in which gevent has kept our thread alive.
                 return
             for descriptor, events in ready:
@@ -149,24 +160,49 @@ class IOLoop:
         deadline = monotonic() + _REAP_TIMEOUT
         for process in processes:
             while not process.reap() and monotonic() < deadline:
-                time.sleep(0.001)
+                time.sleep(_REAP_INTERVAL)
 
-    def _warn_of_overdue(self, now: float) -> float:
-        """Log the requests that take long. Returns the time at which to do so again."""
-        if now >= self._overdue.due:
-            for warning in self._overdue.check(self.scheduler.requests, self.running(), now):
-                self._observer.report(ReportKind.WARNING, *warning)
-        return self._overdue.due
+    def _warn_of_overdue(self, now: float) -> None:
+        for warning in self._overdue.check(self.scheduler.requests, self.running(), now):
+            self._observer.warn(warning.message, warning.pid, warning.request)
 
     def _post_to_self(self, function: Callable[[], object]) -> None:
         """Post a function that must not run if this loop ends, and the next inherits its inbox."""
-        self.post(lambda scheduler, now: scheduler is self.scheduler and function())
 
-    # Being woken
+        def action(scheduler: Scheduler, now: float) -> None:
+            if scheduler is self.scheduler:
+                function()
+
+        self.post(action)
+
+    # Sleeping and being woken
+
+    def _poll_timeout(self, wake_at: float | None, now: float) -> float | None:
+        """Milliseconds until the loop has work, if nothing happens. None means never."""
+        if self.scheduler.requests and (wake_at is None or self._overdue.due < wake_at):
+            wake_at = self._overdue.due
+        if wake_at is not None and wake_at <= now:
+            return 0
+        if self._dying:  # No descriptor tells when a process can be reaped, so look again soon.
+            return _REAP_INTERVAL * 1000
+        if wake_at is None:
+            return None
+        return min(wake_at - now, _MAX_POLL_SECONDS) * 1000
+
+    def _sleep(self, timeout_ms: float | None) -> list[tuple[int, int]]:
+        """Wait for a worker or for `post`. Returns the ready descriptors, each with its events."""
+        # Set the flag before looking at the inbox, so that `post` is either seen or wakes us.
+        self._asleep = True
+        if self.inbox:
+            timeout_ms = 0
+        ready = self._poll.poll(timeout_ms)
+        self._asleep = False
+        return ready
 
     def _open_wakeup_sockets(self) -> None:
         self._wakeup_receiver, sender = descriptors.pair()
-        self._wakeup_sender = sender.set_nonblocking()
+        sender.set_nonblocking()
+        self._wakeup_sender = sender
         self._poll.register(self._wakeup_receiver.number, select.POLLIN)
 
     def _close_wakeup_sockets(self) -> None:
@@ -196,9 +232,12 @@ class IOLoop:
             process = Process(self._launch)
         except (OSError, ValueError) as error:
             crash = Crash("unknown", stderr=f"cannot run {self._launch.argv[0]}: {error}")
-            self._post_to_self(lambda: self.scheduler.died(worker, crash, False, monotonic()))
+            self._post_to_self(
+                lambda: self.scheduler.died(worker, crash, begun=False, now=monotonic())
+            )
             return
-        connection = self.connections[worker] = WorkerConnection(worker, process)
+        connection = WorkerConnection(worker, process)
+        self.connections[worker] = connection
         for descriptor in (process.output.number, process.channel.number):
             self._by_descriptor[descriptor] = connection
             self._poll.register(descriptor, select.POLLIN)
@@ -208,7 +247,8 @@ class IOLoop:
         connection = self.connections[worker]
         connection.reader = ReplyReader(call.decoder)
         connection.process.recent_output = b""  # A crash report quotes only this call's output.
-        has_setup, connection.last_setup = connection.last_setup is call.setup, call.setup
+        has_setup = connection.last_setup is call.setup
+        connection.last_setup = call.setup
         if has_setup or not call.setup:
             self._write(connection, call.frame)
         else:
@@ -216,10 +256,12 @@ class IOLoop:
 
     def kill(self, worker: Worker, reason: KillReason) -> None:
         connection = self.connections.get(worker)
-        if connection and reason is KillReason.HANG and connection.kill_at is None:
+        if connection is None:  # Its process could not be started.
+            return
+        if reason is KillReason.HANG and connection.kill_at is None:
             connection.process.dump_stack()
             self._end_worker(connection, "hang", delay=_STACK_DUMP_TIME)
-        elif connection:
+        else:
             self._end_worker(connection)
 
     def run_blocking(self, request: Request, step: Blocking) -> None:
@@ -230,10 +272,13 @@ class IOLoop:
                 reply = Reply(failure=Failed(error))
             self._post_to_self(lambda: self.scheduler.returned(request, step, reply, monotonic()))
 
-        self._blocking.put(run) if self._may_start_threads else run()
+        if self._may_start_threads:
+            self._blocking.put(run)
+        else:
+            run()
 
     def finish(self, request: Request, value: object, error: Exception | None) -> None:
-        self._observer.request_finished(monotonic() - request.accepted, error is not None)
+        self._observer.request_finished(monotonic() - request.made_at, failed=error is not None)
         self._deliver(request, value, error)
 
     def report(
@@ -243,9 +288,10 @@ class IOLoop:
         worker: Worker | None,
         request: Request | None,
     ) -> None:
-        connection = self.connections.get(worker) if worker else None
-        pid = connection.process.pid if connection else None
-        self._observer.report(kind, cause, pid, str(request) if request else None)
+        pid = None
+        if worker in self.connections:
+            pid = self.connections[worker].process.pid
+        self._observer.report(kind, cause, pid, _name_of(request))
 
     # Talking to workers
 
@@ -283,9 +329,10 @@ class IOLoop:
             connection.reader = None
             if may_have_printed:  # Read that first, while it is known which request printed it.
                 self._read_output(connection)
-            large = len(payload) >= LARGE_REPLY_BYTES
-            if not (large and self._decode_on_thread(connection, reader, payload)):
-                self._handle_reply(connection, reader.read(payload))
+            is_large = len(payload) >= LARGE_REPLY_BYTES
+            if is_large and self._decode_on_thread(connection, reader, payload):
+                continue
+            self._handle_reply(connection, reader.read(payload))
 
     def _decode_on_thread(
         self, connection: WorkerConnection, reader: ReplyReader, payload: bytearray
@@ -303,11 +350,12 @@ class IOLoop:
         except (RuntimeError, MemoryError):
             return False
         connection.decoding = True
-        connection.worker.hang_deadline = None  # The worker has answered, so it has not hung.
+        self.scheduler.will_reply(connection.worker)
         return True
 
     def _handle_reply(self, connection: WorkerConnection, reply: Reply | Unreadable) -> None:
-        connection.decoding, worker = False, connection.worker
+        connection.decoding = False
+        worker = connection.worker
         if worker not in self.connections:
             return
         if isinstance(reply, Unreadable):
@@ -315,7 +363,8 @@ class IOLoop:
         elif worker.state is WorkerState.BUSY:
             self.scheduler.replied(worker, reply, monotonic())
         elif worker.state is WorkerState.STARTING:
-            connection.versions = reply.value if isinstance(reply.value, Versions) else None
+            if isinstance(reply.value, Versions):
+                connection.versions = reply.value
             self.scheduler.ready(worker, monotonic())
 
     def _give_up_on_reply(self, connection: WorkerConnection, problem: Unreadable) -> None:
@@ -334,14 +383,16 @@ class IOLoop:
         data = connection.process.read_output()
         if data is None:
             self._stop_polling(connection.process.output)
-        too_long = len(connection.partial_line) > _MAX_LINE_BYTES
-        text = connection.partial_line + (data or b"")
-        end = len(text) if last or too_long else text.rfind(b"\n") + 1
+            data = b""
+        text = connection.partial_line + data
+        if last or len(connection.partial_line) > _MAX_LINE_BYTES:
+            end = len(text)
+        else:
+            end = text.rfind(b"\n") + 1
         connection.partial_line = text[end:]
         if end:
-            request = connection.worker.request
-            label = str(request) if request else None
-            self._observer.worker_printed(text[:end], connection.process.pid, label)
+            request = _name_of(connection.worker.request)
+            self._observer.worker_printed(text[:end], connection.process.pid, request)
 
     # Ending workers
 
@@ -358,7 +409,8 @@ class IOLoop:
         self, connection: WorkerConnection, cause: str | None = None, delay: float = 0
     ) -> None:
         """Kill the worker now, or leave that to `_reap_dying` after `delay` seconds."""
-        connection.known_cause = connection.known_cause or cause
+        if connection.known_cause is None:
+            connection.known_cause = cause
         if connection.kill_at is None:
             connection.kill_at = monotonic() + delay
             self._dying.append(connection)
@@ -385,18 +437,16 @@ class IOLoop:
         with suppress(Garbage, MemoryError):
             process.receive()  # This shows whether the worker had read its call.
         self._read_output(connection, last=True)
-        lines = process.recent_output.split(b"\n")
-        output = b"\n".join(line for line in lines if not line.startswith(RECORD_MARK))
-        crash = diagnose(process.status, output.decode(errors="replace"), connection.known_cause)
-        if request := connection.worker.request:
-            crash = crash._replace(call=request.label)
-        if versions := connection.versions:
-            crash = crash._replace(
-                bindings_version=versions.bindings, python_version=versions.python
-            )
+        crash = connection.describe_death()
         self._dying.remove(connection)
         self._stop_polling(process.output)
         self._stop_polling(process.channel)
         process.close()
         self.scheduler.died(connection.worker, crash, process.may_have_begun, now)
         del self.connections[connection.worker]  # Last, as the scheduler's report needs the pid.
+
+
+def _name_of(request: Request | None) -> str | None:
+    if request is None:
+        return None
+    return str(request)

@@ -33,20 +33,35 @@ _LOG_LEVELS = {  # All others are logged at INFO.
 _SENT_TO_ON_EVENT = (ReportKind.CRASH, ReportKind.HANG, ReportKind.REPLAY, ReportKind.RETIRE)
 _BACKLOG = 8 * 2**20  # bytes of workers' output that may wait for the host's log handlers
 _BACKLOG_ENTRY_BYTES = 256  # the memory that a waiting entry takes, beyond its text
+_MAX_WORKER_LOGGERS = 1000
+_MAX_LOGGER_NAME = 200  # characters
+_STDERR = 2
 
 log = logging.getLogger("condor_isolate")
 log.addHandler(logging.NullHandler())  # Without a handler, warnings would go to stderr.
+_worker_logger_names: set[str] = set()
 
 
 @public
 class PoolEvent(NamedTuple):
-    """What `on_event` is called with."""
+    """Something that happened in a pool. The pool's `on_event` is called with each.
 
-    kind: str  #: "crash", "hang", "replay" or "retire"
+    Attributes:
+        kind: "crash" if a worker died, "hang" if it was killed for not answering, "replay" if a
+            call is made again, or "retire" if a worker was replaced between two calls.
+        cause: For a crash, a hang or a replay, a word such as "segfault", as in
+            `WorkerCrashed.cause`. It is "commit" for a replay whose call failed at its last step.
+            For a retirement it is "max_calls", "max_rss_mb" or "tainted".
+        pid: The process id of the worker, or None for a replay.
+        request: The request that is concerned, such as "submit #12", or None.
+        time: Seconds since the epoch.
+    """
+
+    kind: str
     cause: str | None
-    pid: int | None  #: the worker, where one is concerned
-    request: str | None  #: such as "submit #12"
-    time: float  #: seconds since the epoch
+    pid: int | None
+    request: str | None
+    time: float
 
 
 class Observer:
@@ -64,7 +79,8 @@ class Observer:
         self._reports = CallbackQueue("logging", None, capacity=1000)
         self._output = CallbackQueue("logging", None)
         # The backlog is the difference of these two. Each has one writer, so they need no lock.
-        self._bytes_queued = self._bytes_logged = 0
+        self._bytes_queued = 0
+        self._bytes_logged = 0
         self._reported_drops = 0
 
     def report(
@@ -72,22 +88,28 @@ class Observer:
     ) -> None:
         """Count and log something that has happened. For a warning, `cause` is the message."""
         if kind is ReportKind.WARNING:
-            return self._reports.put(_log, log, logging.WARNING, cause, pid, request)
-        message = f"{kind.value} ({cause})" if cause else kind.value
+            return self.warn(str(cause), pid, request)
+        message = _message(kind, cause)
         if isinstance(cause, Crash):
-            message = f"{cause.versions}: {message}" if cause.versions else message
-            message += f":\n{cause.stderr.rstrip()}" if cause.stderr.strip() else ""
             cause = cause.cause
             self._crashes_by_cause[cause] = self._crashes_by_cause.get(cause, 0) + 1
-            self._counts["crashes"] += kind is ReportKind.HANG  # A hang counts as both.
+            if kind is ReportKind.HANG:  # A hang counts as a crash too.
+                self._counts["crashes"] += 1
         self._counts[_COUNTER_NAMES[kind]] += 1
         self._reports.put(_log, log, _LOG_LEVELS.get(kind, logging.INFO), message, pid, request)
         if self._on_event and kind in _SENT_TO_ON_EVENT:
             event = PoolEvent(kind.value, cause, pid, request, time.time())
             self._events.put(self._on_event, event)
 
-    def request_finished(self, seconds: float, failed: bool) -> None:
-        self._counts["failed" if failed else "completed"] += 1
+    def warn(self, message: str, pid: int | None = None, request: str | None = None) -> None:
+        """Log a warning, and count nothing."""
+        self._reports.put(_log, log, logging.WARNING, message, pid, request)
+
+    def request_finished(self, seconds: float, *, failed: bool) -> None:
+        if failed:
+            self._counts["failed"] += 1
+        else:
+            self._counts["completed"] += 1
         self._latencies.append(seconds)
         self._latency_sum += seconds
 
@@ -140,23 +162,41 @@ class Observer:
                 _log(output_log, logging.DEBUG, text.decode(errors="replace"), pid, request)
                 if self.echo:
                     with suppress(OSError):
-                        os.write(2, text + b"\n")
+                        os.write(_STDERR, text + b"\n")
             if record:
-                try:
-                    name, level, message = json.loads(record)
-                    _log(_worker_logger(name), int(level), str(message), pid, request)
-                except (ValueError, TypeError, OverflowError, RecursionError):
-                    _log(output_log, logging.DEBUG, record.decode(errors="replace"), pid, request)
+                _log_worker_record(record, output_log, pid, request)
 
 
-_worker_logger_names: set[str] = set()
+def _message(kind: ReportKind, cause: Crash | str | None) -> str:
+    if not cause:
+        return kind.value
+    message = f"{kind.value} ({cause})"
+    if isinstance(cause, Crash):
+        if cause.versions:
+            message = f"{cause.versions}: {message}"
+        if cause.stderr.strip():
+            message += f":\n{cause.stderr.rstrip()}"
+    return message
+
+
+def _log_worker_record(
+    record: bytes, output_log: logging.Logger, pid: int, request: str | None
+) -> None:
+    """Pass on a record of a worker's `logging`. One that is malformed counts as plain output."""
+    try:
+        name, level, message = json.loads(record)
+        _log(_worker_logger(name), int(level), str(message), pid, request)
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        _log(output_log, logging.DEBUG, record.decode(errors="replace"), pid, request)
 
 
 def _worker_logger(name: str) -> logging.Logger:
     """Our logger for one of a worker's. Loggers are never freed, so their number is limited."""
-    if len(_worker_logger_names) < 1000 and name != "root":
-        _worker_logger_names.add(name[:200] or "root")
-    return log.getChild(f"worker.{name}" if name in _worker_logger_names else "worker")
+    if len(_worker_logger_names) < _MAX_WORKER_LOGGERS and name != "root":
+        _worker_logger_names.add(name[:_MAX_LOGGER_NAME] or "root")
+    if name in _worker_logger_names:
+        return log.getChild(f"worker.{name}")
+    return log.getChild("worker")
 
 
 def _log(
@@ -164,10 +204,22 @@ def _log(
 ) -> None:
     """Log a record that has the attributes `worker` and `request`."""
     if logger.isEnabledFor(level):
-        origin = ", ".join(filter(None, [f"worker {pid}" if pid else None, request]))
-        arguments = origin and f"[{origin}] ", message
+        arguments = (_origin(pid, request), message)
         record = logger.makeRecord(logger.name, level, __file__, 0, "%s%s", arguments, None)
         # Passing these as `extra` would raise if the host's record factory sets the same names.
-        record.__dict__.update(worker=pid, request=request)
+        record.worker = pid
+        record.request = request
         with suppress(Exception):  # A broken filter or handler loses only this record.
             logger.handle(record)
+
+
+def _origin(pid: int | None, request: str | None) -> str:
+    """The start of a message, such as "[worker 123, submit #4] "."""
+    parts = []
+    if pid:
+        parts.append(f"worker {pid}")
+    if request:
+        parts.append(request)
+    if not parts:
+        return ""
+    return f"[{', '.join(parts)}] "

@@ -1,7 +1,4 @@
-"""The options of a pool: their defaults, and the checks on their values.
-
-Take numpy's scalars as the numbers and booleans that they are, without importing numpy.
-"""
+"""The options of a pool with their defaults, and the checks on the values that callers pass."""
 
 from __future__ import annotations
 
@@ -9,12 +6,14 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from .observer import PoolEvent
 
 
 class Options(NamedTuple):
+    """The arguments of `WorkerPool`, which explains them."""
+
     workers: int = 2
     bindings: str = "auto"
     python: str | os.PathLike[str] | None = None
@@ -32,6 +31,7 @@ class Options(NamedTuple):
     key_store: str | os.PathLike[str] | None = None
 
     def check(self) -> None:
+        """Raise `TypeError` or `ValueError` for an option that is wrong."""
         number("workers", self.workers, whole=True)
         number("max_replays", self.max_replays, whole=True, zero=True)
         number("retry_for", self.retry_for, zero=True)
@@ -58,7 +58,8 @@ class Options(NamedTuple):
         python = os.path.expanduser(self.python)
         if os.sep not in python:
             python = _which(python) or python
-        python = os.path.abspath(python) if os.sep in python else python
+        if os.sep in python:
+            python = os.path.abspath(python)
         return python, python != sys.executable
 
 
@@ -68,9 +69,9 @@ DEFAULTS = Options()
 def key_store_place(given: object) -> str | None:
     """A URL, or an absolute path. Errors do not quote `given`, which may hold a password."""
     if given is None:  # Every pool heeds the variable, or one would bypass the store unnoticed.
-        given = os.environ.get("CONDOR_ISOLATE_KEY_STORE") or None
-    if given is None:
-        return None
+        given = os.environ.get("CONDOR_ISOLATE_KEY_STORE")
+        if not given:
+            return None
     if not isinstance(given, (str, os.PathLike)):
         raise TypeError(f"key_store must be a path or a URL, not {type(given).__name__}")
     place = os.fsdecode(given)
@@ -84,47 +85,15 @@ def key_store_place(given: object) -> str | None:
 
 def number(name: str, value: object, *, whole: bool = False, zero: bool = False) -> None:
     """Raise unless `value` is a number above 0, or with `zero` at least 0."""
-    is_number = isinstance(value, int) or (isinstance(value, float) and not whole)
-    if isinstance(value, bool) or not is_number:
-        raise TypeError(f"{name} must be a {'whole ' * whole}number, not {value!r}")
-    amount = cast("float", value)
-    if not (amount >= 0 if zero else amount > 0):
-        raise ValueError(f"{name} must be {'at least' if zero else 'above'} 0, not {value!r}")
-
-
-def variables(option: str, mapping: Mapping[str, object] | None) -> dict[str, str | None]:
-    """Settings or environment variables as text. Errors quote no value, which may be secret."""
-    if not isinstance(mapping, (Mapping, type(None))):
-        raise TypeError(f"{option} must be a mapping, not {type(mapping).__name__}")
-    texts: dict[str, str | None] = {}
-    for name, value in (mapping or {}).items():
-        if not isinstance(name, str) or not name or "=" in name or "\0" in name:
-            raise ValueError(f"{name!r} cannot be a name in {option}")
-        if not isinstance(value, (str, int, float, os.PathLike, type(None))):
-            raise TypeError(
-                f"{option}[{name!r}] must be text or a number, not {type(value).__name__}"
-            )
-        text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
-        if "\0" in text or ("\n" in text and option != "env"):
-            raise ValueError(f"{option}[{name!r}] must be one line with no NUL")
-        texts[name] = None if value is None else text
-    return texts
-
-
-def _own_python() -> str:
-    """This Python's executable. If Python is embedded, as in uWSGI, `sys.executable` is not it."""
-    if os.path.basename(sys.executable or "").lower().startswith(("python", "platform-python")):
-        return sys.executable
-    name = "python{}.{}".format(*sys.version_info)
-    prefixes = (sys.prefix, sys.base_prefix, sys.base_exec_prefix)
-    candidates = [*(os.path.join(prefix, "bin", name) for prefix in prefixes), name]
-    return next(filter(None, map(_which, candidates)), name)
-
-
-def _which(command: str) -> str | None:
-    import shutil  # It is slow to import, and few programs come here.
-
-    return shutil.which(command)
+    if whole and (isinstance(value, bool) or not isinstance(value, int)):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    # These say `not`, so that they refuse NaN too.
+    if zero and not value >= 0:
+        raise ValueError(f"{name} must be at least 0, not {value!r}")
+    if not zero and not value > 0:
+        raise ValueError(f"{name} must be above 0, not {value!r}")
 
 
 def plain_number(value: Any) -> Any:
@@ -146,3 +115,45 @@ def plain_number(value: Any) -> Any:
         # float() would turn a float32 of 0.1 into 0.10000000149011612.
         return float(numpy.format_float_scientific(value))
     return value
+
+
+def variables(option: str, mapping: Mapping[str, object] | None) -> dict[str, str | None]:
+    """Settings or environment variables as text. Errors quote no value, which may be secret."""
+    if mapping is None:
+        return {}
+    if not isinstance(mapping, Mapping):
+        raise TypeError(f"{option} must be a mapping, not {type(mapping).__name__}")
+    return {name: _variable(option, name, value) for name, value in mapping.items()}
+
+
+def _variable(option: str, name: object, value: object) -> str | None:
+    if not isinstance(name, str) or not name or "=" in name or "\0" in name:
+        raise ValueError(f"{name!r} cannot be a name in {option}")
+    if value is None:
+        return None
+    if isinstance(value, os.PathLike):
+        text = os.fsdecode(value)
+    elif isinstance(value, (str, int, float)):
+        text = str(value)
+    else:
+        raise TypeError(f"{option}[{name!r}] must be text or a number, not {type(value).__name__}")
+    if "\0" in text or ("\n" in text and option != "env"):
+        raise ValueError(f"{option}[{name!r}] must be one line with no NUL")
+    return text
+
+
+def _own_python() -> str:
+    """This Python's executable. If Python is embedded, as in uWSGI, `sys.executable` is not it."""
+    if os.path.basename(sys.executable or "").lower().startswith(("python", "platform-python")):
+        return sys.executable
+    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    for prefix in (sys.prefix, sys.base_prefix, sys.base_exec_prefix):
+        if found := _which(os.path.join(prefix, "bin", name)):
+            return found
+    return _which(name) or name
+
+
+def _which(command: str) -> str | None:
+    import shutil  # It is slow to import, and few programs come here.
+
+    return shutil.which(command)

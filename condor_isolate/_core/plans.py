@@ -1,10 +1,15 @@
-"""The kinds of thing that the supervisor counts and logs.
+"""Plans, the steps that they can take, and the requests that carry them to the scheduler.
 
-The vocabulary of a request.
+A *plan* is a generator that yields steps and returns a result. The most common step is a `Call`,
+and the value of that `yield` is the worker's reply. If there is no reply, a `Setback` is thrown
+into the generator. So the rules for replaying and settling read from top to bottom, and need no
+thread and no I/O:
 
-A request is a *plan*: a generator that yields steps and returns the result. The value of `yield` is
-a worker's reply. Whatever else happens is thrown in, as a `Setback`. So the rules for replaying and
-settling read from top to bottom, and need no thread and no I/O.
+    try:
+        reply = yield call
+    except Lost:
+        yield Sleep(1)
+        reply = yield call
 """
 
 from __future__ import annotations
@@ -19,8 +24,11 @@ from .wire.values import Decoder
 T = TypeVar("T")
 
 
+# What steps and setbacks refer to
+
+
 class ReportKind(str, enum.Enum):
-    """The values are public: they appear in log messages and in `PoolEvent.kind`."""
+    """What is counted and logged. Users see the values, in the log and in `PoolEvent.kind`."""
 
     CRASH = "crash"  #: A worker died without being told to.
     HANG = "hang"  #: A worker was killed because it did not answer.
@@ -47,14 +55,18 @@ class Crash(NamedTuple):
     @property
     def versions(self) -> str:
         """The worker's versions, or nothing if they are not known."""
-        words = f"bindings {self.bindings_version}, Python {self.python_version}"
-        return words if self.bindings_version else ""
+        if not self.bindings_version:
+            return ""
+        return f"bindings {self.bindings_version}, Python {self.python_version}"
 
     def __str__(self) -> str:
         if self.cause == "memory":  # The signal is then our own, and would suggest the OOM killer.
             return "ended because its reply did not fit in the caller's memory"
-        status = "" if self.exit_code is None else f", exit code {self.exit_code}"
-        return self.cause + (f", signal {self.signal}" if self.signal else status)
+        if self.signal:
+            return f"{self.cause}, signal {self.signal}"
+        if self.exit_code is not None:
+            return f"{self.cause}, exit code {self.exit_code}"
+        return self.cause
 
 
 class Lease:
@@ -63,8 +75,8 @@ class Lease:
     def __init__(self) -> None:
         #: If true, its first call waits until no other such lease is held in the same lane.
         self.takes_turns = False
-        self.held = False
-        self.lost: Crash | None = None
+        self.held = False  #: True from the moment at which its first call is sent.
+        self.lost: Crash | None = None  #: how its worker ended, or that it was released
 
 
 class Lane(NamedTuple):
@@ -81,6 +93,9 @@ class Lane(NamedTuple):
         if self.place is None:
             return self.daemon
         return f"{self.daemon} {self.place}"
+
+
+# Steps
 
 
 class Call:
@@ -122,9 +137,13 @@ class Blocking(NamedTuple):
 
 
 class Exclusive(NamedTuple):
-    """Wait until no other plan is in the section of this name, and enter it. None leaves it."""
+    """Wait for the mutex with this name, and hold it until the next such step or the plan's end.
 
-    section: Hashable | None
+    `Exclusive(None)` only releases the mutex. The request keeps its own `Request.mutex` all the
+    while, so the two names must differ.
+    """
+
+    mutex: Hashable | None
 
 
 class Sleep(NamedTuple):
@@ -158,6 +177,9 @@ class Note(NamedTuple):
 
 Step = Union[Call, Blocking, Exclusive, Sleep, Now, Limit, Phase, Note]
 Plan = Generator[Step, Any, T]
+
+
+# What comes back
 
 
 class Setback(Exception):
@@ -194,89 +216,6 @@ class Expired(Setback):
         self.closing = closing
 
 
-class Sink(Protocol):
-    """Where a request's outcome goes."""
-
-    def begin(self) -> bool:
-        """False if the request was cancelled; otherwise it is now too late for that."""
-
-    def finish(self, value: Any, error: Exception | None) -> None: ...
-
-    def cancel(self) -> bool:
-        """Cancel whatever has not begun."""
-
-    def orphan(self, error: Exception) -> None:
-        """Fail in a forked child, where other threads' locks may be held for ever."""
-
-
-class Request:
-    """A plan with what the supervisor must know to schedule it.
-
-    `lane` names the remote party that it waits for, if any. Requests with the same `mutex` run one
-    after the other. One with a `key` is waited for when the program exits, and `key()` is what the
-    user needs to finish it later. One whose `lease` is held starts without waiting for its lane.
-    """
-
-    def __init__(
-        self,
-        plan: Plan[Any],
-        sink: Sink,
-        *,
-        label: str = "",
-        lane: Lane | None = None,
-        daemon: str | None = None,
-        mutex: str | None = None,
-        deadline: float | None = None,
-        key: Callable[[], str] | None = None,
-        lease: Lease | None = None,
-    ) -> None:
-        self.plan = plan
-        self.sink = sink
-        self.label = label
-        self.lane = self.home_lane = lane
-        self.daemon = daemon  #: the lane's name for operators
-        self.mutex = mutex
-        self.deadline = deadline
-        self.key = key
-        self.lease = lease
-        self.open_ended = False  #: True if it may well take days, so that its age is no alarm.
-        # The rest belongs to the scheduler.
-        self.number = 0
-        self.accepted = 0.0
-        self.started = False
-        self.queued = False
-        self.queue_name: object = None
-        self.closing = False
-        self.call: Call | None = None
-        self.blocking: Blocking | None = None  # the function that it waits for
-        self.section: Hashable | None = None  # the one that it is in, or waits to enter
-        self.wake: float | None = None
-        self.limit: float | None = None
-        self.phase: str | None = None
-        self.false_starts = 0
-        self.attempt = 1
-        self.overdue = False  # True once the log has said that it takes long.
-        self.moved = False  # True once it has been taken from a loop that broke down.
-        self.progress = 0  # calls that succeeded
-
-    def claim(self, *, by_loop: bool) -> bool:
-        """Whether this side has the request. A loop and an interrupted caller can race for it."""
-        return self.__dict__.setdefault("_claimed_by_loop", by_loop) is by_loop
-
-    def expired(self, now: float) -> bool:
-        return (
-            self.closing
-            or (self.deadline is not None and now >= self.deadline)
-            or (self.limit is not None and now >= self.limit)
-        )
-
-    def __lt__(self, other: Request) -> bool:
-        return self.number < other.number
-
-    def __str__(self) -> str:
-        return f"{self.label} #{self.number}"
-
-
 class Reply(NamedTuple):
     """A worker's answer to one call."""
 
@@ -284,3 +223,110 @@ class Reply(NamedTuple):
     failure: Failed | None = None
     rss: int = 0  #: the worker's resident memory, in bytes
     must_retire: bool = False  #: whether the call left the worker unfit for another
+
+
+# Requests
+
+
+class Sink(Protocol):
+    """A *sink* is where a request's outcome goes: to a future, to several, or to a waiting thread.
+
+    It is all that the supervisor knows of the request's caller.
+    """
+
+    def begin(self) -> bool:
+        """Make it too late to cancel the request. Returns False if it was cancelled already."""
+
+    def finish(self, value: Any, error: Exception | None) -> None:
+        """Take the plan's result, or its error. This runs on a loop's thread and must not block."""
+
+    def cancel(self) -> bool:
+        """Cancel whatever has not begun. Returns whether that was everything."""
+
+    def orphan(self, error: Exception) -> None:
+        """Fail in a forked child, where other threads' locks may be held for ever."""
+
+
+class Request:
+    """A plan, with what its caller says about how to run it. How far it has got is in `run`."""
+
+    def __init__(
+        self,
+        plan: Plan[object],
+        sink: Sink,
+        *,
+        label: str = "",
+        lane: Lane | None = None,
+        daemon: str | None = None,
+        mutex: str | None = None,
+        made_at: float = 0.0,
+        deadline: float | None = None,
+        key: Callable[[], str] | None = None,
+        lease: Lease | None = None,
+    ) -> None:
+        self.plan = plan
+        self.sink = sink
+        self.label = label  #: its name in errors and logs, such as "submit"
+        self.lane = lane  #: the remote party that it waits for, if any
+        self.daemon = daemon  #: the lane's name for operators
+        self.mutex = mutex  #: Requests with the same mutex run one after the other, in order.
+        self.made_at = made_at
+        self.deadline = deadline
+        #: Gives what the user needs to finish the request later. A request that has a key is waited
+        #: for when the program exits.
+        self.key = key
+        self.lease = lease  #: If this is held, the request starts without waiting for its lane.
+        self.open_ended = False  #: True if it may well take days, so that its age is no alarm.
+        self.run = Run(lane)
+        self._claims: list[bool] = []
+
+    def claim(self, *, by_loop: bool) -> bool:
+        """Whether this side has the request. A loop and an interrupted caller can race for it."""
+        self._claims.append(by_loop)  # This is atomic, so both sides agree on which came first.
+        return self._claims[0] is by_loop
+
+    @property
+    def closing(self) -> bool:
+        """Whether the request was aborted, as it is when its pool closes."""
+        return self.run.aborted
+
+    def expired(self, now: float) -> bool:
+        """Whether the request must stop waiting."""
+        run = self.run
+        return (
+            run.aborted
+            or (self.deadline is not None and now >= self.deadline)
+            or (run.limit is not None and now >= run.limit)
+        )
+
+    def __lt__(self, other: Request) -> bool:
+        return self.run.number < other.run.number
+
+    def __str__(self) -> str:
+        return f"{self.label} #{self.run.number}"
+
+
+class Run:
+    """How far a request has got. Only the scheduler changes this, though any thread may look."""
+
+    def __init__(self, lane: Lane | None) -> None:
+        self.number = 0  #: Requests are numbered in the order in which they are accepted.
+        self.started = False  #: whether the plan has begun
+        self.aborted = False
+
+        # What the plan is waiting for
+        self.queued = False  #: whether it waits for a worker
+        self.queue_name: Hashable = None  #: the queue in which it does that
+        self.call: Call | None = None
+        self.lane = lane  #: that of the call, or else that of the request
+        self.false_starts = 0  #: workers that died before they read the call
+        self.blocking: Blocking | None = None
+        self.wake_at: float | None = None
+
+        # What the plan has set by its steps
+        self.exclusive: Hashable | None = None  #: the mutex that it holds or waits for
+        self.limit: float | None = None
+        self.phase: str | None = None
+
+        self.attempt = 1  #: one more for each replay or retry
+        self.successes = 0  #: calls and blocking functions that have succeeded

@@ -1,6 +1,7 @@
-"""One worker process and its descriptors. Nothing here blocks.
+"""One worker process, as the I/O loop sees it. Nothing here blocks.
 
-Decode a worker's reply. No other part of the supervisor knows how a reply is laid out.
+`Process` moves bytes to and from the worker, and ends it. `ReplyReader` turns those bytes into a
+`Reply`, so that no other file of the supervisor knows how a reply is laid out.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from .wire.protocol import ErrorKind, MessageKind, ReplyBody, body_of
 from .wire.values import Decoder
 
 _RECENT_OUTPUT_BYTES = 16384
-READ_BYTES = 65536
+_READ_BYTES = 65536
 #: From this size on, a reply is decoded on a thread, and is blamed if memory runs out.
 LARGE_REPLY_BYTES = 200_000
 
@@ -39,8 +40,10 @@ class Process:
 
     def __init__(self, launch: Launch) -> None:
         spawned = spawn(launch.argv, launch.env)
-        self.pid, self.output = spawned.pid, spawned.output
-        self.channel, self._lifeline = spawned.channel, spawned.lifeline
+        self.pid = spawned.pid
+        self.output = spawned.output
+        self.channel = spawned.channel
+        self._lifeline = spawned.lifeline
         self.recent_output = b""  #: the end of what it has printed, for a crash report
         self.status: int | None = None  #: from `waitpid`; None if the host has reaped it
         self.reply_bytes = 0  #: the size of the reply to the last call, as far as it is known
@@ -73,20 +76,24 @@ class Process:
         Raises `Garbage` or `MemoryError`. After either, call `drop_reply`.
         """
         try:
-            data = os.read(self.channel.number, READ_BYTES)
+            data = os.read(self.channel.number, _READ_BYTES)
         except BlockingIOError:
             return []
-        except OSError as error:
+        except ConnectionResetError:
             # Linux resets the connection if the other end closes it with bytes unread.
-            self._left_bytes_unread |= isinstance(error, ConnectionResetError)
+            self._left_bytes_unread = True
+            return None
+        except OSError:
             return None
         if not data:
             return None
-        missing = self._frames.missing
+        missing_before = self._frames.missing
         payloads = self._frames.feed(data)
-        self.reply_bytes += len(data) + self._frames.missing - missing
-        if self._frames.missing + len(data) > missing and self.reply_bytes >= LARGE_REPLY_BYTES:
-            check_room(self._frames.missing)  # A new message has begun.
+        # A message counts in full as soon as its size is known.
+        newly_known = len(data) + self._frames.missing - missing_before
+        self.reply_bytes += newly_known
+        if newly_known > 0 and self.reply_bytes >= LARGE_REPLY_BYTES:
+            check_room(self._frames.missing)
         return payloads
 
     def drop_reply(self) -> None:
@@ -101,13 +108,15 @@ class Process:
     def read_output(self) -> bytes | None:
         """Return what the worker has printed since the last call, or None if the pipe is closed."""
         try:
-            data = os.read(self.output.number, READ_BYTES)
+            data = os.read(self.output.number, _READ_BYTES)
         except BlockingIOError:
             return b""
         except OSError:
             return None
+        if not data:
+            return None
         self.recent_output = (self.recent_output + data)[-_RECENT_OUTPUT_BYTES:]
-        return data or None
+        return data
 
     def dump_stack(self) -> None:
         """Have the worker print its Python stack, which works even while it is stuck in C."""
@@ -117,7 +126,7 @@ class Process:
     def kill(self) -> None:
         """Kill the worker, and any programs that it started."""
         if not self._reaped:
-            for pid in (-self.pid, self.pid):
+            for pid in (-self.pid, self.pid):  # A worker that is starting has no group yet.
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
             # The signals fail if the host has dropped privileges. Losing the lifeline kills it too.
@@ -129,7 +138,8 @@ class Process:
             try:
                 pid, status = os.waitpid(self.pid, os.WNOHANG)
                 if pid:
-                    self._reaped, self.status = True, status
+                    self.status = status
+                    self._reaped = True
             except ChildProcessError:  # The host ignores SIGCHLD, or reaps every child.
                 self._reaped = True
         return self._reaped

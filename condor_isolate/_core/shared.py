@@ -18,7 +18,7 @@ from .wire.naming import public
 _PREFIX = "CONDOR_ISOLATE_"
 _NOT_OPTIONS = {"CORE_DUMPS"}  # variables that other parts of this package read
 _NAMES = (*Options._fields, "transactions")
-_TEXTS = ("bindings", "key_store", "python", "transactions")
+_TEXT_OPTIONS = ("bindings", "key_store", "python", "transactions")
 
 
 class _Shared(NamedTuple):
@@ -29,32 +29,56 @@ class _Shared(NamedTuple):
 _given: dict[str, object] = {}  # the options from all calls of `configure`
 # It has one entry at most. `setdefault` lets threads agree on a client without taking a lock.
 _current: dict[str, _Shared] = {}
+_ONLY = "only"
 
 
 @public
 def configure(**options: Any) -> None:
     """Set up the pool behind the drop-in modules.
 
-    The options are those of `WorkerPool`, and `transactions`: "live" or "deferred". They override
-    the CONDOR_ISOLATE_* variables and earlier calls. Calls in progress end on the old workers.
+    The options override the CONDOR_ISOLATE_* environment variables and earlier calls. This can be
+    called at any time outside a transaction, except that `python` must be set before a drop-in
+    module is imported. Calls in progress end on the old workers.
+
+    Args:
+        **options: Those of `WorkerPool`, except that `retry_for` is 0 by default, so that a call
+            fails at once if its daemon is down, as with the bindings. There is also
+            `transactions`, for the v1 bindings: "live", the default, holds a real transaction open
+            in one worker, and "deferred" records the jobs and submits them when the block ends.
+
+    Raises:
+        TypeError: An option does not exist, or has a value of the wrong type.
+        ValueError: An option is out of range, or a CONDOR_ISOLATE_* variable is wrong.
+
+    Example:
+        condor_isolate.configure(workers=4, timeout=120)
     """
-    for name in options.keys() - set(_NAMES):
-        raise TypeError(f"configure() has no option {name!r}{_hint(name, _NAMES)}")
+    for name in options:
+        if name not in _NAMES:
+            raise TypeError(f"configure() has no option {name!r}{_hint(name, _NAMES)}")
     new = _build({**_given, **options})
     _given.update(options)
-    old = _current.get("")
+    old = _current.get(_ONLY)
     if old:
         new.client.context.take_settings(old.client.context)
         new.client.supervisor.observer.echo = old.client.supervisor.observer.echo
-    _current[""] = new
+    _current[_ONLY] = new
     if old:
         old.client.supervisor.close()
 
 
 @public
 def dropin_requests() -> list[PendingRequest]:
-    """What `WorkerPool.requests` gives, for the pool behind the drop-in modules."""
-    return shared_client().supervisor.requests() if _current else []
+    """List the unfinished calls of the drop-in modules, as `WorkerPool.requests` does for a pool.
+
+    Any thread may call this. It never waits for a worker or a daemon.
+
+    Returns:
+        A `PendingRequest` for each call, oldest first.
+    """
+    if not _current:
+        return []
+    return shared_client().supervisor.requests()
 
 
 def refresh_configuration() -> None:
@@ -78,11 +102,14 @@ def configured() -> dict[str, Any]:
 
 def options_from_environment() -> Options:
     """Raises `ValueError` for a variable that is wrong."""
-    return _checked(_from_environment())[0]
+    options, _ = _checked(_from_environment())
+    return options
 
 
 def _shared() -> _Shared:
-    return _current.get("") or _current.setdefault("", _build(_given))
+    if not _current:
+        _current.setdefault(_ONLY, _build(_given))
+    return _current[_ONLY]
 
 
 def _build(given: dict[str, object]) -> _Shared:
@@ -91,6 +118,7 @@ def _build(given: dict[str, object]) -> _Shared:
 
 
 def _checked(given: dict[str, Any]) -> tuple[Options, str]:
+    """The options of the pool, and the value of `transactions`."""
     values = {"retry_for": 0, **given}  # Like the bindings, fail at once if a daemon is down.
     transactions = values.pop("transactions", "live")
     if transactions not in ("live", "deferred"):
@@ -111,7 +139,7 @@ def _from_environment() -> dict[str, object]:
                 f"the variable {variable} sets nothing{_hint(variable.upper(), known)}"
             )
         name = variable[len(_PREFIX) :].lower()
-        options[name] = text if name in _TEXTS else _value(text)
+        options[name] = _value(name, text)
         try:
             if not text:
                 raise ValueError("it is empty")
@@ -121,8 +149,10 @@ def _from_environment() -> dict[str, object]:
     return options
 
 
-def _value(text: str) -> object:
-    """A number, None or a JSON object. Other text is left for the option's check to refuse."""
+def _value(name: str, text: str) -> object:
+    """An option's value, from its variable. Text that makes no sense is left for `_checked`."""
+    if name in _TEXT_OPTIONS:
+        return text
     words = {"none": None, "inf": float("inf")}
     try:
         return json.loads(text)
@@ -133,5 +163,7 @@ def _value(text: str) -> object:
 def _hint(name: str, known: Sequence[str]) -> str:
     from difflib import get_close_matches
 
-    close = get_close_matches(name, known, 1, 0.8)
-    return f"; did you mean {close[0]}?" if close else f"; there are {', '.join(known)}"
+    close = get_close_matches(name, known, n=1, cutoff=0.8)
+    if close:
+        return f"; did you mean {close[0]}?"
+    return f"; there are {', '.join(known)}"

@@ -38,9 +38,15 @@ def is_for_workers(path: str) -> bool:
     return "/worker" in path or path.startswith("_core/wire/")
 
 
-_ARCHIVE = getattr(__spec__.loader, "archive", None)  # Only the importer of zip files has this.
+def _read_package() -> dict[str, bytes]:
+    archive = getattr(__spec__.loader, "archive", None)  # Only the importer of zip files has this.
+    if archive:
+        return _read_archive(archive)
+    return _read_folder()
+
+
 #: By relative path. It is empty where only bytecode is installed, which is then imported as usual.
-SOURCES = _read_archive(_ARCHIVE) if _ARCHIVE else _read_folder()
+SOURCES = _read_package()
 #: The files that a worker runs, as it is sent them.
 FOR_WORKERS = marshal.dumps(
     {path: text for path, text in SOURCES.items() if is_for_workers(path)},

@@ -1,7 +1,8 @@
 """Start a worker's process.
 
 This module imports almost nothing, so that `start_early_worker` can run before the rest of the
-package is imported.
+package is imported. For that reason it takes the signals' names from the standard library's private
+module `_signal`: `signal` imports `enum`, which would delay the first worker by over 2 ms.
 """
 
 from __future__ import annotations
@@ -9,12 +10,12 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from _signal import SIGINT, SIGKILL  # type: ignore[import-not-found]
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from . import descriptors, sources
 
-_SIGINT, _SIGKILL = 2, 9  # Importing `signal` would import `enum`, which is slow.
 # The worker first reads its source files from the socket, so that it is of our release.
 # It loads this package under another name. That way the package's `__init__` does not run, and the
 # user's modules, which a worker may import, can still import the package by its real name.
@@ -44,7 +45,8 @@ class Spawned:
     """
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        self.argv, self.env = list(argv), dict(env)
+        self.argv = list(argv)
+        self.env = dict(env)
         self.parent_pid = os.getpid()
         with ExitStack() as always, ExitStack() as on_failure:
 
@@ -61,8 +63,9 @@ class Spawned:
             # Send the source files whole. A worker that waited for the rest could outlive us, as
             # the code that ties its life to ours is among them.
             self.channel.enlarge_buffer(len(sources.FOR_WORKERS))
+            sent = self.channel.send(sources.FOR_WORKERS)
             #: What is left of the worker's source files, which must precede any other message.
-            self.unsent = memoryview(sources.FOR_WORKERS)[self.channel.send(sources.FOR_WORKERS) :]
+            self.unsent = memoryview(sources.FOR_WORKERS)[sent:]
             # `subprocess` will not do: its objects reap and warn unasked, even in forked children.
             self.pid = os.posix_spawn(
                 argv[0],
@@ -76,7 +79,7 @@ class Spawned:
                     (os.POSIX_SPAWN_DUP2, lifeline, 4),
                 ],
                 # Block Ctrl-C until the worker has left the terminal's process group.
-                setsigmask=[_SIGINT],
+                setsigmask=[SIGINT],
             )
             on_failure.pop_all()
 
@@ -98,7 +101,7 @@ def start_early_worker() -> None:
     if (
         threading.get_native_id() == os.getpid()
         and "python" in program
-        and "CONDOR_ISOLATE_KEY_STORE" not in os.environ
+        and "CONDOR_ISOLATE_KEY_STORE" not in os.environ  # No worker may be given that secret.
     ):
         with suppress(OSError):
             _early_worker.append(Spawned(command(sys.executable), os.environ))
@@ -111,5 +114,5 @@ def discard_early_worker() -> None:
         for each in (unused.output, unused.channel, unused.lifeline):
             each.close()
         if unused.parent_pid == os.getpid():
-            os.kill(unused.pid, _SIGKILL)
+            os.kill(unused.pid, SIGKILL)
             os.waitpid(unused.pid, 0)

@@ -138,7 +138,7 @@ def test_a_supervisor_that_breaks_down(tmp_path):
     with WorkerPool(workers=1) as pool:
         running, _ = held_call(pool, tmp_path)
         waiting, pids = pool.call("os:getpid"), pool.worker_pids()
-        pool._supervisor._post_to_all(lambda scheduler, now: bytearray(2**62))
+        pool._supervisor._loops.post_to_all(lambda scheduler, now: bytearray(2**62))
         assert isinstance(running.exception(), OutcomeUnknown)
         assert isinstance(running.exception().__cause__, MemoryError)
         assert waiting.result() not in pids

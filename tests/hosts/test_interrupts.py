@@ -55,7 +55,7 @@ def check_every_instant(condor, tag, supervisor, prepare):
 
     def let_the_loop_read():
         with contextlib.suppress(AssertionError):  # It may not have been woken yet.
-            wait_for(lambda: not supervisor._background_loop.inbox, 0.2, interval=0.001)
+            wait_for(lambda: not supervisor._loops._background.inbox, 0.2, interval=0.001)
 
     interrupted(-1, *prepare(-1))  # This fills caches, after which each call has the same instants.
     told, silent = set(), set()

@@ -86,7 +86,7 @@ def test_waiting_for_a_job_raises_no_alarm(pool, caplog, monkeypatch):
     job = pool.submit(JOB).result()
     monkeypatch.setattr(inspection, "OVERDUE_AFTER", 0)
     monkeypatch.setattr(inspection, "_MIN_PAUSE", 0.01)
-    pool._supervisor._background_loop._overdue.due = 0
+    pool._supervisor._loops._background._overdue.due = 0
     pool.wait(job, through_holds=True)
     pool.call("time:sleep", [0.1]).result()
     wait_for(lambda: "call time:sleep" in caplog.text)

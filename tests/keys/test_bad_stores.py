@@ -46,7 +46,7 @@ def test_a_request_that_waits_for_the_store_is_not_settling(condor, tmp_path, ta
             other.execute("BEGIN IMMEDIATE")
             future = pool.submit(job(tag), key="second")
             request = future._request
-            wait_for(lambda: request.blocking)
+            wait_for(lambda: request.run.blocking)
             assert [each.phase for each in pool.requests()] != ["settling"]
         assert future.result().num_procs() == 1
 

@@ -175,7 +175,9 @@ class Schedule:
         else:
             plan, lane = call.plan(Invocation("", "write", Replay.ONCE, (), {})), None
         deadline = clock.now + 0.05 + clock.soon() if clock.random() < 0.15 else None
-        call.request = Request(plan, call, lane=lane, mutex=mutex, deadline=deadline)
+        call.request = Request(
+            plan, call, lane=lane, mutex=mutex, made_at=clock.now, deadline=deadline
+        )
         program.scheduler.accept(call.request, clock.now)
         program.news = True
 
@@ -229,7 +231,7 @@ class Schedule:
 
     def _check_patience(self, call):
         """A pool that has had a worker waits a minute for the next, and any other only seconds."""
-        waited = self.clock.now - max(call.request.accepted, call.program.broken_from)
+        waited = self.clock.now - max(call.request.made_at, call.program.broken_from)
         if call.program.ever_started:
             self.clock.note("outage outlasts a request")
             assert waited >= 59.9, f"{call} was given up after {waited:.1f} s of an outage"

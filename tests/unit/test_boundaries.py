@@ -52,8 +52,8 @@ LAYERS = {
 # either may change. Each speaks of its "private names" in its docstring.
 MARKED = [
     "_cli.run",
+    "_core.all_pools",
     "_core.future",
-    "_core.program_exit",
     "_core.wire.protocol",
     "_core.worker.internals",
     "_dropin.aliases",
@@ -63,8 +63,8 @@ MARKED = [
 ]
 
 # The files of the core that run requests. The others build them, or run in a worker.
-SUPERVISOR = """callback_queue descriptors diagnosis inspection io_loop observer plans process
-    program_exit retry scheduler sections sources spawning starts supervisor""".split()
+SUPERVISOR = """all_pools callback_queue descriptors diagnosis inspection io_loop loops observer
+    plans process program_exit retry scheduler sources spawning starts supervisor""".split()
 
 SOURCES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts): file.read_text(encoding="utf-8")
