@@ -8,7 +8,8 @@ format.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from .._ads.classad import ClassAd
@@ -27,6 +28,31 @@ StoredOrigin = tuple[Any, ...]
 class _Numbers(NamedTuple):
     cluster: int
     proc: int
+
+
+class _Proc(int):
+    """The second number within an id. Each schedd has a subclass, whose numbers equal no other's.
+
+    An id's own `__eq__` would not do: pandas compares any tuple by its items, as in `isin` and
+    `merge`. `JobId` gives out plain numbers, so users never meet this class.
+    """
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, _Proc) and type(other) is not type(self):
+            return False
+        return int.__eq__(self, other)
+
+    __hash__ = int.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+@cache
+def _proc_type(schedd_name: str) -> type[_Proc]:
+    return type("_Proc", (_Proc,), {"__slots__": ()})
 
 
 @public
@@ -58,10 +84,20 @@ class JobId(_Numbers):
     def __new__(
         cls, cluster: int, proc: int, schedd: str | Mapping[str, Any] | None = None
     ) -> JobId:
-        job = tuple.__new__(cls, (cluster, proc))
-        if schedd is not None:
-            job._origin = Origin(ScheddRef(where_of(schedd)), NO_MARK)
-        return job
+        if schedd is None:
+            return tuple.__new__(cls, (cluster, proc))
+        return job_id(cluster, proc, Origin(ScheddRef(where_of(schedd)), NO_MARK))
+
+    @property
+    def proc(self) -> int:
+        """The job's number within its cluster."""
+        return _plain_number(tuple.__getitem__(self, 1))
+
+    def __iter__(self) -> Iterator[int]:
+        return iter((self.cluster, self.proc))
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self.cluster, self.proc)[index]
 
     @property
     def schedd(self) -> str | None:
@@ -71,17 +107,6 @@ class JobId(_Numbers):
     def __str__(self) -> str:
         return f"{self.cluster}.{self.proc}"
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, JobId) and self._origin and other._origin:
-            if str(self.schedd).lower() != str(other.schedd).lower():
-                return False
-        return tuple.__eq__(self, other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = tuple.__hash__
-
     def _replace(self, /, **numbers: int) -> JobId:
         """A copy with another `cluster` or `proc`, on the same schedd."""
         cluster, proc = _Numbers(*self)._replace(**numbers)
@@ -90,7 +115,7 @@ class JobId(_Numbers):
         return job_id(cluster, proc, self._origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(self), to_stored(self._origin)
+        return type(self), (*self, self.schedd), to_stored(self._origin)
 
     def __setstate__(self, stored: StoredOrigin) -> None:
         self._origin = from_stored(stored)
@@ -98,9 +123,17 @@ class JobId(_Numbers):
 
 def job_id(cluster: int, proc: int, origin: Origin | None) -> JobId:
     """An id that remembers its origin, which the public constructor cannot be given."""
+    if origin is not None and hasattr(proc, "__index__"):
+        proc = _proc_type(origin.schedd.own_name.lower())(proc)
     job = tuple.__new__(JobId, (cluster, proc))
     job._origin = origin
     return job
+
+
+def _plain_number(proc: int) -> int:
+    if isinstance(proc, _Proc):
+        return int(proc)
+    return proc
 
 
 @public

@@ -1,5 +1,6 @@
 """A table gives a job for each row, and numpy's scalars are the numbers that they stand for."""
 
+import pickle
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import numpy
 import pandas
 import pytest
 
-from condor_isolate import WorkerPool
+from condor_isolate import JobId, WorkerPool
 from support.dropin import dropin, shared_pool  # noqa: F401
 
 # ruff: noqa: F811
@@ -90,6 +91,22 @@ def test_a_column_of_short_floats_keeps_its_digits(pool, condor):
     items = pandas.Series([0.1, 0.2], dtype="float32")
     future = pool.submit({**HELD, "arguments": "$(Item)"}, itemdata=items)
     assert values(condor, future, "Args") == ["0.1", "0.2"]
+
+
+def test_a_table_keeps_the_ids_of_two_schedds_apart():
+    here, there = ([JobId(1, proc, schedd=name) for proc in (0, 1)] for name in ("ap1", "ap2"))
+    table = pandas.DataFrame({"id": pickle.loads(pickle.dumps(here + there))})
+
+    def schedds(column):
+        return [job.schedd for job in column]
+
+    assert schedds(table[table.id.isin(there)].id) == ["ap2", "ap2"]
+    assert schedds(table.merge(pandas.DataFrame({"id": there})).id) == ["ap2", "ap2"]
+    for column in (table.id.unique(), table.drop_duplicates().id, table.id.astype("category")):
+        assert schedds(column) == ["ap1", "ap1", "ap2", "ap2"]
+    assert table.id.isin([(1, 0)]).tolist() == [True, False, True, False]
+    assert {type(each) for each in (*here[1], here[1][1], here[1].proc)} == {int}
+    assert sorted([there[1], here[0]]) == [(1, 0), (1, 1)]
 
 
 def test_a_row_of_a_table_of_ids_is_not_taken_for_clusters(pool):
