@@ -228,18 +228,17 @@ class Future(concurrent.futures.Future[T]):
 
     def _give_up(self, interrupt: BaseException) -> None:
         """The task that awaits this future is cancelled, so it will never learn the outcome."""
-        if self.cancel():
-            return
-        if self._withdraw is None:
-            attach_key(interrupt, self._key)
-            return
-        _mark_cancelled(self, from_state="RUNNING")
-        with self._condition:  # If it has finished, its listeners have been told so already.
-            self._state = "CANCELLED_AND_NOTIFIED"
-        self._tell_listeners()
-        self._withdraw()
-        assert self._key  # Only a submit can be withdrawn.
-        _set_key(interrupt, self._key())
+        if not self.cancel():
+            if self._withdraw is None:
+                attach_key(interrupt, self._key)
+                return
+            _mark_cancelled(self, from_state="RUNNING")
+            with self._condition:  # If it has finished, its listeners have been told so already.
+                self._state = "CANCELLED_AND_NOTIFIED"
+            self._tell_listeners()
+            self._withdraw()
+        if self._key is not None:  # The caller need not know whether the submit had begun.
+            _set_key(interrupt, self._key())
 
 
 class Batch:

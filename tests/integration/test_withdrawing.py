@@ -104,6 +104,23 @@ def test_a_result_that_came_too_late_is_withdrawn(condor):
     assert live(condor) == []
 
 
+def test_a_submit_that_had_not_begun_has_a_key_too(condor):
+    async def main():
+        async with WorkerPool(workers=1) as pool:
+            await pool.query()
+            with stopped(condor.pid()):
+                ahead = pool.query()
+                future = pool.submit(HELD)
+                waiting = Awaiting(future)
+                assert not future.running()
+                await waiting.cancel()
+            await ahead
+            return await pool.submit(HELD, key=waiting.key), waiting.key
+
+    result, key = asyncio.run(main())
+    assert key and live(condor) == [(result.cluster(), 0)]
+
+
 def test_only_the_cancelled_jobs_of_a_campaign_are_withdrawn(condor, tripwire):
     jobs = [{**HELD, "arguments": n} for n in range(4)]
 
