@@ -1,8 +1,7 @@
-"""`ClassAd`, `ExprTree` and `Value`, and how they travel to and from a worker.
+"""`ClassAd`, `ExprTree` and `Value`, and how they are pickled and travel to and from a worker.
 
-An ad keeps the dict that its JSON decoded to (see `_wire/ads.py`), and converts an attribute only
-when it is read. For anything that needs the bindings, a value asks a worker of its *home*: the
-client that it came from, or else the shared one.
+Reading an ad is local; see `storage.py`. For anything that needs the bindings, a value asks a
+worker of its *home*: the client that the value came from, or else the one that the drop-in shares.
 """
 
 from __future__ import annotations
@@ -27,7 +26,15 @@ _loads = json.JSONDecoder(strict=False).decode
 
 @public
 class Value(enum.IntEnum):
-    """The two ClassAd values that Python has no type for."""
+    """The two ClassAd values that Python has no type for.
+
+    `Undefined` is what an expression gives if it needs an attribute that is missing. `Error` is
+    what it gives if it makes no sense, as `1 / "a"` does. Both are integers and count as true, so
+    test for them with `is`:
+
+        if ad.eval("Requirements") is Value.Undefined:
+            ...
+    """
 
     Error = 1
     Undefined = 2
@@ -35,7 +42,17 @@ class Value(enum.IntEnum):
 
 @public
 class ExprTree(Expression):
-    """A ClassAd expression that is not a literal. Its text is parsed when it is first used."""
+    """A ClassAd expression, which an ad gives for an attribute that is not a literal.
+
+    `str()` gives its text. Two expressions are equal if their texts are. It can be pickled.
+
+    Args:
+        expr: The text of the expression, or another expression. The text is parsed only when a
+            worker uses it, so a mistake in it is not reported here.
+
+    Example:
+        ExprTree("RequestCpus * 2").eval(ClassAd({"RequestCpus": 4}))  # 8
+    """
 
     __slots__ = ()
 
@@ -44,9 +61,24 @@ class ExprTree(Expression):
         self._home = None
 
     def eval(self, scope: ClassAd | None = None) -> Any:
-        """The value, with attribute names looked up in `scope`."""
-        home = self._home or (scope is not None and scope._home) or default_home()
-        return _call_method(home, "eval", *([self] if scope is None else [self, scope]))
+        """Have a worker evaluate the expression.
+
+        Args:
+            scope: The ad in which attribute names are looked up. Without it they are undefined.
+
+        Returns:
+            The value, which can be `Value.Undefined` or `Value.Error`.
+
+        Raises:
+            WorkerCrashed: The evaluation crashed each worker that tried it.
+            Exception: The bindings' own error, if they cannot parse the text.
+        """
+        home = self._home
+        if home is None and scope is not None:
+            home = scope._home
+        if scope is None:
+            return _call_method(home, "eval", self)
+        return _call_method(home, "eval", self, scope)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ExprTree) and self._text == other._text
@@ -65,7 +97,28 @@ class ExprTree(Expression):
 
 @public
 class ClassAd(Attributes, MutableMapping[str, Any]):
-    """A mapping whose keys ignore case. Reading it is local; evaluating it asks a worker."""
+    """The attributes of a job or a daemon, as a mutable mapping whose keys ignore case.
+
+    Its values are `int`, `float`, `str`, `bool`, `datetime`, lists, nested ads, `Value.Undefined`,
+    `Value.Error` and `ExprTree`. None is stored as `Value.Undefined`. Reading and writing are
+    local, and a list or a nested ad is read as a copy. Parsing, evaluating and printing, which
+    includes `str()` and `repr()`, ask a worker. That works after the ad's pool has shut down too.
+
+    An ad can be pickled, and later releases will read the pickle.
+
+    Args:
+        input: The attributes as a mapping, or the text of an ad for a worker to parse.
+
+    Raises:
+        TypeError: A key is not text, or a value is of a type that an ad cannot hold.
+        ValueError: A string holds a NUL.
+        Exception: The bindings' own error, if they cannot parse the text.
+
+    Example:
+        ad = ClassAd({"Cpus": 4, "Memory": ExprTree("Cpus * 1024")})
+        ad["cpus"]  # 4
+        ad.eval("Memory")  # 4096
+    """
 
     __slots__ = ()
 
@@ -82,12 +135,14 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
             stored = self._data[key]
         except KeyError:
             stored = self._data[self._spelling(key)]
-        return stored if type(stored) is int else self._loaded(stored)
+        if type(stored) is int:
+            return stored
+        return self._loaded(stored)
 
     def __setitem__(self, key: str, value: object) -> None:
         if not isinstance(key, str):
             raise TypeError(f"an ad's keys are text, not {type(key).__name__}")
-        self._store(key, stored(value))
+        self._store(key, _stored_form(value))
 
     def __delitem__(self, key: str) -> None:
         self._remove(key)
@@ -107,28 +162,78 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
         return len(self) == len(other) and all(k in self and self[k] == other[k] for k in other)
 
     def eval(self, attr: str) -> Any:
-        """The value of an attribute, with its expression evaluated in this ad."""
-        return self._ask("eval", attr) if self._holds_expression(attr) else self[attr]
+        """The value of an attribute, with its expression evaluated in this ad.
+
+        Args:
+            attr: The attribute's name. If the attribute is a literal, no worker is asked.
+
+        Returns:
+            The value, which can be `Value.Undefined` or `Value.Error`.
+
+        Raises:
+            KeyError: The ad has no such attribute.
+            WorkerCrashed: The evaluation crashed each worker that tried it.
+        """
+        if self._holds_expression(attr):
+            return self._ask("eval", attr)
+        return self[attr]
 
     def lookup(self, attr: str) -> ExprTree:
-        """An attribute as an expression, even if it is a literal."""
+        """An attribute as an expression, even if it is a literal.
+
+        Args:
+            attr: The attribute's name.
+
+        Returns:
+            The expression, not evaluated.
+
+        Raises:
+            KeyError: The ad has no such attribute.
+        """
         value = self[attr]
         if value is Value.Error:
-            value = self._expression("error")
-        tree: ExprTree = value if isinstance(value, ExprTree) else self._ask("lookup", attr)
-        return tree
+            return self._expression("error")
+        if isinstance(value, ExprTree):
+            return value
+        expression: ExprTree = self._ask("lookup", attr)
+        return expression
 
     def matches(self, ad: ClassAd) -> bool:
-        """Whether this ad meets the `Requirements` of `ad`."""
+        """Have a worker match this ad against the `Requirements` of another.
+
+        Args:
+            ad: The ad whose `Requirements` are evaluated, with this ad as their `TARGET`.
+
+        Returns:
+            Whether this ad meets those requirements.
+        """
         return bool(self._ask("matches", ad))
 
     def symmetricMatch(self, ad: ClassAd) -> bool:
+        """Have a worker match two ads against each other.
+
+        Args:
+            ad: The other ad.
+
+        Returns:
+            Whether each of the two ads meets the `Requirements` of the other.
+        """
         return bool(self._ask("symmetricMatch", ad))
 
     def printOld(self) -> str:
+        """Have a worker print the ad in the old ClassAd format, as `condor_q -long` does.
+
+        Returns:
+            One line of `Name = value` for each attribute.
+        """
         return str(self._ask("printOld"))
 
     def printJson(self) -> str:
+        """Have a worker print the ad as JSON.
+
+        Returns:
+            The text of a JSON object, in which an expression is a string of the form `/Expr(...)/`.
+        """
         return str(self._ask("printJson"))
 
     def __str__(self) -> str:
@@ -141,43 +246,51 @@ class ClassAd(Attributes, MutableMapping[str, Any]):
         return restore, (1, self._data.copy())
 
     def _ask(self, name: str, *arguments: object) -> Any:
-        return _call_method(self._home or default_home(), name, self, *arguments)
+        return _call_method(self._home, name, self, *arguments)
 
     def _constant(self, name: str) -> object:
         return Value[name]
 
-    def _expression(self, text: str) -> object:
+    def _expression(self, text: str) -> ExprTree:
         expression = ExprTree(text)
         expression._home = self._home
         return expression
 
     def _nested(self, data: dict[str, object]) -> object:
         ad = ClassAd()
-        ad._data, ad._home = data.copy(), self._home
+        ad._data = data.copy()
+        ad._home = self._home
         return ad
 
 
-def _call_method(home: Client, name: str, *operands: object) -> Any:
-    answer = ahead.answer(home, name, operands)
+def _call_method(home: Client | None, name: str, *operands: object) -> Any:
+    """Have a worker call a method of the first operand, unless the answer was made ahead."""
+    if home is None:
+        home = default_home()
+    answer = ahead.answer_for_ad(home, name, operands)
     if answer is not NO_ANSWER:
         return answer
     return ask(home, worker.call_ad_method(operands[0], name, *operands[1:]))
 
 
-def stored(value: object) -> object:
-    """The reverse of `Attributes._loaded`."""
-    if value is None or isinstance(value, Value):
-        return marks.ERROR if value is Value.Error else None
+def _stored_form(value: object) -> object:
+    """What an ad stores for a user's value. It is the reverse of `Attributes._loaded`."""
+    if value is None or value is Value.Undefined:
+        return None
+    if value is Value.Error:
+        return marks.ERROR
     if isinstance(value, str) and marks.MARK in value:
         raise ValueError("a ClassAd string cannot hold a NUL")
     if isinstance(value, (str, int, float)):
         return value
     if isinstance(value, ExprTree):
         return marks.expression(value._text)
-    if isinstance(value, (Attributes, Mapping)):
-        return (value if isinstance(value, Attributes) else ClassAd(value))._data.copy()
+    if isinstance(value, Attributes):
+        return value._data.copy()
+    if isinstance(value, Mapping):
+        return ClassAd(value)._data
     if isinstance(value, (list, tuple)):
-        return [stored(each) for each in value]
+        return [_stored_form(each) for each in value]
     if hasattr(value, "astimezone") and hasattr(value, "isoformat"):  # a datetime
         return marks.TIME + value.isoformat()
     raise TypeError(f"an ad cannot hold a {type(value).__name__}")
@@ -200,7 +313,7 @@ def extend(value: object) -> Tagged | None:
         # Another thread may change the ad while it is packed.
         return Tagged("ad", value._data.copy())
     if isinstance(value, (ExprTree, Value)):
-        return Tagged("attribute", stored(value))
+        return Tagged("attribute", _stored_form(value))
     return None
 
 
@@ -208,30 +321,38 @@ def readers(home: Client | None, kind: type[Attributes] = ClassAd) -> Readers:
     """The functions that decode ads as instances of `kind`, which belong to `home`."""
     arrivals = ahead.Arrivals()
 
-    def wrapped(objects: list[object], versions: Iterable[object] = (None,)) -> list[Attributes]:
+    def new_ads(objects: list[object], versions: Iterable[object] = (None,)) -> list[Attributes]:
+        # This is `Attributes._hold` written out, as it runs for each ad of a reply.
         ads = list(map(object.__new__, [kind] * len(objects)))
         for ad, data, version in zip(ads, objects, versions):
             if type(data) is not dict:
                 raise TypeError("an ad is not a JSON object")
-            ad._data, ad._home, ad._version = data, home, version
-            ad._folded = ad._siblings = None
+            ad._data = data
+            ad._home = home
+            ad._version = version
+            ad._folded = None
+            ad._siblings = None
         return ads
 
-    def many(first_number: int, chunks: list[bytes]) -> list[Attributes]:
+    def read_ad(text: bytes) -> Attributes:
+        return new_ads([_loads(text.decode())])[0]
+
+    def read_ads(first_version: int, chunks: list[bytes]) -> list[Attributes]:
         ads: list[Attributes] = []
-        chunks.reverse()
+        chunks.reverse()  # Each chunk is popped, so that its text is freed once it is decoded.
         while chunks:
-            chunk = wrapped(_loads(chunks.pop().decode()), count(first_number + len(ads)))
-            arrivals.add(chunk)
-            ads += chunk
+            more = new_ads(_loads(chunks.pop().decode()), count(first_version + len(ads)))
+            arrivals.add(more)
+            ads += more
             if chunks:
                 breathe()
         return ads
 
+    empty_ad = new_ads([{}])[0]
     return {
-        "ad": lambda text: wrapped([_loads(text.decode())])[0],
-        "ads": lambda fields: many(*fields),
-        "attribute": wrapped([{}])[0]._loaded,
+        "ad": read_ad,
+        "ads": lambda fields: read_ads(*fields),
+        "attribute": empty_ad._loaded,
     }
 
 

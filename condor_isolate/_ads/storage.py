@@ -1,15 +1,24 @@
-"""What the ads and expressions of the pool and of the drop-in have in common."""
+"""How ads and expressions hold their content. The pool's classes and the drop-in's share this.
+
+An ad keeps the dict that its JSON decoded to, in the form that `_core/wire/ads.py` describes, and
+converts an attribute only when the attribute is read. A value's *home* is the client whose workers
+it asks for anything that needs the bindings.
+
+No change takes a lock, so that a signal handler or a finaliser can make one at any moment.
+"""
 
 from __future__ import annotations
 
 import weakref
+from typing import Any
 
 from .._core.client import Client
 from .._core.wire import ads as marks
-from .._core.wire.protocol import AnyValue
 
 
 class Expression:
+    """The storage of an expression."""
+
     __slots__ = ("_home", "_text")
     _text: str
     _home: Client | None
@@ -19,15 +28,21 @@ class Attributes:
     """The storage of an ad, with keys that ignore case."""
 
     __slots__ = ("__weakref__", "_data", "_folded", "_home", "_siblings", "_version")
-    _data: dict[str, AnyValue]
+    _data: dict[str, Any]
     _folded: dict[str, str] | None  #: each key by its lower case; made when it is first needed
     _home: Client | None
-    _siblings: list[weakref.ref[Attributes]] | None  #: See `ahead.py`.
-    _version: object  #: Stands for the ad as it is now. It may be None until it is needed.
+    #: The ads that arrived in the same reply, with this one among them. `ahead.py` uses them.
+    _siblings: list[weakref.ref[Attributes]] | None
+    #: An object that stands for the ad as it is now. Each change resets it to None.
+    _version: object
 
-    def _hold(self, data: dict[str, AnyValue], home: Client | None = None) -> None:
-        self._data, self._home = data, home
-        self._folded = self._siblings = self._version = None
+    def _hold(self, data: dict[str, object], home: Client | None = None) -> None:
+        """Start as a new ad whose attributes are `data`."""
+        self._data = data
+        self._home = home
+        self._folded = None
+        self._siblings = None
+        self._version = None
 
     def _new_version(self) -> object:
         version = self._version = object()
@@ -60,7 +75,7 @@ class Attributes:
         self._version = None
 
     def _store_if_missing(self, key: str, value: object) -> bool:
-        """Returns whether the attribute now has this value."""
+        """Store in one atomic step. Returns whether the attribute now has this value."""
         key = self._spellings().setdefault(key.lower(), key)
         try:
             return self._data.setdefault(key, value) is value
@@ -75,17 +90,19 @@ class Attributes:
             self._folded.pop(key.lower(), None)
 
     def _holds_expression(self, key: str) -> bool:
-        stored = self._data.get(key) or self._data.get(self._spelling(key))
+        stored = self._data.get(key)
+        if stored is None:
+            stored = self._data.get(self._spelling(key))
         return type(stored) is str and marks.is_expression(stored)
 
-    def _loaded(self, value: AnyValue) -> AnyValue:
+    def _loaded(self, value: Any) -> Any:
         """What a user gets for an attribute that is stored as `value`."""
         kind = type(value)
         if kind is str:
             if not value.startswith(marks.MARK):
                 return value
             if value.startswith(marks.TIME):
-                from datetime import datetime
+                from datetime import datetime  # Few ads hold a time.
 
                 return datetime.fromisoformat(marks.time_parts(value)[0])
             if value == marks.ERROR:
@@ -95,13 +112,19 @@ class Attributes:
             return self._constant("Undefined")
         if kind is list:
             return [self._loaded(each) for each in value]
-        return self._nested(value) if kind is dict else value
+        if kind is dict:
+            return self._nested(value)
+        return value
+
+    # Each kind of ad has its own classes for the values that Python lacks.
 
     def _constant(self, name: str) -> object:
+        """The value "Error" or "Undefined"."""
         raise NotImplementedError
 
     def _expression(self, text: str) -> object:
         raise NotImplementedError
 
     def _nested(self, data: dict[str, object]) -> object:
+        """An ad within this one."""
         raise NotImplementedError

@@ -1,4 +1,7 @@
-"""Make the same calls for many ads. `_ads/ahead.py` says why."""
+"""What a worker does for ads: parse one, call a method of one, or make the same calls for many.
+
+`ahead.py` says why calls are made for many ads at once.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +11,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .._core.wire.operations import Replay, operation
-from .._core.wire.protocol import Ad, AnyValue
+from .._core.wire.protocol import Ad
 from .._core.wire.values import record
 from .._core.worker import codec
 from .._core.worker.bindings import bindings, new_ad
 
-#: In place of a result that must be asked for on its own. No method of an ad returns a tuple,
-#: and Python has only one empty tuple, so `is` recognises it after its journey too.
+#: Stands in for a result that must be asked for on its own. No method of an ad returns a tuple,
+#: and Python has only one empty tuple, so `is` recognises it in the parent too.
 NO_ANSWER = ()
 
 _SCALARS = (int, str, bool, float)
@@ -25,7 +28,7 @@ class AdCall(NamedTuple):
     """A call of a method of an ad or an expression, with a gap for one ad."""
 
     method: str
-    operands: list[AnyValue]  #: the receiver, and then the arguments
+    operands: list[Any]  #: the receiver, and then the arguments
     keywords: list[str]  #: for the last of the arguments
     gap: int  #: the place among the operands that each ad takes in turn
 
@@ -39,12 +42,16 @@ class AnswerNeeded(NamedTuple):
 
 
 class RegisteredFunctions:
-    """A worker cannot call the ClassAd functions that the program has registered in the parent."""
+    """The state of one evaluation's calls to functions that were given to `classad.register`.
+
+    Those functions are in the parent, where a worker cannot call them. So the worker reports the
+    call that it needs, and the parent starts the evaluation again with one more answer.
+    """
 
     def __init__(self) -> None:
-        #: What they have returned so far in this evaluation.
+        #: What the functions have returned so far in this evaluation.
         self.answers: list[object] = []
-        #: The first call of one of them that has no answer yet.
+        #: The first call that has no answer yet.
         self.answer_needed: AnswerNeeded | None = None
 
 
@@ -53,10 +60,7 @@ registered = RegisteredFunctions()
 
 @operation(Replay.READ)
 def call_ad_method(value: Any, name: str, *arguments: Any) -> Any:
-    """Call a method of an ad or an expression.
-
-    A method of an ad or an expression.
-    """
+    """Call a method of an ad or an expression."""
     return getattr(value, name)(*arguments)
 
 
@@ -73,10 +77,18 @@ def call_for_each_ad(ads: bytes, calls: list[AdCall]) -> list[list[object]]:
     `ads` is a list in JSON, with a pair for each ad: whether the ad is given whole, and its
     attributes. One that is not whole has only those in which it differs from the ad before.
     """
-    return _columns(_rebuilt(ads), calls)
+    columns: list[list[object]] = [[] for _ in calls]
+    registered.answers = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for ad in _rebuilt(ads):
+            for call, column in zip(calls, columns):
+                column.append(_answer(call, ad))
+    return columns
 
 
 def _rebuilt(ads: bytes) -> Iterator[Ad]:
+    """Yield each ad in turn. An ad that is not given whole is the previous object, changed."""
     for is_whole, attributes in json.loads(ads):
         if is_whole:
             ad = bindings.classad.ClassAd()
@@ -84,20 +96,11 @@ def _rebuilt(ads: bytes) -> Iterator[Ad]:
         yield ad
 
 
-def _columns(ads: Iterator[Ad], calls: list[AdCall]) -> list[list[object]]:
-    columns: list[list[object]] = [[] for _ in calls]
-    registered.answers = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for ad in ads:
-            for call, column in zip(calls, columns):
-                column.append(_answer(call, ad))
-    return columns
-
-
 def _answer(call: AdCall, ad: Ad) -> object:
+    """The result of `call` with `ad` in its gap, or `NO_ANSWER`."""
     method, operands, keywords, gap = call
-    operands[gap], registered.answer_needed = ad, None
+    operands[gap] = ad
+    registered.answer_needed = None
     try:
         if keywords:
             named = dict(zip(keywords, operands[-len(keywords) :]))
@@ -106,7 +109,9 @@ def _answer(call: AdCall, ad: Ad) -> object:
             answer = getattr(operands[0], method)(*operands[1:])
         if registered.answer_needed:
             return NO_ANSWER
-        return answer if type(answer) in _SCALARS else _detached(answer)
+        if type(answer) in _SCALARS:
+            return answer
+        return _detached(answer)
     except Exception:
         return NO_ANSWER
 
@@ -117,4 +122,7 @@ def _detached(value: object) -> object:
         return list(map(_detached, value))
     if type(value).__name__ == "ExprTree" and repr(value) == "error":
         raise ValueError("on the wire, this expression cannot be told from the value Error")
-    return codec.extend(value) or value
+    tagged = codec.extend(value)
+    if tagged is None:
+        return value
+    return tagged

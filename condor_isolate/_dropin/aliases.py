@@ -1,5 +1,8 @@
 """Answer imports of the real modules with the look-alikes.
 
+After `install()`, every such import is answered. Without it, only the imports that unpickling makes
+are, so that a pickle which the real bindings wrote does not load the bindings.
+
 This patches the host: it adds a finder to `sys.meta_path`, and an audit hook. It uses a private
 name of the standard library, `sys._getframe`.
 """
@@ -12,12 +15,16 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 
 NAMES = ("htcondor", "htcondor2", "classad", "classad2")
-_PACKAGE = __name__.rpartition("._dropin")[0]
+PACKAGE = __name__.rpartition("._dropin")[0]
 _IMPORT_SYSTEM = ("importlib", "_frozen_importlib")
 
 
+def is_look_alike(module: object) -> bool:
+    return getattr(module, "__name__", "").startswith(PACKAGE)
+
+
 class Finder:
-    """Unless `always`, it answers only for unpickling: a pickle names the module that wrote it."""
+    """Finds and loads the real modules' names. Unless `always`, it does so only for unpickling."""
 
     def __init__(self, *, always: bool) -> None:
         self.always = always
@@ -27,21 +34,23 @@ class Finder:
         if top not in NAMES:
             return None
         if name != top:
-            ours = getattr(sys.modules.get(top), "__name__", "").startswith(_PACKAGE)
+            is_ours = is_look_alike(sys.modules.get(top))
         else:
-            ours = self.always or _is_find_class(sys._getframe(1))
-        return ModuleSpec(name, self) if ours else None  # type: ignore[arg-type]
+            is_ours = self.always or _is_find_class(sys._getframe(1))
+        if not is_ours:
+            return None
+        return ModuleSpec(name, self)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        del sys.modules[name]  # Another thread must not see the empty one.
+        del sys.modules[name]  # Another thread must not see the empty module.
         try:
-            sys.modules[name] = import_module(f"{_PACKAGE}.{name}")
+            sys.modules[name] = import_module(f"{PACKAGE}.{name}")
         except ModuleNotFoundError as error:
-            if error.name != f"{_PACKAGE}.{name}":
+            if error.name != f"{PACKAGE}.{name}":
                 raise
             raise ModuleNotFoundError(f"No module named {name!r}", name=name) from None
 
@@ -58,7 +67,7 @@ def _before_unpickling(event: str, arguments: tuple[object, ...]) -> None:
     if event == "pickle.find_class":
         top = str(arguments[0]).partition(".")[0]
         if top in NAMES and top not in sys.modules:
-            sys.modules[top] = import_module(f"{_PACKAGE}.{top}")
+            sys.modules[top] = import_module(f"{PACKAGE}.{top}")
 
 
 def _is_find_class(frame: FrameType | None) -> bool:

@@ -16,7 +16,8 @@ from multiprocessing import spawn, util
 
 from .._core import shared
 
-# Comes before the program of a new interpreter, which may need our path to find this package.
+#: Comes before the program of a new interpreter, and unpickles a `_ChildSetup` from a descriptor.
+#: It borrows the parent's `sys.path` meanwhile, which the child may need to find this package.
 _PROLOGUE = (
     "import pickle,sys;p=sys.path[:];f=open({},'rb');sys.path[:]=pickle.load(f);pickle.load(f);"
     "f.close();sys.path[:]=p;"
@@ -24,9 +25,12 @@ _PROLOGUE = (
 
 
 def follow(install: Callable[[], None]) -> None:
+    """From now on, have each new child call `install`."""
     setup = _ChildSetup(install)
-    vars(util)["spawnv_passfds"] = partial(_start, util.spawnv_passfds, setup)
-    vars(spawn)["get_preparation_data"] = partial(_prepare, spawn.get_preparation_data, setup)
+    start = partial(_start, util.spawnv_passfds, setup)
+    prepare = partial(_prepare, spawn.get_preparation_data, setup)
+    util.spawnv_passfds = start
+    spawn.get_preparation_data = prepare
 
 
 def _start(
@@ -40,8 +44,10 @@ def _start(
     import tempfile
 
     args = list(args)
-    position = args.index("-c") + 1 if "-c" in args else 0
-    if not position or "resource_tracker" in args[position]:
+    if "-c" not in args:
+        return start(path, args, passfds)
+    position = args.index("-c") + 1
+    if "resource_tracker" in args[position]:
         return start(path, args, passfds)
     with tempfile.TemporaryFile() as file:  # Options can hold secrets, and arguments are public.
         pickle.dump([entry for entry in sys.path if isinstance(entry, str)], file)
@@ -74,7 +80,7 @@ class _ChildSetup:
         if options.get("on_event"):
             try:
                 options["on_event"] = partial(_call_pickled, pickle.dumps(options["on_event"]))
-            except Exception:  # A lambda, say. That must not keep the program from having children.
+            except Exception:  # A lambda, say, must not keep the program from having children.
                 del options["on_event"]
         return _inherit, (self._install, options)
 
@@ -86,5 +92,5 @@ def _inherit(install: Callable[[], None], options: dict[str, object]) -> None:
 
 
 def _call_pickled(function: bytes, event: object) -> None:
-    """Unpickled late, as it may be in the main module, which the child has yet to import."""
+    """Unpickle `on_event` late, as it may be in the main module, which a child imports later."""
     pickle.loads(function)(event)

@@ -11,33 +11,42 @@ from .._core.wire import exceptions
 from .._core.wire.operations import Replay
 from .._submit.worker.dags import DagFiles, look_beside
 from ..errors import OutcomeUnknown, WorkerCrashed
-from .gateway import Gateway, result_of
+from .dispatcher import Dispatcher, result_of
 from .worker.arguments import MethodCall
 from .worker.from_dag import Printed, call_for_dag, repeat_for_dag
 
 
-def from_dag(gateway: Gateway, /, *args: object, **kwargs: object) -> object:
+def from_dag(dispatcher: Dispatcher, /, *args: object, **kwargs: object) -> object:
     call = MethodCall("from_dag", args, kwargs)
-    caller, dag = gateway.caller("Submit.from_dag"), call.argument(0, "filename")
-    # The bindings refuse a name that is not text, before they write any file.
-    before = look_beside(dag) if isinstance(dag, str) else None
-    return _shown(gateway.wait(caller, _writing(caller, gateway.pack(call), before)))
+    caller = dispatcher.caller("Submit.from_dag")
+    dag = call.argument(0, "filename")
+    before = None
+    if isinstance(dag, str):  # The bindings refuse any other name, before they write a file.
+        before = look_beside(dag)
+    plan = _write_submit_file(caller, dispatcher.pack(call), before)
+    return _show_and_return(dispatcher.wait(caller, plan))
 
 
-def from_dag_options(gateway: Gateway, /, *args: object, **kwargs: object) -> object:
-    invocation = call_for_dag(gateway.pack(MethodCall("from_dag_options", args, kwargs)))
-    return _shown(gateway.ask(invocation.replayed_as(Replay.READ), "Submit.from_dag_options"))
+def from_dag_options(dispatcher: Dispatcher, /, *args: object, **kwargs: object) -> object:
+    invocation = call_for_dag(dispatcher.pack(MethodCall("from_dag_options", args, kwargs)))
+    printed = dispatcher.ask(invocation.replayed_as(Replay.READ), "Submit.from_dag_options")
+    return _show_and_return(printed)
 
 
-def _writing(caller: Caller, packed: bytes, before: DagFiles | None) -> Plan[Printed]:
-    """The plan for `from_dag`, which writes a submit file and so cannot simply be replayed."""
-    policy = caller.client.policy
+def _write_submit_file(caller: Caller, packed: bytes, before: DagFiles | None) -> Plan[Printed]:
+    """The plan for `from_dag`, given the DAG's files from `before` it.
+
+    It runs `replaying` twice, as no one rule fits: the first call must not be repeated, and the
+    replay, which may be, can find that the DAG has run since. Then the first error stands.
+    """
     try:
         return (yield from caller.plan(call_for_dag(packed)))
     except OutcomeUnknown as unknown:
-        if not (before and policy.max_replays and isinstance(unknown.__cause__, WorkerCrashed)):
+        crash = unknown.__cause__
+        policy = caller.policy
+        if not (before and policy.max_replays and isinstance(crash, WorkerCrashed)):
             raise
-        yield Note(ReportKind.REPLAY, unknown.__cause__.cause)
+        yield Note(ReportKind.REPLAY, crash.cause)
         call = caller.call(repeat_for_dag(packed, before))
         policy = policy._replace(max_replays=policy.max_replays - 1)
         printed: Printed | None = yield from replaying(call, policy, caller.what, Replay.HARMLESS)
@@ -46,7 +55,8 @@ def _writing(caller: Caller, packed: bytes, before: DagFiles | None) -> Plan[Pri
         return printed
 
 
-def _shown(printed: Printed) -> object:
+def _show_and_return(printed: Printed) -> object:
+    """Write what the call printed to the program's streams. Then return or raise as it did."""
     for stream, output in ((sys.stdout, printed.stdout), (sys.stderr, printed.stderr)):
         if stream and output:
             stream.write(output.decode(errors="replace"))

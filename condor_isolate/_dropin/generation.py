@@ -1,4 +1,8 @@
-"""Put together the parts that serve one generation of the bindings."""
+"""Put together the parts that serve one generation of the bindings.
+
+A `Catalogue` builds its look-alikes with a `Dispatcher`, which decodes replies with that catalogue.
+This file ties the two together, so that neither has to import `classes.py`.
+"""
 
 from __future__ import annotations
 
@@ -10,34 +14,37 @@ from .._core.wire.exceptions import class_for
 from .._core.wire.naming import pickled_as
 from .._core.wire.values import Tagged
 from . import classes
-from .catalogue import PACKAGE, Catalogue
-from .gateway import Gateway, ask_for_surface
-from .proxy import versioned
+from .aliases import PACKAGE
+from .catalogue import Catalogue
+from .dispatcher import Dispatcher, ask_for_surface
+from .proxy import check_pickle_format
 
-_generations: dict[str, Generation] = {}
+_generations: dict[str, _Generation] = {}
 
 
 def catalogue_of(name: str) -> Catalogue:
     """For "htcondor" or "htcondor2". Raises `ImportError` if the workers lack it."""
-    return (_generations.get(name) or _generations.setdefault(name, Generation(name))).catalogue
+    if name not in _generations:
+        _generations.setdefault(name, _Generation(name))  # Another thread may come first.
+    return _generations[name].catalogue
 
 
-class Generation:
+class _Generation:
     def __init__(self, name: str) -> None:
         shared = shared_client()
-        self.catalogue = Catalogue(
-            name, ask_for_surface(shared, name), self._build, self._build_error
-        )
-        self._gateway = Gateway(self.catalogue, shared)
+        surface = ask_for_surface(shared, name)
+        self.catalogue = Catalogue(name, surface, self._build, self._build_error)
+        self._dispatcher = Dispatcher(self.catalogue, shared)
 
     def _build(self, path: str) -> object:
+        """The look-alike of what `path` names."""
         offered = self.catalogue.surface.offered[path]
         if offered.class_info:
-            return classes.build(self._gateway, path, offered.class_info)
+            return classes.build_class(self._dispatcher, path, offered.class_info)
         if offered.exception:
             return class_for(offered.exception)
         if offered.kind == "function":
-            return classes.function(self._gateway, path, offered.text, offered.doc)
+            return classes.build_function(self._dispatcher, path, offered.text, offered.doc)
         if offered.kind == "instance":
             return self.catalogue.blank(offered.text, _wire=partial(Tagged, "name", path))
         if offered.kind == "module":
@@ -45,6 +52,7 @@ class Generation:
         return offered.text
 
     def _build_error(self, kind: type[Exception]) -> type[Exception]:
+        """A subclass of one of our errors that is an `HTCondorException` too."""
         name = self.catalogue.name
         namespace = {
             "__module__": kind.__module__,
@@ -62,6 +70,7 @@ def restore_error(
     fields: dict[str, object],
 ) -> Exception:
     """Unpickle one of our errors that is an `HTCondorException` too."""
-    error = kind(*versioned(version, args))
+    check_pickle_format(version)
+    error = kind(*args)
     vars(error).update(fields)
     return catalogue_of(generation).catchable(error)

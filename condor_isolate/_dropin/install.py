@@ -15,30 +15,44 @@ from .._core.wire.naming import public
 from ..errors import IsolateError
 from . import aliases
 
-_PACKAGE = __name__.rpartition("._dropin")[0]
 _FINDER = aliases.Finder(always=True)
 
 
 @public
 def install() -> None:
-    """From now on `import htcondor2`, `classad2`, `htcondor` and `classad` give the drop-in.
+    """Make every later import of the bindings give the drop-in, whose calls run in workers.
 
-    This holds in `multiprocessing` children too. Call it before anything imports the bindings, or
-    it raises `IsolateError`. Calling it again does nothing.
+    This covers `htcondor2`, `classad2`, `htcondor` and `classad`, whether the program or one of its
+    libraries imports them. It holds in the children of `multiprocessing` too, but not in other
+    subprocesses. It starts no worker, and calling it again does nothing. In a worker, as when the
+    target of `WorkerPool.call` calls it, it does nothing either.
+
+    To do this it adds an import hook, and wraps one function of `importlib.util` and two of
+    `multiprocessing`. `condor-isolate run program.py` does the same without an edit.
+
+    Raises:
+        IsolateError: The real bindings are already imported, and so cannot be replaced.
+        ValueError: A `CONDOR_ISOLATE_` variable of the environment has a wrong name or value.
+
+    Example:
+        import condor_isolate
+
+        condor_isolate.install()
+
+        import htcondor2  # the drop-in
     """
-    # A module that calls this may also be a target of `WorkerPool.call`, and workers need the real
-    # bindings.
-    if _FINDER in sys.meta_path or "_condor_isolate" in sys.modules:
+    is_worker = "_condor_isolate" in sys.modules  # Workers need the real bindings.
+    if is_worker or _FINDER in sys.meta_path:
         return
     for name in aliases.NAMES:
         module = sys.modules.get(name)
-        if module is not None and not getattr(module, "__name__", "").startswith(_PACKAGE):
+        if module is not None and not aliases.is_look_alike(module):
             raise IsolateError(
                 f"install() came too late: the real {name} is already imported, and cannot be "
                 "unloaded. Call install() before the first import of the bindings, or start the "
                 "program with `condor-isolate run`."
             )
-    # Report a mistake now: a guarded import could swallow it later.
+    # Report a mistake now: a `try` around the import could swallow it later.
     shared.options_from_environment()
 
     import importlib.util
@@ -50,16 +64,15 @@ def install() -> None:
     # `find_spec` must deny a generation that the workers lack. Our finder cannot: the next finder
     # would offer the real module, and a finder holds the import lock, so it must not wait for a
     # worker. Wrapping the private function also serves code that imported `find_spec` earlier.
-    util = vars(importlib.util)
-    if "_find_spec" in util:
-        util["_find_spec"] = partial(_find_spec, util["_find_spec"])
+    if hasattr(importlib.util, "_find_spec"):
+        importlib.util._find_spec = partial(_find_spec, importlib.util._find_spec)
 
 
 def _find_spec(find: Callable[..., object], name: str, *more: object) -> object:
     """Like `find`, but None for a module that the workers lack."""
-    top, _, rest = name.partition(".")
-    if top in aliases.NAMES and rest:
-        if find(f"{_PACKAGE}.{name}", *more) is None:
+    top, _, submodule = name.partition(".")
+    if top in aliases.NAMES and submodule:
+        if find(f"{aliases.PACKAGE}.{name}", *more) is None:
             return None
     elif top in aliases.NAMES:
         from .generation import catalogue_of

@@ -18,17 +18,21 @@ from types import ModuleType
 
 from .._core import shared
 from . import aliases
-from .catalogue import PACKAGE, Catalogue
+from .aliases import PACKAGE
+from .catalogue import Catalogue
 from .generation import catalogue_of
 
 
 def fill(name: str) -> None:
-    # The bindings read their configuration when `htcondor` is imported, and no earlier.
-    if sys.modules.keys() & {f"{PACKAGE}.htcondor", f"{PACKAGE}.htcondor2"} == {name}:
+    """Give one of the four modules the names that the real one has."""
+    # The bindings read their configuration when `htcondor` is first imported, and no earlier.
+    imported = sys.modules.keys() & {f"{PACKAGE}.htcondor", f"{PACKAGE}.htcondor2"}
+    if imported == {name}:
         shared.refresh_configuration()
     catalogue, package, _ = _split_name(name)
-    _offer_names(sys.modules[name], catalogue, catalogue.surface.modules[package].names)
-    sys.modules[name].__path__ = []
+    module = sys.modules[name]
+    _offer_names(module, catalogue, catalogue.surface.modules[package].names)
+    module.__path__ = []  # This makes it a package, so that it can have submodules.
     if _Submodules not in sys.meta_path:
         aliases.serve_pickles()
         sys.meta_path.insert(0, _Submodules)
@@ -36,7 +40,7 @@ def fill(name: str) -> None:
 
 def _split_name(name: str) -> tuple[Catalogue, str, str]:
     """The generation, "htcondor" or "classad", and the rest of a module's name."""
-    real, _, rest = name[len(PACKAGE) + 1 :].partition(".")
+    real, _, rest = name.removeprefix(f"{PACKAGE}.").partition(".")
     try:
         catalogue = catalogue_of(real.replace("classad", "htcondor"))
     except ModuleNotFoundError as error:
@@ -46,7 +50,8 @@ def _split_name(name: str) -> tuple[Catalogue, str, str]:
 
 def _offer_names(module: ModuleType, catalogue: Catalogue, names: dict[str, str]) -> None:
     """Give a module these attributes, each built from its path when it is first used."""
-    real, namespace = module.__name__[len(PACKAGE) + 1 :], vars(module)
+    real = module.__name__.removeprefix(f"{PACKAGE}.")
+    namespace = vars(module)
 
     def __getattr__(name: str) -> object:
         if name == "__all__":
@@ -55,11 +60,13 @@ def _offer_names(module: ModuleType, catalogue: Catalogue, names: dict[str, str]
             raise AttributeError(f"module {real!r} has no attribute {name!r}")
         return namespace.setdefault(name, catalogue.find(names[name]))
 
-    namespace.pop("become", None)
+    namespace.pop("become", None)  # The module imported it to get here, and the real one lacks it.
     namespace.update(__getattr__=__getattr__, __dir__=lambda: sorted({*namespace, *names}))
 
 
 class _Submodules:
+    """Finds the submodules of the four modules, and loads those that are views."""
+
     @classmethod
     def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         words = name.removeprefix(f"{PACKAGE}.").split(".")
@@ -73,7 +80,7 @@ class _Submodules:
         spec = PathFinder.find_spec(name, folders)
         if spec is None or not isinstance(spec.loader, SourceFileLoader):
             return None
-        spec.loader = _Redirecting(name, spec.loader.path)
+        spec.loader = _RedirectingLoader(name, spec.loader.path)
         return spec
 
     @staticmethod
@@ -88,7 +95,9 @@ class _Submodules:
         _offer_names(module, catalogue, {**names, **catalogue.surface.modules[package].names})
 
 
-class _Redirecting(SourceFileLoader):
+class _RedirectingLoader(SourceFileLoader):
+    """Runs a submodule of the bindings from its source, with an `__import__` of its own."""
+
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = {**vars(builtins), "__import__": _import}
         super().exec_module(module)
@@ -96,13 +105,16 @@ class _Redirecting(SourceFileLoader):
 
 def _import(
     name: str,
-    names: Mapping[str, object] | None = None,
-    _: object = None,
-    wanted: Sequence[str] = (),
+    globals: Mapping[str, object] | None = None,
+    locals: object = None,
+    fromlist: Sequence[str] = (),
     level: int = 0,
 ) -> ModuleType:
+    """Like `__import__`, but it gives our modules in place of the real ones."""
     top = name.partition(".")[0]
     if level or top not in aliases.NAMES:
-        return __import__(name, names, None, wanted, level)
-    module = __import__(f"{PACKAGE}.{name}", names, None, wanted or ["__name__"])
-    return module if wanted else sys.modules[f"{PACKAGE}.{top}"]
+        return __import__(name, globals, None, fromlist, level)
+    if fromlist:
+        return __import__(f"{PACKAGE}.{name}", globals, None, fromlist)
+    __import__(f"{PACKAGE}.{name}", globals)
+    return sys.modules[f"{PACKAGE}.{top}"]  # `import a.b` binds the name `a`.

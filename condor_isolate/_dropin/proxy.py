@@ -1,4 +1,14 @@
-"""What every look-alike object has in common."""
+"""What every look-alike object has in common.
+
+A *proxy* stands for an object of the bindings, which no worker needs to keep. The proxy holds a
+*recipe*, from which any worker can build the real object again: the call of its constructor, its
+instance attributes, and the calls that have changed it since. Each call sends that recipe along,
+and the reply says what the call changed.
+
+A real object's attributes, like a pickle's, arrive as a dict of names that we do not choose. They
+are read and written through `vars()`, in this folder's other files too, so that no property or
+`__setattr__` of the class or of a program's subclass runs.
+"""
 
 from __future__ import annotations
 
@@ -6,26 +16,75 @@ import copyreg
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, overload
 
-from .._core.wire.protocol import AnyValue
+from .._ads import ahead
+from .._core.cell import Cell
 from .._core.wire.values import Tagged
 from .._daemons.worker.replays import Effect
-from . import calls
-from .calls import Receiver
-from .changing import Changing, attributes_of
-from .gateway import Gateway, PinnedWorker, result_of
+from . import routing
+from .dispatcher import Dispatcher, LeasedWorker, result_of
+from .routing import Receiver
 from .worker import invoking
 from .worker.arguments import MethodCall, Recipe
+from .worker.invoking import Repeated
 from .worker.returning import Change, Constructed
 
 T = TypeVar("T")
 
 #: For a pickle, makes an instance without calling its constructor. The name is not public, but the
 #: pickle protocol itself is defined by it.
-NEW_OBJECT = vars(copyreg)["__newobj__"]
+NEW_OBJECT = copyreg.__newobj__  # type: ignore[attr-defined]
 #: Attributes that pickles of the first release have under other names.
 _RENAMED = {"_proxy_steps": "_proxy_changes", "_proxy_token": "_proxy_id"}
+_CELL_SUFFIX = " cell"  # No attribute of a program's can have a name with a space.
+#: A call can be answered ahead if its arguments are of these types, which cannot change.
+_CONSTANT_TYPES = frozenset([str, type(None), int, bool])
+
+
+class CellAttribute(Generic[T]):
+    """An attribute that is read as usual, and changed through a `Cell`, as calls may overlap.
+
+    Until its first change, an instance holds the plain value under the attribute's name. That is
+    also how copies and pickles hold it.
+    """
+
+    def __init__(self, default: T) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+        self._cell_name = name + _CELL_SUFFIX
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> CellAttribute[T]: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type) -> T: ...
+
+    def __get__(self, instance: object, owner: type) -> CellAttribute[T] | T:
+        if instance is None:
+            return self
+        attributes = vars(instance)
+        cell: Cell[T] | None = attributes.get(self._cell_name)
+        if cell is not None:
+            return cell.get()
+        value: T = attributes.get(self._name, self._default)
+        return value
+
+    def __set__(self, instance: object, value: T) -> None:
+        """Start anew. This is for constructors, which no other call can overlap."""
+        attributes = vars(instance)
+        attributes[self._name] = value
+        attributes.pop(self._cell_name, None)
+
+    def cell(self, instance: object) -> Cell[T]:
+        attributes = vars(instance)
+        cell: Cell[T] | None = attributes.get(self._cell_name)
+        if cell is None:
+            first = Cell(attributes.get(self._name, self._default))
+            cell = attributes.setdefault(self._cell_name, first)  # Another thread may come first.
+        return cell
 
 
 class Proxy:
@@ -36,20 +95,23 @@ class Proxy:
     """
 
     __slots__ = ()
-    _gateway: ClassVar[Gateway]
-    _proxy_path: ClassVar[str]
-    if TYPE_CHECKING:  # The classes that are built have a `__dict__`.
+    _proxy_dispatcher: ClassVar[Dispatcher]
+    _proxy_path: ClassVar[str]  #: of the real class, such as "htcondor.Schedd"
+    if TYPE_CHECKING:  # The classes that are built from this one take any attribute.
 
         def __setattr__(self, name: str, value: object) -> None: ...
 
     _proxy_id = b""
     _proxy_origin: bytes | int = b""
-    #: The names of the attributes that the real one has too.
-    _proxy_fields: Changing[tuple[str, ...]] = Changing(())
-    _proxy_changes: Changing[tuple[bytes, ...]] = Changing(())
-    _pinned_worker: PinnedWorker | None = None
+    #: The names of the attributes that the real object has too.
+    _proxy_fields: CellAttribute[tuple[str, ...]] = CellAttribute(())
+    _proxy_changes: CellAttribute[tuple[bytes, ...]] = CellAttribute(())
+    #: The worker that holds the real object, if that cannot be built again.
+    _leased_worker: LeasedWorker | None = None
     #: For a result that cannot be built again, what its methods and properties gave, by name.
     _answers: Mapping[str, object] = {}
+
+    # What is sent to a worker
 
     def _recipe(self) -> Recipe:
         fields = {name: getattr(self, name) for name in self._proxy_fields if hasattr(self, name)}
@@ -65,31 +127,41 @@ class Proxy:
 
     def _receiver(self) -> Receiver:
         """What is sent when a method of this object is called."""
-        return Receiver(self, self._proxy_path, self._pinned_worker)
+        return Receiver(self, self._proxy_path, self._leased_worker)
+
+    # Calls
 
     def _construct(self, /, *args: object, **kwargs: object) -> None:
+        """Have a worker call the real constructor."""
         call = MethodCall("__call__", args, kwargs)
-        made, pinned = calls.construct(self._gateway, self._proxy_path, call)
+        made, leased = routing.construct(self._proxy_dispatcher, self._proxy_path, call)
         self._stand_for(made)
-        if pinned:
-            self._pinned_worker = pinned
+        if leased:
+            self._leased_worker = leased
 
     def _stand_for(self, made: Constructed) -> None:
-        vars(self).update(made.fields)
-        self._proxy_id, self._proxy_origin = os.urandom(8), made.origin
+        """Become the proxy of an object that a worker has made."""
+        attributes = vars(self)
+        attributes.update(made.fields)
+        self._proxy_id = os.urandom(8)
+        self._proxy_origin = made.origin
         self._proxy_fields = tuple(made.fields)
         if made.location:
-            vars(self)["_proxy_location"] = made.location
+            attributes["_proxy_location"] = made.location
         if made.default_daemon:
-            vars(self)["_proxy_default"] = made.default_daemon
+            attributes["_proxy_default"] = made.default_daemon
 
-    def _call_real(self, name: str, /, *args: AnyValue, **kwargs: AnyValue) -> AnyValue:
+    def _call_real(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Every method that is not written by hand comes here."""
         if self._answers:
-            asked = args[0] if name == "__getattribute__" else name
+            asked = name
+            if name == "__getattribute__":
+                asked = args[0]
             if asked in self._answers:
                 return self._answers[asked]
-        return call_real(self._gateway, self._receiver(), MethodCall(name, args, kwargs))
+        return call_real(self._proxy_dispatcher, self._receiver(), MethodCall(name, args, kwargs))
+
+    # Keeping up with what calls have changed
 
     def _after_call(self, name: str, packed_call: bytes, effect: Effect) -> None:
         """Take note of a call that succeeded."""
@@ -104,9 +176,11 @@ class Proxy:
             vars(self).update(change.fields)
             names = Proxy._proxy_fields.cell(self)
             names.update(lambda known: tuple(dict.fromkeys([*known, *change.fields])))
-        for name, args in change.calls:  # The bindings would not use a subclass's methods.
+        for name, args in change.calls:
+            # The bindings would not use a subclass's methods.
+            own_class = self._proxy_dispatcher.catalogue.find(self._proxy_path)
             with suppress(KeyError):  # Another call has deleted the same key meanwhile.
-                getattr(self._gateway.catalogue.find(self._proxy_path), name)(self, *args)
+                getattr(own_class, name)(self, *args)
 
     # A worker names the next two methods in a `Change`. They touch only the entries that the call
     # did, so that what other calls have done to the same field meanwhile is kept.
@@ -133,47 +207,107 @@ class Proxy:
                 field.append(item)
 
 
-def call_real(gateway: Gateway, receiver: Receiver, call: MethodCall) -> AnyValue:
+# Making calls
+
+
+def call_real(dispatcher: Dispatcher, receiver: Receiver, call: MethodCall) -> Any:
     """Have a worker make a call, and bring the proxies that it involves up to date."""
-    outcome = calls.send(gateway, receiver, call)
+    outcome = routing.send(dispatcher, receiver, call)
     if isinstance(receiver.value, Proxy):
         receiver.value._after_call(call.name, outcome.packed_call, outcome.effect)
     for change in outcome.returned.changes:
-        if isinstance(changed := dict(call.participants(receiver.value)).get(change.place), Proxy):
+        changed = dict(call.participants(receiver.value)).get(change.place)
+        if isinstance(changed, Proxy):
             changed._repeat(change)
     result = result_of(outcome.returned, outcome.files)
-    if outcome.pinned and isinstance(getattr(result, "_proxy_origin", None), int):
-        result._pinned_worker = outcome.pinned
+    # An origin that is a number names an object that the worker holds.
+    if outcome.leased and isinstance(getattr(result, "_proxy_origin", None), int):
+        result._leased_worker = outcome.leased
     return result
 
 
-def call_function(gateway: Gateway, owner: str, call: MethodCall) -> AnyValue:
+def call_function(dispatcher: Dispatcher, owner: str, call: MethodCall) -> Any:
     """Call a function of the module or the class whose path is `owner`."""
-    return call_real(gateway, Receiver(Tagged("name", owner), owner), call)
+    return call_real(dispatcher, Receiver(Tagged("name", owner), owner), call)
+
+
+def call_repeatable(
+    dispatcher: Dispatcher,
+    path: str,
+    name: str,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    instance: Proxy | None = None,
+) -> Any:
+    """Make a call that programs often repeat, and that `_ads/ahead.py` may have answered ahead.
+
+    `path` names a class, or else `instance`. The call must change nothing, and the caller must not
+    change its result.
+    """
+
+    def ask(count: int) -> list[Repeated]:
+        return _outcomes_of(dispatcher, path, MethodCall(name, args, {}), count)
+
+    types = tuple(map(type, args))  # They are part of the key, since 1 and True are equal.
+    if not kwargs and _CONSTANT_TYPES.issuperset(types):
+        outcome = ahead.answer_same_call(dispatcher.client, (path, name, args, types), ask)
+        if outcome is not None:
+            if outcome.key_error is not None:
+                raise KeyError(*outcome.key_error)
+            return outcome.result
+    call = MethodCall(name, args, kwargs)
+    if instance is None:
+        return call_function(dispatcher, path, call)
+    return call_real(dispatcher, instance._receiver(), call)
+
+
+def _outcomes_of(dispatcher: Dispatcher, path: str, call: MethodCall, count: int) -> list[Repeated]:
+    """Have a worker make a call so many times. The last outcome comes first."""
+    receiver = dispatcher.pack(Tagged("name", path))
+    runs = dispatcher.ask(invoking.repeat_call(receiver, dispatcher.pack(call), count), path)
+    outcomes = []
+    for run in reversed(runs):
+        outcomes += [run] * run.times
+    return outcomes
+
+
+# Copies and pickles
 
 
 class Copyable(Proxy):
     """Proxies can be pickled, and so deep-copied, if the real objects can."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        self._gateway.ask(invoking.check_pickle(self._gateway.pack(self)))
-        return NEW_OBJECT, (type(self),), (1, attributes_of(self))
+        dispatcher = self._proxy_dispatcher
+        dispatcher.ask(invoking.check_pickle(dispatcher.pack(self)))
+        return NEW_OBJECT, (type(self),), (1, _attributes_without_cells(self))
 
     def __setstate__(self, state: dict[str, object] | tuple[int, dict[str, object]]) -> None:
         if isinstance(state, dict):  # The real bindings wrote it.
-            state = 1, {**state, "_proxy_fields": tuple(state)}
-        vars(self).update({_RENAMED.get(k, k): v for k, v in versioned(*state).items()})
+            stored = {**state, "_proxy_fields": tuple(state)}
+        else:
+            version, stored = state
+            check_pickle_format(version)
+        vars(self).update({_RENAMED.get(name, name): value for name, value in stored.items()})
 
     def __copy__(self) -> object:
-        if self._gateway.v1:
+        if self._proxy_dispatcher.v1:
             self.__reduce__()  # v1 copies only what it can pickle.
         other = object.__new__(type(self))
-        vars(other).update(attributes_of(self))
+        vars(other).update(_attributes_without_cells(self))
         return other
 
 
-def versioned(version: int, content: T) -> T:
-    """The content of a pickle, if its format is the one that this release knows."""
+def _attributes_without_cells(proxy: Proxy) -> dict[str, object]:
+    """The attributes for a copy or a pickle, which must not share the original's cells."""
+    attributes = vars(proxy).copy()
+    for name in list(attributes):
+        if name.endswith(_CELL_SUFFIX):
+            attributes[name.removesuffix(_CELL_SUFFIX)] = attributes.pop(name).get()
+    return attributes
+
+
+def check_pickle_format(version: int) -> None:
+    """Raises `ValueError` unless the format is the one that this release knows."""
     if version != 1:
         raise ValueError(f"this object was pickled in format {version}, by a later condor_isolate")
-    return content

@@ -5,16 +5,15 @@ A `SubmitResult` has the private attributes of v2's, since a worker builds the r
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._core.wire.operations import Invocation
-from .._core.wire.protocol import Ad
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.selections import NO_MARK
 from .._jobs.ids import StoredOrigin, to_stored
 from .._keys.exactly_once import Submitter
 from ..errors import OutcomeUnknown
-from .gateway import Gateway
+from .dispatcher import Dispatcher
 from .proxy import Proxy
 from .worker import queueing
 from .worker.arguments import MethodCall, SubmitCall
@@ -26,10 +25,16 @@ RESULT_FIELDS = ("_cluster", "_first_proc", "_num_procs", "_clusterad")
 
 
 class SubmitResult(Proxy):
+    """It shares only its stored origin with the pool's `SubmitResult`.
+
+    The pool's keeps its numbers in one tuple. This one must keep each under v2's name, which real
+    pickles hold, and in a deferred transaction each is a `Pending` of its own.
+    """
+
     _cluster: int
     _first_proc: int
     _num_procs: int
-    _clusterad: Ad
+    _clusterad: Any
     _proxy_schedd: StoredOrigin | None = None  #: where the jobs are, for a pool that is given this
 
     def cluster(self) -> int:
@@ -48,15 +53,15 @@ class SubmitResult(Proxy):
         return int(self._cluster)
 
     def __str__(self) -> str:
-        if not self._gateway.v1:
+        if not self._proxy_dispatcher.v1:
             return str(self._call_real("__str__"))
         ids = f"{self._num_procs} jobs into cluster {self._cluster},{self._first_proc}"
         return f"Submitted {ids} :\n{self._clusterad.printOld()}"
 
 
-def bound(gateway: Gateway, call: MethodCall) -> SubmitCall:
+def bound(dispatcher: Dispatcher, call: MethodCall) -> SubmitCall:
     """`call` with the names of its parameters, if it queues jobs."""
-    return SubmitCall(call, gateway.catalogue.surface.submit_parameters.get(call.name, ()))
+    return SubmitCall(call, dispatcher.catalogue.surface.submit_parameters.get(call.name, ()))
 
 
 def has_submit(call: SubmitCall) -> bool:
@@ -69,13 +74,16 @@ def gives_submit_result(call: SubmitCall) -> bool:
     return call.call.name == "queue_with_itemdata" or has_submit(call)
 
 
-def cluster_to_spool(result: object) -> int | None:
+def cluster_to_spool(result: Any) -> int | None:
     """The cluster of a v2 `SubmitResult` whose jobs wait for their files."""
-    return vars(result)["_cluster"] if getattr(result, "_spooledProcAds", None) is True else None
+    if getattr(result, "_spooledProcAds", None) is True:
+        cluster: int = result._cluster
+        return cluster
+    return None
 
 
 def queued_result(
-    gateway: Gateway,
+    dispatcher: Dispatcher,
     caller: ScheddCaller,
     submitter: Submitter,
     call: SubmitCall,
@@ -84,31 +92,33 @@ def queued_result(
     """What the bindings return for a call that queued jobs. It fills the caller's list of ads."""
     given = call.given
     # Given a Submit, `Schedd.submit` leaves the list as it is.
-    if gateway.v1 and isinstance(given.get("ad_results"), list) and not has_submit(call):
+    if dispatcher.v1 and isinstance(given.get("ad_results"), list) and not has_submit(call):
         ads = queued.job_ads
-        if ads is None:
+        if ads is None:  # They were lost with the worker.
             size = queued.size or 0
             lookup = queueing.job_ads(submitter.schedd, submitter.terms(), queued.cluster, size)
-            ads = read_back(gateway, caller, submitter, lookup)
+            ads = read_back(dispatcher, caller, submitter, lookup)
         given["ad_results"] += ads
     if not gives_submit_result(call):
         return queued.cluster
     values = queued.cluster, queued.first_proc, queued.size, queued.cluster_ad
     fields = dict(zip(RESULT_FIELDS, values))
-    fields["_spooledProcAds"] = True if given.get("spool") and not gateway.v1 else None
+    fields["_spooledProcAds"] = None
+    if given.get("spool") and not dispatcher.v1:
+        fields["_spooledProcAds"] = True  # The real result holds the ads. We spool by cluster.
     origin = to_stored(submitter.origin(NO_MARK))
-    return gateway.catalogue.blank(
+    return dispatcher.catalogue.blank(
         "htcondor.SubmitResult", **fields, _proxy_fields=tuple(fields), _proxy_schedd=origin
     )
 
 
 def read_back(
-    gateway: Gateway, caller: ScheddCaller, submitter: Submitter, lookup: Invocation[T]
+    dispatcher: Dispatcher, caller: ScheddCaller, submitter: Submitter, lookup: Invocation[T]
 ) -> T:
     """Ask the schedd for the results that were lost with a worker."""
     plan = caller.plan(lookup)
     try:
-        return gateway.wait(caller, plan)
+        return dispatcher.wait(caller, plan)
     except Exception as error:  # The jobs are queued. On a plain error a daemon would submit again.
         raise OutcomeUnknown(
             f"{caller.what} queued its jobs, but they could not be read back ({error})",

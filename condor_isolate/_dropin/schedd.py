@@ -1,15 +1,35 @@
-"""`Schedd`: callbacks stay in this process, and every submit is settled.
+"""`Schedd`: every submit is settled, spooling outlives a worker, and callbacks run in this process.
 
 A `Schedd` has v2's private `_addr` and `_version`: real pickles hold them, and programs set them.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from .._core.future import attach_key
+from .._core.observer import log
+from .._core.wire.values import Tagged
 from .._daemons.worker.replays import Effect, rule_for
-from . import submits
-from .calls import Receiver
+from .._daemons.worker.selections import Selection
+from .._keys.exactly_once import Submitter, comparison, submit_once
+from .._keys.worker import formats
+from .._keys.worker.lookup import Found
+from .._submit import description
+from .._submit.itemdata import rows_as_iterated
+from .._submit.worker import spooling
+from ..errors import OutcomeUnknown
+from . import results
+from .dispatcher import Dispatcher, repeat_warning, result_of
 from .proxy import Proxy
+from .routing import Receiver
+from .values import copied_items
+from .worker import invoking, queueing
 from .worker.arguments import MethodCall
+from .worker.queueing import QueuedByCall
 
 #: These calls become part of the thread's open transaction, although they do not name it.
 _JOIN_TRANSACTION = ("edit", "edit_multiple", "submit", "submitMany")
@@ -23,11 +43,12 @@ class Schedd(Proxy):
     _version: str
 
     def transaction(self, /, *args: object, **kwargs: object) -> object:
-        transaction = self._gateway.catalogue.blank("htcondor.Transaction")
+        transaction = self._proxy_dispatcher.catalogue.blank("htcondor.Transaction")
         transaction._prepare(self._schedd_location(), MethodCall("transaction", args, kwargs))
         return transaction
 
     def _schedd_location(self) -> dict[str, str]:
+        """Where the constructor found the schedd, unless the program has set `_addr` since."""
         address = vars(self).get("_addr")
         if self._proxy_location and address in (None, self._proxy_location["MyAddress"]):
             return self._proxy_location
@@ -37,20 +58,147 @@ class Schedd(Proxy):
         return Receiver(self, self._proxy_path, location=self._schedd_location())
 
     def _call_real(self, name: str, /, *args: object, **kwargs: object) -> object:
-        gateway, call = self._gateway, MethodCall(name, args, kwargs)
-        transaction = gateway.blocks.transaction if name in _JOIN_TRANSACTION else None
-        if transaction and transaction._is_with(self._schedd_location()):
-            return transaction._add_call(None, call)
+        dispatcher = self._proxy_dispatcher
+        call = MethodCall(name, args, kwargs)
+        if name in _JOIN_TRANSACTION:
+            transaction = dispatcher.blocks.transaction
+            if transaction and transaction._is_with(self._schedd_location()):
+                return transaction._add_call(None, call)
         if rule_for("Schedd", name).effect is Effect.SUBMIT:
-            return submits.submit(gateway, self._schedd_location(), call)
+            return _submit(dispatcher, self._schedd_location(), call)
         if name == "spool":
-            return submits.spool(gateway, self._schedd_location(), call)
-        callback = call.argument(2, "callback") if name in _TAKE_CALLBACK else None
-        if callback is None:
-            return Proxy._call_real(self, name, *args, **kwargs)
-        if len(args) > 2:
-            args = (*args[:2], None, *args[3:])
+            return _spool(dispatcher, self._schedd_location(), call)
+        if name in _TAKE_CALLBACK and call.argument(2, "callback") is not None:
+            return _query_with_callback(self, call)
+        return Proxy._call_real(self, name, *args, **kwargs)
+
+
+def _query_with_callback(schedd: Schedd, call: MethodCall) -> list[object]:
+    """Make the query without its callback, and then call that here for each ad."""
+    callback = call.argument(2, "callback")
+    args = list(call.args)
+    if len(args) > 2:
+        args[2] = None
+    else:
+        del call.kwargs["callback"]
+    kept = []
+    for ad in Proxy._call_real(schedd, call.name, *args, **call.kwargs):
+        result = callback(ad)
+        if result is None:
+            continue
+        if schedd._proxy_dispatcher.v1:
+            kept.append(ad)
         else:
-            del kwargs["callback"]
-        pairs = ((ad, callback(ad)) for ad in Proxy._call_real(self, name, *args, **kwargs))
-        return [ad if gateway.v1 else made for ad, made in pairs if made is not None]
+            kept.append(result)
+    return kept
+
+
+# Submits outside a transaction
+
+
+def _submit(dispatcher: Dispatcher, location: Mapping[str, str], call: MethodCall) -> object:
+    """Queue a call's jobs exactly once."""
+    caller = dispatcher.schedd_caller(call.name, location)
+    key = call.kwargs.pop("key", None)
+    submitter = Submitter(caller, key)
+    bound = results.bound(dispatcher, call)
+    rows = bound.given.get("itemdata")
+    if rows is not None and hasattr(rows, "__next__"):  # The rows are both hashed and sent.
+        rows = copied_items(rows)
+        bound = bound.replacing("itemdata", Tagged("iterator", rows))
+    packed = dispatcher.pack(bound.call)
+
+    identity = None
+    if results.has_submit(bound):
+        identity = _identity_in_pool(bound.given, rows, dispatcher.v1)
+    if not identity:
+        identity = _without_proxy_ids(dispatcher, bound.call)
+    label = formats.label(formats.digest(identity))
+    is_same = comparison(caller, key, queueing.resolve_call(packed))
+
+    submitter.register.expect_look()
+    plan = submit_once(submitter, partial(queueing.submit_call, call=packed), label, is_same)
+    queued = dispatcher.wait(caller, plan, submitter.key.id, submitter.token)
+    try:
+        if isinstance(queued, Found):
+            queued = QueuedByCall(queued.cluster, 0, queued.size, queued.ad)
+        _repeat_warnings(queued)
+        return results.queued_result(dispatcher, caller, submitter, bound, queued)
+    except KeyboardInterrupt as interrupt:
+        attach_key(interrupt, submitter.token)
+        raise
+
+
+def _identity_in_pool(given: dict[str, Any], rows: object, v1: bool) -> object:
+    """What `WorkerPool.submit` would hash for the same jobs, so that either can finish the other's.
+
+    The result is None for a call that the pool would refuse, as the bindings are less strict.
+    """
+    # Stored keys were hashed from the items as the bindings list them.
+    listed = partial(given["description"]._as_description, exact_items=False)
+    try:
+        job = description.read(SimpleNamespace(_as_description=listed))
+        items = None
+        if rows is not None:
+            items = rows_as_iterated(rows)
+        return description.identity_of(job, _job_count(given.get("count"), v1), items)
+    except (TypeError, ValueError):
+        return None
+
+
+def _job_count(count: Any, v1: bool) -> int | None:
+    """The count as the pool takes it, where None leaves the number to the queue statement."""
+    if count:
+        return int(count) or None
+    if v1:  # v1 takes no number from the statement.
+        return 1
+    return None
+
+
+def _without_proxy_ids(dispatcher: Dispatcher, call: MethodCall) -> str:
+    """A call as text that is the same in any process."""
+    # Asking for its recipe also gives a Submit the form that stored keys were hashed from.
+    proxies = [each for each in (*call.args, *call.kwargs.values()) if isinstance(each, Proxy)]
+    ids = [each._recipe().proxy_id for each in proxies]
+    packed = dispatcher.pack(call)
+    for proxy_id in filter(None, ids):
+        packed = packed.replace(proxy_id, b"")
+    return packed.decode("latin-1")
+
+
+def _repeat_warnings(queued: QueuedByCall) -> None:
+    """A warning must not become an error once the jobs are queued, as a daemon would resubmit."""
+    for warning in queued.warnings:
+        try:
+            repeat_warning(warning)
+        except Warning as error:
+            log.warning("%r", error)
+
+
+# Spooling
+
+
+def _spool(dispatcher: Dispatcher, location: Mapping[str, str], call: MethodCall) -> object:
+    """The worker that made the jobs may be gone, so they are spooled by their cluster."""
+    given = next(iter([*call.args, *call.kwargs.values()]), None)
+    cluster = results.cluster_to_spool(given)
+    if cluster:
+        _spool_cluster(dispatcher, location, cluster)
+        return None
+    caller = dispatcher.schedd_caller("spool", location)
+    packed = dispatcher.pack(call)
+    try:
+        plan = caller.write(lambda to: invoking.on_schedd(to, packed, False))
+        return result_of(dispatcher.wait(caller, plan))
+    except OutcomeUnknown:
+        if not isinstance(given, list):
+            raise
+    for cluster in sorted({ad["ClusterId"] for ad in given}):
+        _spool_cluster(dispatcher, location, cluster)
+    return None
+
+
+def _spool_cluster(dispatcher: Dispatcher, location: Mapping[str, str], cluster: int) -> None:
+    caller = dispatcher.schedd_caller("spool", location)
+    jobs = Selection({cluster: None}, {})
+    dispatcher.wait(caller, caller.write(partial(spooling.spool, jobs=jobs)))

@@ -1,4 +1,8 @@
-"""Changes to the bindings' global state. They go into a log, so that they outlive any worker."""
+"""Changes to the bindings' global state, such as a write to `param` or `enable_debug`.
+
+Such a change must outlive any worker. So one worker tries it, and then it goes into the context's
+log of settings, which every worker applies in order before its next call.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +10,14 @@ import os
 from typing import NamedTuple
 
 from .._core.client import Caller
-from .._core.plans import Expired, Lost, Plan
-from .._core.retry import Retries, crashed
-from .._core.wire.operations import Invocation
-from .gateway import Gateway
+from .._core.plans import Call, Lost, Plan
+from .._core.retry import Retries, crashed, within_deadline
+from .dispatcher import Dispatcher
 from .worker import configuring
 from .worker.arguments import MethodCall
 from .worker.configuring import SettingTried
 
+#: The calls whose arguments can name files.
 _TAKE_FILES = ("reload_config", "registerLibrary", "load_a_config_usermap_file")
 
 
@@ -29,28 +33,51 @@ class _LogEntry(NamedTuple):
         return self.erased_prefix is not None and key.startswith(self.erased_prefix)
 
 
-def change(gateway: Gateway, receiver: object, call: MethodCall) -> object:
-    client, generation, name = gateway.client, gateway.catalogue.name, call.name
-    if name in _TAKE_FILES:  # Later workers may be in another directory.
-        kwargs = {keyword: _absolute(each) for keyword, each in call.kwargs.items()}
-        call = MethodCall(name, [_absolute(each) for each in call.args], kwargs)
+def change(dispatcher: Dispatcher, receiver: object, call: MethodCall) -> object:
+    """Make a change in one worker, log it for the others, and return the call's result."""
+    client = dispatcher.client
+    generation = dispatcher.catalogue.name
+    if call.name in _TAKE_FILES:
+        call = _with_absolute_paths(call)
     entry = _log_entry(call)
-    observer = client.supervisor.observer
-    observer.echo = observer.echo or name == "enable_debug"
+    if call.name == "enable_debug":  # From now on the program sees what the workers print.
+        client.supervisor.observer.echo = True
 
-    caller = gateway.caller(name if entry.key == name else f"{name}({entry.key.split(';')[0]})")
+    caller = dispatcher.caller(_label(call, entry))
     environment = {}
-    if name == "reload_config":
+    if call.name == "reload_config":
         environment = client.context.config_environment()
         # The last reload is left out, since the file that it loaded may be what is wrong.
         context = client.context.without(lambda key: key == entry.key or entry.erases(key))
         caller.snapshot = context.snapshot(generation, None)
-    packed = gateway.pack(receiver), gateway.pack(call)
-    trial = _trial(caller, configuring.try_setting(*packed, environment, entry.cumulative))
-    tried = gateway.wait(caller, trial)
-    setting = configuring.apply_setting(*packed, environment, tried.log_settings)
+    packed_receiver = dispatcher.pack(receiver)
+    packed_call = dispatcher.pack(call)
+    attempt = configuring.try_setting(packed_receiver, packed_call, environment, entry.cumulative)
+    plan = within_deadline(_trial(caller, caller.call(attempt)), caller.policy, caller.what)
+    tried = dispatcher.wait(caller, plan)
+
+    setting = configuring.apply_setting(
+        packed_receiver, packed_call, environment, tried.log_settings
+    )
     client.context.record(entry.key, generation, setting, erases=entry.erases)
     return tried.result
+
+
+def _trial(caller: Caller, call: Call) -> Plan[SettingTried]:
+    """Try a setting. One that kills a worker must not get into the log, where it would kill all.
+
+    Unlike `replaying`, this does not replay a call that made its worker exit. The bindings exit on
+    a broken file, with which no new worker can start, so the workers that are left are spared.
+    """
+    retries = Retries(caller.policy, caller.what)
+    while True:
+        try:
+            tried: SettingTried = yield call
+            return tried
+        except Lost as lost:
+            if lost.crash.cause == "exit":
+                raise crashed(f"{caller.what} ended its worker", lost.crash) from None
+            yield from retries.replay(lost, call)
 
 
 def _log_entry(call: MethodCall) -> _LogEntry:
@@ -66,26 +93,27 @@ def _log_entry(call: MethodCall) -> _LogEntry:
         return _LogEntry(call.name, erased_prefix="param ")
     if call.name in _TAKE_FILES:
         return _LogEntry(call.name + repr([call.args, call.kwargs]))
-    return _LogEntry("enable_debug" if call.name == "disable_debug" else call.name)
+    if call.name == "disable_debug":  # Each of the two replaces the other.
+        return _LogEntry("enable_debug")
+    return _LogEntry(call.name)
 
 
-def _absolute(value: object) -> object:
-    return os.path.abspath(value) if isinstance(value, str) and os.path.isfile(value) else value
+def _label(call: MethodCall, entry: _LogEntry) -> str:
+    """The call's name in errors and logs, as in "__setitem__(param SCHEDD_NAME)"."""
+    if entry.key == call.name:
+        return call.name
+    subject = entry.key.partition(";")[0]
+    return f"{call.name}({subject})"
 
 
-def _trial(caller: Caller, attempt: Invocation[SettingTried]) -> Plan[SettingTried]:
-    """A setting that kills a worker must not get into the log, where it would kill them all."""
-    call = caller.call(attempt)
-    retries = Retries(caller.client.policy, caller.what)
-    try:
-        while True:
-            try:
-                tried: SettingTried = yield call
-                return tried
-            except Lost as lost:
-                # With a broken file no new worker can start, so spare those that are left.
-                if lost.crash.cause == "exit":
-                    raise crashed(f"{caller.what} ended its worker", lost.crash) from None
-                yield from retries.replay(lost, call)
-    except Expired as expired:
-        raise retries.expired(expired) from None
+def _with_absolute_paths(call: MethodCall) -> MethodCall:
+    """Later workers may be in another directory."""
+
+    def absolute(value: object) -> object:
+        if isinstance(value, str) and os.path.isfile(value):
+            return os.path.abspath(value)
+        return value
+
+    args = [absolute(each) for each in call.args]
+    kwargs = {keyword: absolute(each) for keyword, each in call.kwargs.items()}
+    return MethodCall(call.name, args, kwargs)

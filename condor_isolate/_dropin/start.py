@@ -1,4 +1,8 @@
-"""What importing one of the four modules does. This file imports little, so that it runs early."""
+"""What importing one of the four modules does.
+
+This file imports little, so that a worker can load the bindings while the parent is still importing
+the rest of the package.
+"""
 
 import sys
 
@@ -7,13 +11,13 @@ from .._core import spawning
 
 def become(name: str) -> None:
     """Fill in one of the four modules. Raises `ImportError` if the workers lack the real one."""
-    is_first = (
-        f"{name.rpartition('.')[0]}._core.shared" not in sys.modules
-    )  # so no pool is configured
-    if is_first:
+    # Until `shared` is imported nobody can have called `configure`, so the defaults hold.
+    package = name.rpartition(".")[0]
+    is_unconfigured = f"{package}._core.shared" not in sys.modules
+    if is_unconfigured:
         spawning.start_early_worker()
     try:
-        if is_first:  # The worker loads the bindings while the rest of this package is imported.
+        if is_unconfigured:
             from .._core.shared import shared_client
 
             shared_client().supervisor.warm_up()

@@ -310,7 +310,7 @@ def test_resident_object_is_lost_with_its_worker(dropin_v1, tmp_path):
     assert next(events)["Cluster"] == 1
     crashes = dropin_v1.stats()["crashes"]
     dropin_v1.kill_workers()
-    wait_for(lambda: dropin_v1.stats()["crashes"] > crashes and events._pinned_worker.lost)
+    wait_for(lambda: dropin_v1.stats()["crashes"] > crashes and events._leased_worker.lost)
     with pytest.raises(htcondor.HTCondorException, match="lost with its worker"):
         next(events)
 

@@ -57,9 +57,9 @@ MARKED = [
     "_core.wire.protocol",
     "_core.worker.internals",
     "_dropin.aliases",
+    "_dropin.dispatcher",
     "_dropin.events",
     "_dropin.results",
-    "_dropin.warning",
 ]
 
 # The files of the core that run requests. The others build them, or run in a worker.

@@ -1,26 +1,27 @@
 """`Submit`, which remembers the writes to it, so that any worker can build the real one.
 
-All that it remembers is one value in a `Cell`. A worker is only ever asked about a snapshot of
+A Submit that began empty and has only had plain commands set keeps those *literals* in a dict,
+which it can describe without a worker. After any other change it keeps the packed calls instead.
+
+All that a Submit remembers is one value in a `Cell`. A worker is only asked about a snapshot of
 that value, and its answer is applied to the value as it is by then. So writes may overlap.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._core.wire.protocol import AnyValue
 from .._core.wire.values import Tagged, encode
 from .._daemons.worker.replays import Effect, rule_for
 from . import results, values
-from .changing import Changing
-from .proxy import Proxy
+from .proxy import CellAttribute, Proxy
 from .worker import submit_text
 from .worker.arguments import MethodCall, Recipe
 from .worker.returning import Constructed
 from .worker.submit_text import SubmitText
 
 _NO_ARGUMENTS = encode([*MethodCall("__call__", (), {})], values.extend)
-_SPARE_CHANGES = 16
+_SPARE_CHANGES = 16  # So many calls can pile up before they are merged.
 _MAX_LITERALS = 100  # Adding one takes time in proportion to their number.
 
 
@@ -54,15 +55,16 @@ def _is_literal(key: str, value: str, others: dict[str, str]) -> bool:
     """Whether the bindings would add this plain command to the others, and keep it as it is."""
     lower = key.lower()
     mentions_itself = "$" in value and lower.rpartition(".")[2] in value.lower()
-    is_new = len(others) < _MAX_LITERALS and lower not in map(str.lower, others)
+    has_room = len(others) < _MAX_LITERALS
+    is_new = has_room and lower not in map(str.lower, others)
     is_name = key.isascii() and key.replace(".", "").isidentifier()
-    return is_name and is_new and not mentions_itself and value.strip() == value != ""
+    is_trimmed = value != "" and value.strip() == value
+    return is_name and is_new and is_trimmed and not mentions_itself
 
 
 class Submit(Proxy):
-    #: For as long as it began empty and has only had new literal commands set, this is a dict of
-    #: those commands. From then on it is the changes, and never a dict again.
-    _proxy_writes: Changing[dict[str, str] | _Changes] = Changing(_Changes())
+    #: The literals, or else the changes. Once it holds changes, it never holds literals again.
+    _proxy_writes: CellAttribute[dict[str, str] | _Changes] = CellAttribute(_Changes())
 
     def __init__(self, /, *args: object, **kwargs: object) -> None:
         if args or kwargs:
@@ -72,7 +74,7 @@ class Submit(Proxy):
             self._stand_for(Constructed(_NO_ARGUMENTS, {}))
             self._proxy_writes = {}
 
-    def __setitem__(self, key: AnyValue, value: AnyValue) -> None:
+    def __setitem__(self, key: Any, value: Any) -> None:
         """The bindings accept any plain text, so such a write can wait for the next real use."""
         if not (_is_plain(key) and key and _is_plain(value)):
             self._call_real("__setitem__", key, value)
@@ -98,21 +100,23 @@ class Submit(Proxy):
         return Proxy._recipe(self)._replace(changes=list(calls))
 
     def _wire(self) -> Tagged:
-        if (literals := self._proxy_literals) is None:
+        literals = self._proxy_literals
+        if literals is None:
             return Proxy._wire(self)
         return Tagged("object", list(self._recipe_with((self._packed_update(literals),))))
 
     def _as_description(self, with_statement: bool = True, exact_items: bool = True) -> SubmitText:
-        if (literals := self._proxy_literals) is not None:
+        """The commands and the queue statement. `_submit/description.py` calls this too."""
+        literals = self._proxy_literals
+        if literals is not None:
             return SubmitText(literals, "")
-        return self._gateway.ask(
-            submit_text.submit_text(self._recipe(), with_statement, exact_items)
-        )
+        invocation = submit_text.submit_text(self._recipe(), with_statement, exact_items)
+        return self._proxy_dispatcher.ask(invocation)
 
-    def _call_real(self, name: str, /, *args: object, **kwargs: object) -> AnyValue:
+    def _call_real(self, name: str, /, *args: object, **kwargs: object) -> Any:
         if rule_for("Submit", name).effect is Effect.SUBMIT:
-            bound = results.bound(self._gateway, MethodCall(name, args, kwargs))
-            transaction: AnyValue = bound.given.get("txn")
+            bound = results.bound(self._proxy_dispatcher, MethodCall(name, args, kwargs))
+            transaction: Any = bound.given.get("txn")
             if hasattr(transaction, "_add_call"):
                 return transaction._add_call(self._recipe(), bound.replacing("txn", None).call)
         if name == "setdefault" and args:
@@ -155,16 +159,17 @@ class Submit(Proxy):
     def _merged(self, changes: _Changes) -> _Changes:
         """A few changes with the outcome of these, so that those made in a loop do not pile up."""
         listing = submit_text.submit_text(self._recipe_with(changes.calls), False, True)
-        commands = self._gateway.ask(listing).commands
+        commands = self._proxy_dispatcher.ask(listing).commands
+        # Merging takes longer the more commands there are, so a long Submit is merged less often.
         merged = _Changes(limit=_SPARE_CHANGES + 2 * (len(commands) // 4))
         last = dict(zip(changes.names, changes.calls))
-        for name in ("setQArgs", "setSubmitMethod"):
+        for name in ("setQArgs", "setSubmitMethod"):  # What these set is not among the commands.
             if name in last:
                 merged = merged.adding(name, last[name])
         return merged.adding("update", self._packed_update(commands))
 
     def _packed_write(self, key: str, value: str) -> bytes:
-        return self._gateway.pack(MethodCall("__setitem__", (key, value), {}))
+        return self._proxy_dispatcher.pack(MethodCall("__setitem__", (key, value), {}))
 
     def _packed_update(self, commands: dict[str, str]) -> bytes:
-        return self._gateway.pack(MethodCall("update", [commands], {}))
+        return self._proxy_dispatcher.pack(MethodCall("update", [commands], {}))
