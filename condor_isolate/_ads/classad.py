@@ -71,7 +71,7 @@ class ExprTree(Expression):
 
         Raises:
             WorkerCrashed: The evaluation crashed each worker that tried it.
-            Exception: The bindings' own error, if they cannot parse the text.
+            Exception: The bindings cannot parse the text.
         """
         home = self._home
         if home is None and scope is not None:

@@ -17,7 +17,7 @@ from typing import Any
 from .._ads import classad as plain
 from .._ads.storage import Attributes
 from .._core.wire.values import Tagged
-from . import ads, daemons, dags, iterators, params, results, schedd, submit
+from . import ads, daemons, iterators, params, results, schedd, submit
 from .dispatcher import Dispatcher
 from .proxy import Copyable, Proxy, call_function
 from .worker import surface
@@ -30,8 +30,8 @@ _WRITTEN_FUNCTIONS: dict[str, Callable[..., object]] = {
     "classad.register": ads.register,
     "htcondor.poll": iterators.poll,
     "htcondor.send_alive": daemons.send_alive,
-    "htcondor.Submit.from_dag": dags.from_dag,
-    "htcondor.Submit.from_dag_options": dags.from_dag_options,
+    "htcondor.Submit.from_dag": submit.from_dag,
+    "htcondor.Submit.from_dag_options": submit.from_dag_options,
 }
 #: The classes that are written by hand, by the real names. `_written_class` knows a few more.
 _WRITTEN_CLASSES: dict[str, type[Proxy]] = {

@@ -16,8 +16,7 @@ from .worker.arguments import MethodCall
 from .worker.from_dag import Printed, call_for_dag, repeat_for_dag
 
 
-def from_dag(dispatcher: Dispatcher, /, *args: object, **kwargs: object) -> object:
-    call = MethodCall("from_dag", args, kwargs)
+def from_dag(dispatcher: Dispatcher, call: MethodCall) -> object:
     caller = dispatcher.caller("Submit.from_dag")
     dag = call.argument(0, "filename")
     before = None
@@ -27,8 +26,8 @@ def from_dag(dispatcher: Dispatcher, /, *args: object, **kwargs: object) -> obje
     return _show_and_return(dispatcher.wait(caller, plan))
 
 
-def from_dag_options(dispatcher: Dispatcher, /, *args: object, **kwargs: object) -> object:
-    invocation = call_for_dag(dispatcher.pack(MethodCall("from_dag_options", args, kwargs)))
+def from_dag_options(dispatcher: Dispatcher, call: MethodCall) -> object:
+    invocation = call_for_dag(dispatcher.pack(call))
     printed = dispatcher.ask(invocation.replayed_as(Replay.READ), "Submit.from_dag_options")
     return _show_and_return(printed)
 

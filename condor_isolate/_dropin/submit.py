@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from .._core.wire.values import Tagged, encode
 from .._daemons.worker.replays import Effect, rule_for
 from . import results, values
+from .dispatcher import Dispatcher
 from .proxy import CellAttribute, Proxy
 from .worker import submit_text
 from .worker.arguments import MethodCall, Recipe
@@ -173,3 +174,18 @@ class Submit(Proxy):
 
     def _packed_update(self, commands: dict[str, str]) -> bytes:
         return self._proxy_dispatcher.pack(MethodCall("update", [commands], {}))
+
+
+# Submit's static methods. Few programs call them, and `dags.py` is slow to import.
+
+
+def from_dag(dispatcher: Dispatcher, /, *args: object, **kwargs: object) -> object:
+    from . import dags
+
+    return dags.from_dag(dispatcher, MethodCall("from_dag", args, kwargs))
+
+
+def from_dag_options(dispatcher: Dispatcher, /, *args: object, **kwargs: object) -> object:
+    from . import dags
+
+    return dags.from_dag_options(dispatcher, MethodCall("from_dag_options", args, kwargs))
