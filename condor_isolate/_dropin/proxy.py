@@ -244,13 +244,20 @@ def call_repeatable(
     `path` names a class, or else `instance`. The call must change nothing, and the caller must not
     change its result.
     """
+    key: tuple[object, ...] | None = None
+    if not kwargs:
+        if len(args) == 1 and type(args[0]) is str:  # This usual case is worth a quicker key.
+            key = (path, name, args)
+        else:
+            types = tuple(map(type, args))  # They are part of the key, since 1 and True are equal.
+            if _CONSTANT_TYPES.issuperset(types):
+                key = (path, name, args, types)
+    if key:
 
-    def ask(count: int) -> list[Repeated]:
-        return _outcomes_of(dispatcher, path, MethodCall(name, args, {}), count)
+        def ask(count: int) -> list[Repeated]:
+            return _outcomes_of(dispatcher, path, MethodCall(name, args, {}), count)
 
-    types = tuple(map(type, args))  # They are part of the key, since 1 and True are equal.
-    if not kwargs and _CONSTANT_TYPES.issuperset(types):
-        outcome = ahead.answer_same_call(dispatcher.client, (path, name, args, types), ask)
+        outcome = ahead.answer_same_call(dispatcher.client, key, ask)
         if outcome is not None:
             if outcome.key_error is not None:
                 raise KeyError(*outcome.key_error)
