@@ -20,7 +20,7 @@ import psutil
 
 from condor_isolate import JobId, WorkerPool
 from condor_isolate._core.client import ask
-from condor_isolate._daemons.worker.locating import ScheddRef
+from condor_isolate._daemons.worker.calling import ScheddRef
 from condor_isolate._jobs.worker import following
 from condor_isolate.testing import LocalCondor
 from support import run_program, wait_for

@@ -64,7 +64,7 @@ def _at_exit() -> None:
 
     The supervisor registers this too, but Python never runs a hook that another hook registers.
     """
-    from ._core.supervisor import at_exit
+    from ._core.all_pools import at_exit
 
     at_exit()
 

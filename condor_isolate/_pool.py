@@ -38,8 +38,9 @@ from ._keys.finding import start_find, start_forgetting
 from ._keys.stored import store_of
 from ._submit import spooling
 from ._submit.campaign import start_campaign
+from ._submit.dag import start_dag
 from ._submit.description import expression_of
-from ._submit.single import start_dag, start_submit
+from ._submit.single import start_submit
 
 if TYPE_CHECKING:
     from datetime import timedelta

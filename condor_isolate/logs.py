@@ -7,7 +7,7 @@ import multiprocessing.util
 
 from multiprocessing_logging import MultiProcessingHandler, install_mp_handler  # type: ignore[import-untyped,unused-ignore]
 
-from ._core.supervisor import flush_all_pools
+from ._core.all_pools import flush_all_pools
 
 __all__ = ["gather"]
 

@@ -11,7 +11,7 @@ A *question* is a call that changes nothing. There are two kinds:
 The same rules keep every answer the one that the bindings would give at that moment:
 
 1. An answer is used once at most, so an expression or a setting that is random stays random.
-2. An answer is kept in `Client.memory`, which is emptied when the clock's second, a setting or the
+2. An answer is kept in `Client.answers`, which is emptied when the clock's second, a setting or the
    environment changes. An answer about ads holds only for one version of those ads.
 3. A call that raises, warns or needs a registered function gets no answer here, and is made on its
    own. Nor does a batch of ads whose worker crashes, since any of the ads may be the cause.
@@ -29,9 +29,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from .._core.client import Caller, Client
-from .._core.retry import replaying
+from .._core.plans import replaying
 from .._core.wire import ads as marks
-from .._core.wire.operations import Invocation
+from .._core.wire.protocol import Invocation
 from .._core.wire.values import Tagged
 from . import worker
 from .storage import Attributes, Expression
@@ -88,7 +88,7 @@ def answer_same_call(client: Client, key: Hashable, ask: Callable[[int], list[T]
     `ask(count)` has a worker make the call so many times. It returns the answers with the last one
     first, or an empty list if the call cannot be answered ahead.
     """
-    question = _if_repeated(client.memory.entries(), key, _SameCall)
+    question = _if_repeated(client.answers.entries(), key, _SameCall)
     if question is None:
         return None
     if not question.answers and question.is_answerable:
@@ -159,7 +159,7 @@ def answer_for_ad(
             return NO_ANSWER
 
     # Find the gap around which the call is the same as an earlier one.
-    entries = client.memory.entries()
+    entries = client.answers.entries()
     for gap, ad in gaps:
         version = parts[gap]
         parts[gap] = None

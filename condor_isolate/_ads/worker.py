@@ -10,11 +10,10 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .._core.wire.operations import Replay, operation
-from .._core.wire.protocol import Ad
+from .._core.wire.protocol import Ad, Replay, operation
 from .._core.wire.values import record
 from .._core.worker import codec
-from .._core.worker.bindings import bindings, new_ad
+from .._core.worker.runtime import bindings, new_ad
 
 #: Stands in for a result that must be asked for on its own. No method of an ad returns a tuple,
 #: and Python has only one empty tuple, so `is` recognises it in the parent too.

@@ -9,10 +9,9 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from .._core.client import Caller, Client
-from .._core.plans import Plan
-from .._core.retry import replaying
+from .._core.plans import Plan, replaying
 from .._core.wire import exceptions
-from .._core.wire.operations import Replay
+from .._core.wire.protocol import Replay
 from .._core.wire.values import Decoder, encode
 from .._jobs.ids import SubmitResult
 from .worker import objects

@@ -19,16 +19,16 @@ from .._ads.classad import ClassAd, with_ads
 from .._core import shared
 from .._core.client import Caller, Client
 from .._core.options import Options, key_store_place
-from .._core.retry import within_deadline
-from .._core.wire.operations import Invocation
+from .._core.plans import within_deadline
+from .._core.wire.protocol import Invocation
 from .._core.worker import boot
 from .._daemons.worker import calling, history
-from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker import reading
 from .._keys.databases import SQLite
 from .._keys.settling import EMPTY, nothing_is_lost
 from .._keys.stored import ask, store_of
-from .._keys.worker import ownership
+from .._keys.worker import lookup
 from .._submit.worker import issuing
 from ..errors import CallTimeout, KeyStoreError, WorkerCrashed, WorkerStartError
 
@@ -235,7 +235,7 @@ class Doctor:
 
     def identity(self) -> Finding:
         try:
-            identity = self._ask(ownership.identity(self._schedd))
+            identity = self._ask(lookup.identity(self._schedd))
         except Exception as error:
             return Finding(FAILED, f"you may not write: {_with_causes(error)}", _AUTH_ADVICE)
         user, _, domain = identity.partition("@")

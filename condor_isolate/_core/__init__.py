@@ -3,10 +3,9 @@
 Start with `plans`, which has the words that the other files use, and then read `scheduler`. The
 *host* is the program that uses this library. A request passes through these files:
 
-- `client` builds it on the caller's thread, from a plan and the caller's `context`. `retry` has the
-  plan for a plain call.
-- `supervisor` accepts it, and `loops` finds it an I/O loop.
-- `io_loop` runs on a thread of its own. It talks to each worker's `process`, and reads the clock.
+- `client` builds it on the caller's thread, from a plan and the caller's context.
+- `supervisor` accepts it, and finds it an I/O loop.
+- `io_loop` runs on a thread of its own. It talks to each worker's process, and reads the clock.
 - `scheduler` makes every decision, and does no I/O.
 - `future` delivers its outcome.
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from .callback_queue import CallbackQueue
 from .plans import Crash, ReportKind
-from .wire.frames import RECORD_MARK
 from .wire.naming import public
+from .wire.values import RECORD_MARK
 
 _COUNTER_NAMES = {
     ReportKind.CRASH: "crashes",

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from .._core.context import Grant
+from .._core.client import Grant
 from .._core.options import variables
 from .._core.wire.naming import pickled_as, public
 from ..errors import CredentialsError

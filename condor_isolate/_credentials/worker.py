@@ -9,11 +9,10 @@ import os
 import time
 from typing import Any, NamedTuple
 
-from .._core.wire.operations import Replay, operation
+from .._core.wire.protocol import Replay, operation
 from .._core.wire.values import record
-from .._core.worker.bindings import bindings
+from .._core.worker.runtime import bindings, state
 from .._core.worker.scratch import nameless_file
-from .._core.worker.state import state
 
 # The bindings have no way to say "no file", so this is a path that cannot exist.
 _NOWHERE = "/dev/null/none"

@@ -7,13 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from .._core.client import Caller, Client
-from .._core.context import Credentials
-from .._core.plans import Call, Lane, Lease, Now, Plan
-from .._core.retry import replaying
-from .._core.wire.operations import Invocation, Replay
+from .._core.client import Caller, Client, Credentials
+from .._core.plans import Call, Lane, Lease, Now, Plan, replaying
+from .._core.wire.protocol import Invocation, Replay
 from .worker import calling
-from .worker.locating import Location, ScheddRef
+from .worker.calling import Location, ScheddRef
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from .._core.context import Grant
+from .._core.client import Grant
 from .._core.wire.values import Tagged
 from .dispatcher import Dispatcher
 from .proxy import Proxy, call_function, call_real

@@ -5,10 +5,9 @@ from __future__ import annotations
 import sys
 
 from .._core.client import Caller
-from .._core.plans import Note, Plan, ReportKind
-from .._core.retry import replaying
+from .._core.plans import Note, Plan, ReportKind, replaying
 from .._core.wire import exceptions
-from .._core.wire.operations import Replay
+from .._core.wire.protocol import Replay
 from .._submit.worker.dags import DagFiles, look_beside
 from ..errors import OutcomeUnknown, WorkerCrashed
 from .dispatcher import Dispatcher, result_of

@@ -21,11 +21,10 @@ from functools import partial
 from types import FrameType
 from typing import Any, Protocol, TypeVar
 
-from .._core.client import Caller, Client
-from .._core.context import Credentials
+from .._core.client import Caller, Client, Credentials
 from .._core.plans import Crash, Lane, Lease, Plan
 from .._core.shared import shared_client
-from .._core.wire.operations import Invocation
+from .._core.wire.protocol import Invocation
 from .._core.wire.values import encode
 from .._daemons.schedd_caller import ScheddCaller
 from ..errors import IsolateError, WorkerStartError

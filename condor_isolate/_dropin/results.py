@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from .._core.wire.operations import Invocation
+from .._core.wire.protocol import Invocation
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.selections import NO_MARK
 from .._jobs.ids import StoredOrigin, to_stored

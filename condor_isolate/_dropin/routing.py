@@ -13,9 +13,8 @@ from functools import cache
 from typing import NamedTuple
 
 from .._core.client import Caller
-from .._core.plans import Lane
-from .._core.retry import crashed
-from .._core.wire.operations import Replay
+from .._core.plans import Lane, crashed
+from .._core.wire.protocol import Replay
 from .._core.wire.values import Tagged, encode
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.replays import Effect, rule_for

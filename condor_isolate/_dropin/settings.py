@@ -10,8 +10,7 @@ import os
 from typing import NamedTuple
 
 from .._core.client import Caller
-from .._core.plans import Call, Lost, Plan
-from .._core.retry import Retries, crashed, within_deadline
+from .._core.plans import Call, Lost, Plan, Retries, crashed, within_deadline
 from .dispatcher import Dispatcher
 from .worker import configuring
 from .worker.arguments import MethodCall

@@ -13,12 +13,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple, cast
 
-from .._core.context import Grant
-from .._core.plans import Call, Expired, Failed, Lost, Plan
-from .._core.retry import Retries, crashed, within_deadline
+from .._core.client import Grant
+from .._core.plans import Call, Expired, Failed, Lost, Plan, Retries, crashed, within_deadline
 from .._core.shared import defers_transactions
-from .._core.wire.operations import Replay
-from .._core.wire.protocol import ErrorKind
+from .._core.wire.protocol import ErrorKind, Replay
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.replays import Effect, rule_for
 from .._keys.exactly_once import Submitter, submit_once

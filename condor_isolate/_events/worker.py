@@ -10,11 +10,10 @@ from itertools import groupby
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from .._core.wire.operations import Replay, operation
-from .._core.wire.protocol import Ad
+from .._core.wire.protocol import Ad, Replay, operation
 from .._core.wire.values import record
 from .._core.worker import codec, internals
-from .._core.worker.bindings import bindings
+from .._core.worker.runtime import bindings
 from .._core.worker.scratch import nameless_file
 
 _RELEASE_BEFORE_24_12 = r": (23\.|24\.(\d|1[01])\.)"  # as in "$CondorVersion: 24.0.1 ..."

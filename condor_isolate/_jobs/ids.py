@@ -16,7 +16,7 @@ from .._ads.classad import ClassAd
 from .._core.client import Client
 from .._core.wire.naming import public
 from .._daemons.schedd_caller import where_of
-from .._daemons.worker.locating import Location, ScheddRef
+from .._daemons.worker.calling import Location, ScheddRef
 from .._daemons.worker.selections import NO_MARK
 from .worker.marks import Origin, SubmittedJobs
 

@@ -19,7 +19,7 @@ from .._core.options import plain_number
 from .._core.plans import Plan
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker import calling
-from .._daemons.worker.locating import Location, ScheddRef
+from .._daemons.worker.calling import Location, ScheddRef
 from .._daemons.worker.selections import NO_MARK, Selection, by_cluster
 from .ids import JobId, SubmitResult, from_stored
 from .worker.marks import MARK_ATTRIBUTES, Origin, mark_of

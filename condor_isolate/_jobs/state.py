@@ -11,7 +11,7 @@ from .._core.future import Future
 from .._core.plans import Plan
 from .._core.wire.naming import pickled_as, public
 from .._daemons.schedd_caller import ScheddCaller
-from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.calling import ScheddRef
 from .._daemons.worker.selections import NO_MARK, Selection
 from . import selecting
 from .ids import StoredOrigin, from_stored, job_id, to_stored

@@ -12,11 +12,10 @@ import os
 from typing import NamedTuple
 
 from .._core.future import Future, is_cancelled, new_future, orphan, resolve
-from .._core.plans import Expired, Failed, Now, Plan, Sleep
-from .._core.retry import NETWORK_KINDS
+from .._core.plans import NETWORK_KINDS, Expired, Failed, Now, Plan, Sleep
 from .._core.wire.protocol import ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
-from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.calling import ScheddRef
 from .._daemons.worker.selections import Ids, by_cluster
 from ..errors import CallTimeout, PoolClosed, WorkerCrashed
 from . import selecting
@@ -224,7 +223,7 @@ class Wait:
         self._forget()
         if isinstance(error, (Expired, CallTimeout, PoolClosed)):
             cause = error.__cause__
-            if self._request.closing:
+            if self._request.run.aborted:
                 error = PoolClosed("the pool was shut down before the job ended; the job goes on")
             else:
                 error = CallTimeout("the job did not end within the wait's timeout; it goes on")

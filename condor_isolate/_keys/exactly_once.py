@@ -22,21 +22,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
-from .._core.plans import Call, Expired, Failed, Lost, Plan
-from .._core.retry import Retries, within_deadline
-from .._core.wire.operations import Invocation
-from .._core.wire.protocol import ErrorKind
+from .._core.plans import Call, Expired, Failed, Lost, Plan, Retries, within_deadline
+from .._core.wire.protocol import ErrorKind, Invocation
 from .._daemons.schedd_caller import ScheddCaller
-from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker.marks import Origin, mark_of
 from ..errors import IsolateError, OutcomeUnknown
 from .registers import Contended, LocalRegister, Register
 from .settling import EMPTY, Search, Unprovable, current_anchor
 from .stored import StoredRegister, store_of
-from .worker import ownership
-from .worker.attempts import Stamp
+from .worker import lookup
+from .worker.attempts import Guard, Stamp
 from .worker.formats import Key, as_token, key_for
-from .worker.locks import Guard
 from .worker.lookup import Found, KeySearch, ad_of_cluster, note_withdrawn
 
 T = TypeVar("T")
@@ -288,7 +285,7 @@ class Submitter:
 
     def _learn_user(self) -> Plan[None]:
         """Ask afresh for each look, as a ticket or a token can change hands while a pool runs."""
-        self._user = yield from self.caller.plan(ownership.identity(self.schedd))
+        self._user = yield from self.caller.plan(lookup.identity(self.schedd))
         last = self.caller.schedd_cache(_LastUser)
         if last.name not in (None, self._user):
             # Other workers would stay the earlier user until their security sessions end.

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from .._core.client import Caller
 from .._core.future import Future
-from .._core.plans import Plan
-from .._core.retry import within_deadline
+from .._core.plans import Plan, within_deadline
 from .._daemons.schedd_caller import ScheddCaller
 from .._jobs.ids import JobId, job_id
 from .exactly_once import Submitter

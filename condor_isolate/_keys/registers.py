@@ -21,11 +21,11 @@ from typing import NamedTuple
 from .._core.plans import Exclusive, Failed, Note, Plan, ReportKind, Sleep
 from .._core.wire.protocol import ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
-from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.calling import ScheddRef
 from .settling import Search, remember_anchor
-from .worker import locks, lookup
+from .worker import attempts, lookup
+from .worker.attempts import Guard
 from .worker.formats import key_digest
-from .worker.locks import Guard
 from .worker.lookup import Found, HistoryKeys, KeySearch
 
 _MAX_KEYS = 500  # in one survey
@@ -81,7 +81,7 @@ class Register:
 
 
 class LocalRegister(Register):
-    """The key's version is in a file that workers read and lock: see `worker/locks.py`."""
+    """The key's version is in a file that workers read and lock: see `worker/attempts.py`."""
 
     def __init__(self, caller: ScheddCaller, terms: KeySearch) -> None:
         super().__init__()
@@ -200,7 +200,7 @@ class Survey:
         """Make a survey for this key and for others that wait. If it fails, each makes its own."""
         members = self._take_members()
         keys = [member._key for member in members]
-        versions = yield from caller.plan(locks.key_versions(keys))
+        versions = yield from caller.plan(attempts.key_versions(keys))
         queued: set[str] = set()
         ended = None
         if any(version is not None for version in versions):

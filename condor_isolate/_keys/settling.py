@@ -19,14 +19,23 @@ import math
 from collections import Counter
 from typing import TypeVar
 
-from .._core.plans import Expired, Failed, Limit, Lost, Note, Now, Phase, Plan, ReportKind
-from .._core.retry import SUSPECT_KINDS
-from .._core.wire.operations import Invocation
-from .._core.wire.protocol import ErrorKind
+from .._core.plans import (
+    SUSPECT_KINDS,
+    Expired,
+    Failed,
+    Limit,
+    Lost,
+    Note,
+    Now,
+    Phase,
+    Plan,
+    ReportKind,
+)
+from .._core.wire.protocol import ErrorKind, Invocation
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker import calling, history
+from .._daemons.worker.calling import ScheddRef
 from .._daemons.worker.history import SAFE_OLD_FILES, HistoryExtent
-from .._daemons.worker.locating import ScheddRef
 from .worker.lookup import Found, KeySearch, find_in_history, find_in_queue
 
 T = TypeVar("T")

@@ -18,14 +18,14 @@ from typing import TypeVar
 from .._core.client import Client
 from .._core.plans import Blocking, Exclusive, Expired, Failed, Limit, Note, Now, Plan, ReportKind
 from .._daemons.schedd_caller import ScheddCaller
-from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker.marks import JOBS, KEY, USER, mark_of, user_value
 from ..errors import KeyStoreError
 from .registers import Contended, Register, pause_for_rival
 from .settling import Search
 from .store import Entry, Intent, KeyStore, Scope
 from .worker import lookup
-from .worker.locks import Guard
+from .worker.attempts import Guard
 from .worker.lookup import Found, KeySearch
 
 T = TypeVar("T")

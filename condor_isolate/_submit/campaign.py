@@ -17,12 +17,10 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from .._core.future import Batch, Future, begin, new_future, orphan, resolve
-from .._core.plans import Expired, Failed, Note, Plan, ReportKind
-from .._core.retry import Retries
-from .._core.wire.operations import Invocation
-from .._core.wire.protocol import ErrorKind
+from .._core.plans import Expired, Failed, Note, Plan, ReportKind, Retries
+from .._core.wire.protocol import ErrorKind, Invocation
 from .._daemons.schedd_caller import ScheddCaller
-from .._daemons.worker.locating import ScheddRef
+from .._daemons.worker.calling import ScheddRef
 from .._jobs.ids import JobId, job_id
 from .._keys.exactly_once import DIFFERENT_JOBS, Submitter, comparison
 from .._keys.registers import Contended

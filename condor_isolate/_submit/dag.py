@@ -19,8 +19,8 @@ from .._keys.exactly_once import Submitter
 from .._keys.settling import insist
 from .._keys.worker import formats
 from . import quoting
-from .cluster import start_cluster
 from .description import text_of
+from .single import start_cluster
 from .withdrawal import Withdrawal
 from .worker import dags
 from .worker.dags import Dag, DagFiles, look_beside

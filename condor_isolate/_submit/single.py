@@ -1,21 +1,24 @@
-"""`WorkerPool.submit`: queue the one cluster that a description gives."""
+"""`WorkerPool.submit`: queue one cluster under a key, and send its files.
+
+`start_submit` reads the description. `start_cluster` makes the request, for `submit_dag` too.
+"""
 
 from __future__ import annotations
 
 from functools import partial
 
 from .._core.future import Future
+from .._core.plans import Plan
 from .._daemons.schedd_caller import ScheddCaller
 from .._jobs.ids import SubmitResult
-from .._keys.exactly_once import Submitter, comparison
+from .._keys.exactly_once import Attempt, Comparison, Submitter, comparison, submit_once
 from .._keys.worker import formats
 from . import description
-from .cluster import start_cluster
-from .dag import start_dag as start_dag  # `_pool.py` imports it from here.
 from .itemdata import rows_of, with_items
-from .withdrawal import Withdrawal
+from .spooling import Spooler
+from .withdrawal import ONLY_POSITION, Withdrawal
 from .worker import submitting
-from .worker.submitting import Jobs
+from .worker.submitting import Jobs, Queued
 
 
 def start_submit(
@@ -54,3 +57,41 @@ def start_submit(
     withdrawal = Withdrawal(submitter, submitter.key.id)
     attempt = partial(submitting.submit, jobs=jobs)
     return start_cluster(submitter, withdrawal, attempt, label, spool=spool, is_same=is_same)
+
+
+def start_cluster(
+    submitter: Submitter,
+    withdrawal: Withdrawal,
+    attempt: Attempt[Queued],
+    label: str,
+    *,
+    spool: bool,
+    is_same: Comparison | None = None,
+) -> Future[SubmitResult]:
+    """Start the request. `attempt`, `label` and `is_same` are those of `submit_once`."""
+    attempt = withdrawal.unless_withdrawn(attempt, [ONLY_POSITION])
+    plan = _queue_and_spool(submitter, attempt, label, spool, is_same)
+    future = submitter.caller.future(plan, withdrawal.mutex, submitter.token)
+    if not submitter.key.used:  # A caller who gave a key can safely repeat the submit instead.
+        future._withdraw = withdrawal.withdraw
+    return future
+
+
+def _queue_and_spool(
+    submitter: Submitter,
+    attempt: Attempt[Queued],
+    label: str,
+    spool: bool,
+    is_same: Comparison | None,
+) -> Plan[SubmitResult]:
+    queued = yield from submit_once(submitter, attempt, label, is_same)
+    if spool:
+        submit_again = partial(submit_once, submitter, attempt, label)
+        queued = yield from Spooler(submitter).send(queued, label, submit_again)
+
+    first_proc = 0
+    if isinstance(queued, Queued):
+        first_proc = queued.first_proc
+    origin = submitter.origin(submitter.mark_for(label, queued))
+    client = submitter.caller.client
+    return SubmitResult(queued.cluster, first_proc, queued.size, queued.ad, origin, client)

@@ -12,8 +12,7 @@ from typing import Union
 
 from .._core.future import Future
 from .._core.plans import Failed, Note, Plan, ReportKind
-from .._core.wire.operations import Replay
-from .._core.wire.protocol import ErrorKind
+from .._core.wire.protocol import ErrorKind, Replay
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.selections import Selection
 from .._jobs.calls import OnOneSchedd, on_each_schedd

@@ -15,8 +15,8 @@ from typing import TypeVar
 from .._core.future import BlockingSink
 from .._core.observer import log
 from .._core.plans import Expired, Limit, Now, Plan
-from .._core.wire.operations import Invocation
-from .._daemons.worker.locating import ScheddRef
+from .._core.wire.protocol import Invocation
+from .._daemons.worker.calling import ScheddRef
 from .._daemons.worker.selections import Selection
 from .._jobs.worker import changing
 from .._keys.exactly_once import Attempt, Submitter

@@ -6,9 +6,9 @@ that silences nothing, so the check fails as soon as one of these mistakes is ac
 
 from condor_isolate._core.client import Caller
 from condor_isolate._core.plans import Plan
-from condor_isolate._core.wire.operations import Replay, operation
+from condor_isolate._core.wire.protocol import Replay, operation
 from condor_isolate._daemons.worker import history
-from condor_isolate._daemons.worker.locating import ScheddRef
+from condor_isolate._daemons.worker.calling import ScheddRef
 from condor_isolate._submit.worker import submitting
 from condor_isolate._submit.worker.submitting import SubmitLimits
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from condor_isolate._ads import classad
 from condor_isolate._core.wire import exceptions
-from condor_isolate._core.wire.frames import FrameReader, Garbage, frame
-from condor_isolate._core.wire.values import Decoder, Tagged, encode
+from condor_isolate._core.wire.values import Decoder, FrameReader, Garbage, Tagged, encode, frame
 from condor_isolate._events import cursors, cutting
 from condor_isolate._keys.worker import formats as keys
 

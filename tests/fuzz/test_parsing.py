@@ -13,9 +13,8 @@ import pytest
 from condor_isolate import OutcomeUnknown, WorkerCrashed, WorkerPool
 from condor_isolate._ads import classad
 from condor_isolate._core.wire import exceptions
-from condor_isolate._core.wire.frames import FrameReader, Garbage, frame
 from condor_isolate._core.wire.protocol import MessageKind, message
-from condor_isolate._core.wire.values import encode
+from condor_isolate._core.wire.values import FrameReader, Garbage, encode, frame
 from condor_isolate._keys.worker import formats as keys
 from fuzz import targets
 from support import run_program

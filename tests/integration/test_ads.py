@@ -51,3 +51,10 @@ def test_a_worker_matches_and_prints(pool):
     assert ad.matches(other) and not ad.symmetricMatch(other)
     other["Size"] = 6
     assert ad.symmetricMatch(other)
+
+
+def test_an_expression_that_does_not_parse_gets_the_error_of_the_bindings(pool):
+    ad = pool.locate().result()
+    ad["Broken"] = ExprTree("1 +")
+    with pytest.raises(Exception, match=r"^Unable to parse|^Failed to parse"):
+        ad.eval("Broken")

@@ -11,8 +11,8 @@ import pytest
 
 from condor_isolate import WorkerPool
 from condor_isolate._core.client import ask
+from condor_isolate._daemons.worker.calling import ScheddRef
 from condor_isolate._daemons.worker.history import newest_record
-from condor_isolate._daemons.worker.locating import ScheddRef
 from condor_isolate.testing import LocalCondor
 from support import wait_for
 from support.relay import Relay, commit, commit_reply, cut

@@ -8,8 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from condor_isolate import WorkerPool
-from condor_isolate._core.plans import Call, Crash, Reply, Request
-from condor_isolate._core.retry import Policy, replaying
+from condor_isolate._core.plans import Call, Crash, Policy, Reply, Request, replaying
 from condor_isolate._core.scheduler import Limits, Scheduler
 from support import alive, stopped, wait_for
 from support.schedds import two_schedds

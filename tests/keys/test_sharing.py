@@ -10,7 +10,7 @@ import pytest
 from condor_isolate import WorkerPool
 from condor_isolate._keys.databases import Session
 from condor_isolate._keys.store import KeyStore
-from condor_isolate._keys.worker import locks
+from condor_isolate._keys.worker import attempts
 from support import run_program, wait_for
 from support.settling import finish, ids, ids_of, job
 
@@ -144,7 +144,7 @@ def test_shutdown_closes_the_connection(condor, postgres, tag, wait):
 
 def test_lock_file_is_ours_and_bounded(tmp_path, monkeypatch):
     """Others' files, links and folders with our prefix are left alone. One small file serves."""
-    monkeypatch.setattr(locks, "_FOLDERS", [str(tmp_path)])
+    monkeypatch.setattr(attempts, "_FOLDERS", [str(tmp_path)])
     prefix = f"{tmp_path}/condor-isolate-keys-{os.geteuid()}-"
     (tmp_path / "target").write_text("untouched")
     os.symlink(tmp_path / "target", prefix + "link")
@@ -154,10 +154,10 @@ def test_lock_file_is_ours_and_bounded(tmp_path, monkeypatch):
         os.chown(prefix + "theirs", 1, 1)
     before = set(tmp_path.iterdir())
     for key in (f"1:{n:032x}" for n in range(500)):
-        (version,) = locks.key_versions.function([key])
-        with locks.guarding(key, locks.Guard(version=version, caller=os.urandom(8))):
+        (version,) = attempts.key_versions.function([key])
+        with attempts.guarding(key, attempts.Guard(version=version, caller=os.urandom(8))):
             pass
-        assert locks.key_versions.function([key]) != [version]
+        assert attempts.key_versions.function([key]) != [version]
     (file,) = set(tmp_path.iterdir()) - before
     assert file.stat().st_size <= 2**20
     assert Path(prefix + "link").read_text() == "untouched"

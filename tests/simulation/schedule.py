@@ -11,12 +11,11 @@ from condor_isolate import (
     WorkerCrashed,
     WorkerStartError,
 )
-from condor_isolate._core.context import Snapshot
+from condor_isolate._core.client import Snapshot
 from condor_isolate._core.options import Options
-from condor_isolate._core.plans import Call, Lane, Request
-from condor_isolate._core.retry import Policy
+from condor_isolate._core.plans import Call, Lane, Policy, Request
 from condor_isolate._core.scheduler import Limits, Scheduler
-from condor_isolate._core.wire.operations import Invocation, Replay
+from condor_isolate._core.wire.protocol import Invocation, Replay
 from condor_isolate._daemons.schedd_caller import Client, ScheddCaller
 from condor_isolate._keys.exactly_once import Submitter, submit_once
 from condor_isolate._keys.stored import _Opened

@@ -59,7 +59,7 @@ def kill(pid):
 
 def bare_submit(location, description, spool=False):
     """To be run in a worker."""
-    from _condor_isolate._core.worker.bindings import bindings
+    from _condor_isolate._core.worker.runtime import bindings
 
     schedd = bindings.htcondor.Schedd(bindings.classad.ClassAd(location))
     submit = bindings.htcondor.Submit(description)

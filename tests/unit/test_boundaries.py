@@ -63,8 +63,8 @@ MARKED = [
 ]
 
 # The files of the core that run requests. The others build them, or run in a worker.
-SUPERVISOR = """all_pools callback_queue descriptors diagnosis inspection io_loop loops observer
-    plans process program_exit retry scheduler sources spawning starts supervisor""".split()
+SUPERVISOR = """all_pools callback_queue descriptors diagnosis inspection io_loop observer
+    plans program_exit scheduler sources spawning starts supervisor""".split()
 
 SOURCES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts): file.read_text(encoding="utf-8")
@@ -184,8 +184,8 @@ def test_no_modules_import_each_other():
 @pytest.mark.parametrize("place", ["if TYPE_CHECKING:", "def late():"])
 def test_a_hidden_circle_is_noticed(place):
     """The check sees an import that does not run when its module is loaded."""
-    frames = f"{PACKAGE}._core.wire.frames"
-    assert frames in circle_in({**SOURCES, frames: f"{place}\n    from .values import encode"})
+    values = f"{PACKAGE}._core.wire.values"
+    assert values in circle_in({**SOURCES, values: f"{place}\n    from .protocol import Setup"})
 
 
 def private_names(source):

@@ -6,7 +6,7 @@ from importlib import import_module
 import pytest
 
 from condor_isolate._core.sources import SOURCES, is_for_workers
-from condor_isolate._core.wire.operations import Operation
+from condor_isolate._core.wire.protocol import Operation
 from condor_isolate._core.wire.values import RECORDS
 
 pytestmark = pytest.mark.once

@@ -13,8 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core.wire.exceptions import loaded_class
-from ..._core.wire.frames import Garbage
-from ..._core.wire.values import Decoder, Extend, Readers, Tagged, simplified
+from ..._core.wire.values import Decoder, Extend, Garbage, Readers, Tagged, simplified
 
 #: The tag of a result. A result is encoded on its own, so a missing class cannot spoil the reply.
 RESULT = "result"

@@ -11,11 +11,10 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..._core.wire import exceptions
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad, raw_environment
+from ..._core.wire.protocol import Ad, Replay, operation, raw_environment
 from ..._core.wire.values import Tagged, encode, record
 from ..._core.worker import codec
-from ..._core.worker.state import state
+from ..._core.worker.runtime import state
 from ..._credentials.worker import retire_if_changed
 from ..._jobs.worker.marks import SubmittedJobs
 from . import objects

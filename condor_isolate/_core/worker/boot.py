@@ -9,10 +9,9 @@ import os
 import sys
 from importlib.util import find_spec
 
-from ..wire.frames import RECORD_MARK
-from ..wire.operations import Replay, operation
-from ..wire.protocol import Versions
-from .bindings import Release, bindings
+from ..wire.protocol import Replay, Versions, operation
+from ..wire.values import RECORD_MARK
+from .runtime import Release, bindings
 
 _STDERR = 2
 _MAX_RECORD_CHARACTERS = 10_000

@@ -17,11 +17,9 @@ from itertools import islice
 from typing import Any, cast
 
 from ..wire import ads as marks
-from ..wire.frames import check_size
 from ..wire.protocol import Ad
-from ..wire.values import AHEAD, Decoder, Readers, Tagged
-from .bindings import bindings, is_theirs, path_of
-from .state import state
+from ..wire.values import AHEAD, Decoder, Readers, Tagged, check_size
+from .runtime import bindings, is_theirs, path_of, state
 
 _CHUNK_CHARACTERS = 65536  # the size to aim for
 _ADS_IN_FIRST_CHUNK = 8

@@ -16,11 +16,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from ..wire.operations import run_encoded
-from ..wire.protocol import Setting, Setup
+from ..wire.protocol import Setting, Setup, run_encoded
 from . import codec
-from .bindings import bindings
-from .state import state
+from .runtime import bindings, state
 
 _UNFINISHED = -1  # No setting has this serial number.
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from ..wire.protocol import Ad
-from .bindings import bindings
+from .runtime import bindings
 
 
 def ad_of_event(event: object) -> Ad | None:

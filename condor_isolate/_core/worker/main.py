@@ -9,12 +9,11 @@ import time
 from typing import NoReturn
 
 from ..wire import exceptions
-from ..wire.frames import FrameReader
-from ..wire.operations import run_encoded
-from ..wire.protocol import ErrorKind, MessageKind, ReplyBody, body_of, message
+from ..wire.protocol import ErrorKind, MessageKind, ReplyBody, body_of, message, run_encoded
+from ..wire.values import FrameReader, Garbage
 from . import codec, context
 from .confine import CHANNEL, confine
-from .state import ClassifiedError, state
+from .runtime import ClassifiedError, state
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _READ_BYTES = 65536
@@ -67,6 +66,8 @@ def _answer(payload: bytearray, memory: _MemoryGauge) -> bytes:
         return reply(None, run_encoded(call, codec.decode))
     except ClassifiedError as classified:
         return reply(classified.kind, exceptions.describe(classified.error))
+    except Garbage as garbage:  # The bindings refused an argument, and their error says why.
+        return reply(ErrorKind.FINAL, exceptions.describe(garbage.__cause__ or garbage))
     except Exception as error:
         return reply(ErrorKind.FINAL, exceptions.describe(error))
 

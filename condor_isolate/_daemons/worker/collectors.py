@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad
+from ..._core.wire.protocol import Ad, Replay, operation
 from ..._core.worker import codec
-from ..._core.worker.bindings import bindings
+from ..._core.worker.runtime import bindings
 from . import constraints
 from .calling import with_collector
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..._core.worker.bindings import bindings
+from ..._core.worker.runtime import bindings
 from .selections import JobSpec, Selection, by_cluster, constraint_for, constraint_for_any
 
 _SHORT = 100  # operators up to which a constraint is left as it is

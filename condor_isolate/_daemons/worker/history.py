@@ -6,14 +6,11 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import ErrorKind
+from ..._core.wire.protocol import ErrorKind, Replay, operation
 from ..._core.wire.values import record
-from ..._core.worker.bindings import bindings
-from ..._core.worker.state import ClassifiedError
+from ..._core.worker.runtime import ClassifiedError, bindings
 from . import constraints
-from .calling import with_schedd
-from .locating import Located, ScheddRef
+from .calling import Located, ScheddRef, with_schedd
 
 #: With no more rotated files than this, a file is overwritten only after all older ones are gone.
 SAFE_OLD_FILES = 2

@@ -12,11 +12,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from ..._core.wire.operations import Replay
-from ..._core.wire.protocol import ErrorKind
-from ..._core.worker.state import ClassifiedError
-from .calling import with_schedd
-from .locating import Located, ScheddRef
+from ..._core.wire.protocol import ErrorKind, Replay
+from ..._core.worker.runtime import ClassifiedError
+from .calling import Located, ScheddRef, with_schedd
 
 T = TypeVar("T")
 

@@ -10,10 +10,9 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..._core.wire.frames import Garbage
-from ..._core.wire.values import Decoder, Readers, record
+from ..._core.wire.values import Decoder, Garbage, Readers, record
 from ..._core.worker import codec
-from ..._core.worker.bindings import bindings, resolve
+from ..._core.worker.runtime import bindings, resolve
 from ..._core.worker.scratch import nameless_file
 from .remembered import remembered
 

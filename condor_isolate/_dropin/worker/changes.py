@@ -12,7 +12,7 @@ from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 from ..._core.worker import codec
-from ..._core.worker.bindings import bindings, is_theirs
+from ..._core.worker.runtime import bindings, is_theirs
 from ..._daemons.worker.replays import Effect, rule_for
 from .arguments import MethodCall
 from .returning import Change, plain_fields

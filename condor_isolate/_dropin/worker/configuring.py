@@ -9,11 +9,10 @@ from __future__ import annotations
 import os
 from typing import Any, NamedTuple
 
-from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker import context
-from ..._core.worker.bindings import bindings
-from ..._core.worker.state import state
+from ..._core.worker.runtime import bindings, state
 from .arguments import make_call, unpack, unpack_call
 from .remembered import remembered
 

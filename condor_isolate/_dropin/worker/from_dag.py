@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ..._core.wire import exceptions
 from ..._core.wire.exceptions import ErrorDescription
-from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import record
-from ..._core.worker.bindings import bindings
+from ..._core.worker.runtime import bindings
 from ..._core.worker.scratch import captured
 from ..._submit.worker.dags import DagFiles, clear_lost_attempt
 from .arguments import make_call

@@ -15,13 +15,12 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from ..._ads.worker import AnswerNeeded, registered
-from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import Tagged, encode, record
 from ..._core.worker import codec
-from ..._core.worker.bindings import bindings, resolve
+from ..._core.worker.runtime import bindings, resolve
 from ..._daemons.worker import constraints
-from ..._daemons.worker.calling import with_collector, with_schedd
-from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.calling import Located, ScheddRef, with_collector, with_schedd
 from ..._daemons.worker.replays import change_jobs, rule_for
 from . import locations
 from .arguments import MethodCall, make_call, unpack, unpack_call

@@ -10,8 +10,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from ..._core.worker.bindings import bindings
 from ..._core.worker.internals import address_and_version
+from ..._core.worker.runtime import bindings
 from .arguments import MethodCall
 
 DAEMONS = {f"htcondor.{name}" for name in ("Schedd", "Collector", "Startd", "Negotiator", "Credd")}

@@ -12,15 +12,12 @@ from contextlib import ExitStack, suppress
 from operator import length_hint
 from typing import Any, NamedTuple, cast
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad, ErrorKind
+from ..._core.wire.protocol import Ad, ErrorKind, Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker import codec
-from ..._core.worker.bindings import bindings
 from ..._core.worker.internals import awaits_spooling
-from ..._core.worker.state import ClassifiedError
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import Located, ScheddRef
+from ..._core.worker.runtime import ClassifiedError, bindings
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._jobs.worker.marks import COUNT, KEY, RESOLVED, STEP
 from ..._keys.worker import lookup
 from ..._keys.worker.attempts import Stamp, with_stamp

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from ..._core.wire import exceptions
 from ..._core.wire.values import Tagged, encode, record
 from ..._core.worker import codec
-from ..._core.worker.bindings import bindings, is_theirs, path_of
+from ..._core.worker.runtime import bindings, is_theirs, path_of
 from .arguments import MethodCall
 from .remembered import remembered
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import record
 from ..._submit.worker import statements
 from ..._submit.worker.items import SEPARATOR

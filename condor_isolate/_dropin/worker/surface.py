@@ -17,9 +17,9 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from ..._core.wire.exceptions import Spec, spec_of
-from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import record
-from ..._core.worker.bindings import path_of, resolve
+from ..._core.worker.runtime import path_of, resolve
 
 # The look-alikes do not copy these members, as the parent has its own way to do what they do.
 _UNWANTED = {

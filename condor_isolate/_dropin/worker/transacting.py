@@ -12,13 +12,11 @@ import select
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import ErrorKind
+from ..._core.wire.protocol import ErrorKind, Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker import context
-from ..._core.worker.state import ClassifiedError, state
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import Located, ScheddRef
+from ..._core.worker.runtime import ClassifiedError, state
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._jobs.worker.marks import STEP
 from ..._keys.worker.attempts import Stamp, judging_commit
 from .arguments import Recipe, build, make_call

@@ -12,13 +12,11 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad
+from ..._core.wire.protocol import Ad, Replay, operation
 from ..._core.worker import internals
-from ..._core.worker.bindings import bindings
+from ..._core.worker.runtime import bindings
 from ..._daemons.worker import constraints
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._daemons.worker.replays import change_jobs, rule_for
 from ..._daemons.worker.selections import (
     Ids,

@@ -9,12 +9,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import record
-from ..._core.worker.bindings import bindings
+from ..._core.worker.runtime import bindings
 from ..._daemons.worker import constraints
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import ScheddRef
+from ..._daemons.worker.calling import ScheddRef, with_schedd
 from .marks import COUNT
 
 # Values of JobMaterializePaused

@@ -8,14 +8,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import ErrorKind
+from ..._core.wire.protocol import ErrorKind, Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker import codec
-from ..._core.worker.bindings import attribute, bindings
-from ..._core.worker.state import ClassifiedError
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import Located, ScheddRef
+from ..._core.worker.runtime import ClassifiedError, attribute, bindings
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._daemons.worker.selections import (
     Ids,
     Selection,

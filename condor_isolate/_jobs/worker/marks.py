@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from ..._core.wire.protocol import Ad
 from ..._core.wire.values import record
-from ..._core.worker.bindings import attribute
-from ..._daemons.worker.locating import ScheddRef
+from ..._core.worker.runtime import attribute
+from ..._daemons.worker.calling import ScheddRef
 
 # These stay in job ads, so they are stored formats. `_keys/worker/formats.py` gives their values.
 KEY = "CondorIsolateKey"

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad
+from ..._core.wire.protocol import Ad, Replay, operation
 from ..._core.worker import codec
-from ..._core.worker.bindings import bindings
+from ..._core.worker.runtime import bindings
 from ..._daemons.worker import constraints
-from ..._daemons.worker.calling import with_schedd
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._daemons.worker.history import scan, stop_at
-from ..._daemons.worker.locating import Located, ScheddRef
 from ..._daemons.worker.selections import JobSpec, Selection, constraint_for_any
 from .marks import MARK_ATTRIBUTES
 

@@ -1,21 +1,37 @@
-"""Look for a submit's jobs in the schedd. The parent decides what the answers prove."""
+"""Look for a key's jobs in the schedd. The parent decides what the answers prove.
+
+Other users may choose the same key, so only the caller's jobs count. But a worker does not stay one
+user. Its security session ends, by default after a minute, and the next one authenticates with
+whatever the ticket cache, the token file or the proxy then holds. So the answer to "who am I" is
+never kept here: each search and each attempt is told whom it is for.
+"""
 
 from __future__ import annotations
 
+import logging
+import re
 from contextlib import suppress
+from importlib import import_module
 from typing import NamedTuple
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import Ad, ErrorKind
+from ..._core.wire.protocol import Ad, ErrorKind, Replay, operation
 from ..._core.wire.values import record
-from ..._core.worker.bindings import attribute, bindings, new_ad
-from ..._core.worker.state import ClassifiedError
+from ..._core.worker.runtime import ClassifiedError, attribute, bindings, new_ad, state
 from ..._daemons.worker import history
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._jobs.worker import factories, marks
-from ..._jobs.worker.marks import ATTEMPT, COUNT, JOBS, KEY, RESOLVED, START, USER, WITHDRAWN
-from . import ownership
+from ..._jobs.worker.marks import (
+    ATTEMPT,
+    COUNT,
+    JOBS,
+    KEY,
+    RESOLVED,
+    START,
+    UNAUTHENTICATED,
+    USER,
+    WITHDRAWN,
+    user_value,
+)
 from .formats import key_digest
 
 BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
@@ -152,7 +168,7 @@ def keyed_clusters(schedd: ScheddRef, user: str) -> list[KeyedCluster]:
     """Every cluster in the queue and the history that this user gave a key of their own."""
 
     def look(found: Located) -> list[KeyedCluster]:
-        keyed = f"isString({KEY}) && {USER} =!= undefined && {ownership.jobs_of(found, user)}"
+        keyed = f"isString({KEY}) && {USER} =!= undefined && {jobs_of(found, user)}"
         constraint = " && ".join([keyed, *_originals()])
         by_key: dict[str, list[Ad]] = {}
         for ad in _queued_and_ended(found, constraint, _PROJECTION):
@@ -227,7 +243,7 @@ def constraint_of(found: Located, search: KeySearch) -> str:
     if search.attempt:
         whose.append(f"{ATTEMPT} =?= {quote(search.attempt)}")
     if search.user is not None:
-        whose.append(ownership.jobs_of(found, search.user))
+        whose.append(jobs_of(found, search.user))
     if whose:
         terms.append(f"({' || '.join(whose)})")
     return " && ".join(terms)
@@ -270,3 +286,94 @@ def _cluster_of(ad: Ad, keeps_ad: bool) -> Found:
     if keeps_ad:
         found = found._replace(ad=ad)
     return found
+
+
+# Who the caller is, and which jobs are theirs
+
+
+class Owners:
+    """What has been learnt of who owns which jobs."""
+
+    def __init__(self) -> None:
+        #: By a schedd's address and a user's name: the constraint that matches that user's jobs.
+        self.own_jobs: dict[tuple[str, str], str] = {}
+        #: The names of the schedds on which a submit has been checked for a changed key or owner.
+        self.checked: set[str] = set()
+
+
+@operation(Replay.READ)
+def identity(schedd: ScheddRef) -> str:
+    """Who the schedd takes the caller for in a submit."""
+    return with_schedd(schedd, current_user)
+
+
+def current_user(found: Located) -> str:
+    """Who the schedd takes us for now. We ask about a write, as a read may go unauthenticated."""
+    if hasattr(bindings.htcondor, "ping") and not bindings.v1:
+        ping = bindings.htcondor.ping
+    else:  # Releases whose v2 cannot ping still have v1.
+        ping = import_module("htcondor").SecMan().ping
+    return str(ping(found.address, "QMGMT_WRITE_CMD")["MyRemoteUserName"])
+
+
+def jobs_of(found: Located, user: str) -> str:
+    """A constraint for the jobs that `user` submitted, for themselves or for another owner."""
+    known = state.learnt(Owners).own_jobs
+    if (found.address, user) not in known:
+        quote = bindings.classad.quote
+        name = user.rpartition("@")[0] or user
+        stamped = f"{USER} =?= {quote(user_value(user))}"
+        unstamped = f"{USER} =?= undefined || {USER} =?= {quote(user_value(UNAUTHENTICATED))}"
+        # A schedd may put its own domain in User, and Owner is the same for namesakes in two.
+        terms = [
+            f"User =?= {quote(user)}",
+            f"Owner =?= {quote(name)} && ({stamped} || {unstamped})",
+        ]
+        # Anyone could copy a stamp. So it counts alone only if the caller can submit for others.
+        if _may_name_other_owners(found, user, name):
+            terms.append(stamped)
+        known[found.address, user] = f"({' || '.join(terms)})"
+    return known[found.address, user]
+
+
+def went_to_another_user(found: Located, cluster: int, user: str) -> bool:
+    """Whether a new session began just before this submit, and made it as someone else."""
+    with suppress(Exception):  # The jobs are queued, so this must not fail the submit.
+        return current_user(found) != user and _is_unrecognised(found, cluster, user)
+    return False
+
+
+def warn_unless_recognised(found: Located, cluster: int, user: str) -> None:
+    """See once for each schedd that a later search would find a cluster that was just queued."""
+    checked = state.learnt(Owners).checked
+    if found.name in checked:
+        return
+    checked.add(found.name)
+    with suppress(Exception):  # The jobs are queued, so this must not fail the submit.
+        if _is_unrecognised(found, cluster, user):
+            logging.getLogger("keys").warning(
+                'schedd "%s" changed the owner or the key of cluster %s, so a repeated key will '
+                "not find its jobs there, and will submit them again",
+                found.name,
+                cluster,
+            )
+
+
+def _is_unrecognised(found: Located, cluster: int, user: str) -> bool:
+    constraint = f"ClusterId == {cluster} && !({KEY} =!= undefined && {jobs_of(found, user)})"
+    options = bindings.enum("QueryOpt", "IncludeClusterAd")
+    return bool(found.schedd.query(constraint, ["ProcId"], limit=1, opts=options))
+
+
+def _may_name_other_owners(found: Located, user: str, name: str) -> bool:
+    """Whether the caller is a queue superuser, as a portal is. In doubt it is taken for one."""
+    try:
+        settings = found.settings()
+        if str(settings.get("QUEUE_ALL_USERS_TRUSTED") or "false").lower() != "false":
+            return True
+        # The account that runs the daemons is a superuser too.
+        accounts = f"condor {settings.get('QUEUE_SUPER_USERS')} {settings.get('USERNAME')}"
+        superusers = re.split(r"[\s,]+", accounts.lower())
+    except Exception:
+        return True
+    return user.lower() in superusers or name.lower() in superusers

@@ -16,12 +16,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..._core.wire.operations import Replay, operation
+from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import record
-from ..._core.worker.bindings import bindings
+from ..._core.worker.runtime import bindings
 from ..._core.worker.scratch import captured
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import ScheddRef
+from ..._daemons.worker.calling import ScheddRef, with_schedd
 from ..._daemons.worker.selections import Selection, constraint_for
 from ..._jobs.worker.marks import KEY
 from ..._keys.worker.attempts import Stamp, with_stamp

@@ -6,13 +6,12 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.worker.bindings import bindings
+from ..._core.wire.protocol import Replay, operation
+from ..._core.worker.runtime import bindings
 from ..._core.worker.scratch import nameless_file
 from ..._credentials.worker import CredentialsError, adopted
-from ..._daemons.worker import locating
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker import calling
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 
 # These name programs, which take the credentials of the process that runs them.
 _PROGRAMS = ("SEC_CREDENTIAL_PRODUCER", "SEC_CREDENTIAL_STORER")
@@ -72,7 +71,7 @@ def _check_whose_credentials() -> None:
 
 def _credd_of(schedd: Located) -> str | None:
     """The address of a schedd's credd. Older schedds do not give it, but share its machine."""
-    ad = locating.own_ad(schedd.address)
+    ad = calling.own_ad(schedd.address)
     if "CreddIpAddr" in ad:
         return str(ad["CreddIpAddr"])
     with suppress(Exception):  # Then the configuration says where the credd is.

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple
 
 from ..._core.wire.values import record
-from ..._core.worker.bindings import bindings
+from ..._core.worker.runtime import bindings
 from ..._core.worker.scratch import nameless_file
 
 #: An undefined macro expands to nothing, but keeps the parser away from what is next to it.

@@ -11,17 +11,14 @@ import time
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import ErrorKind
+from ..._core.wire.protocol import ErrorKind, Replay, operation
 from ..._core.worker import internals
-from ..._core.worker.bindings import bindings
-from ..._core.worker.state import ClassifiedError
+from ..._core.worker.runtime import ClassifiedError, bindings
 from ..._daemons.worker import history
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import Located, ScheddRef
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._daemons.worker.selections import Selection, constraint_for
 from ..._jobs.worker.marks import KEY
-from ..._keys.worker import locks
+from ..._keys.worker import attempts
 from ..._keys.worker.lookup import BROKEN_TRANSFER
 
 _POLL_INTERVAL = 0.1  # seconds
@@ -48,7 +45,7 @@ def spool(schedd: ScheddRef, jobs: Selection) -> None:
     for number, procs in jobs.procs.items():
         cluster = _Cluster(number, constraint_for(Selection({number: procs}, jobs.marks)))
         # Callers that meet on one key all get its cluster, and two transfers spoil each other.
-        with locks.waiting_for(f"spool {schedd.name} {number}"):
+        with attempts.waiting_for(f"spool {schedd.name} {number}"):
             with_schedd(schedd, partial(_transfer, cluster))
 
 

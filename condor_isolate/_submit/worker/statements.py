@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from ..._core.worker import internals
-from ..._core.worker.bindings import bindings
+from ..._core.worker.runtime import bindings
 from ..._keys.worker.formats import digest
 from .items import SEPARATOR, Table, commands_of, file_of, is_early_v2, table_of, undefined
 from .language import SPACE, logical_lines, queue_statements

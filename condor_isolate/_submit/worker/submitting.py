@@ -10,14 +10,11 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..._core.wire.operations import Replay, operation
-from ..._core.wire.protocol import ErrorKind
+from ..._core.wire.protocol import ErrorKind, Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker import codec
-from ..._core.worker.bindings import bindings
-from ..._core.worker.state import ClassifiedError
-from ..._daemons.worker.calling import with_schedd
-from ..._daemons.worker.locating import Located, ScheddRef
+from ..._core.worker.runtime import ClassifiedError, bindings
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._jobs.worker.marks import COUNT, RESOLVED
 from ..._keys.worker.attempts import Stamp, with_stamp
 from ..._keys.worker.formats import resolved_value
