@@ -35,7 +35,7 @@ from ._jobs.state import JobState, start_status
 from ._jobs.waiting import Waits
 from ._jobs.worker import changing
 from ._keys.finding import start_find, start_forgetting
-from ._keys.stored import store_of
+from ._keys.registers import store_of
 from ._submit import spooling
 from ._submit.campaign import start_campaign
 from ._submit.dag import start_dag

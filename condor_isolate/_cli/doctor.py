@@ -26,8 +26,8 @@ from .._daemons.worker import calling, history
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker import reading
 from .._keys.databases import SQLite
+from .._keys.registers import ask, store_of
 from .._keys.settling import EMPTY, nothing_is_lost
-from .._keys.stored import ask, store_of
 from .._keys.worker import lookup
 from .._submit.worker import issuing
 from ..errors import CallTimeout, KeyStoreError, WorkerCrashed, WorkerStartError

@@ -28,9 +28,8 @@ from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker.marks import Origin, mark_of
 from ..errors import IsolateError, OutcomeUnknown
-from .registers import Contended, LocalRegister, Register
+from .registers import Contended, LocalRegister, Register, StoredRegister, store_of
 from .settling import EMPTY, Search, Unprovable, current_anchor
-from .stored import StoredRegister, store_of
 from .worker import lookup
 from .worker.attempts import Guard, Stamp
 from .worker.formats import Key, as_token, key_for

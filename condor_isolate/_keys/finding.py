@@ -8,7 +8,7 @@ from .._core.plans import Plan, within_deadline
 from .._daemons.schedd_caller import ScheddCaller
 from .._jobs.ids import JobId, job_id
 from .exactly_once import Submitter
-from .stored import forgetting, store_of
+from .registers import forgetting, store_of
 from .worker import formats
 
 

@@ -18,7 +18,7 @@ from condor_isolate._core.scheduler import Limits, Scheduler
 from condor_isolate._core.wire.protocol import Invocation, Replay
 from condor_isolate._daemons.schedd_caller import Client, ScheddCaller
 from condor_isolate._keys.exactly_once import Submitter, submit_once
-from condor_isolate._keys.stored import _Opened
+from condor_isolate._keys.registers import _Opened
 from condor_isolate._keys.worker.formats import key_for
 from condor_isolate._submit.worker import submitting
 from simulation.clock import Clock

@@ -23,8 +23,8 @@ from ..._keys.worker import lookup
 from ..._keys.worker.attempts import Stamp, with_stamp
 from ..._keys.worker.formats import resolved_value
 from ..._keys.worker.lookup import KeySearch
-from ..._submit.worker import items, spooling, statements
-from ..._submit.worker.statements import Statement
+from ..._submit.worker import items, spooling
+from ..._submit.worker.items import Statement
 from .arguments import MethodCall, SubmitCall, unpack_call
 from .returning import CaughtWarning, portable, reporting
 from .surface import submit_parameters
@@ -93,7 +93,7 @@ def _statement(given: dict[str, Any]) -> Statement:
         if given.get("queue") is not None:
             text = "queue " + re.sub(r"(?i)^queue ", "", given["queue"]) + "\n"
             written = bindings.htcondor.Submit(text).getQArgs()
-        return statements.resolve(submit, written, text, int(given.get("count") or 0))
+        return items.resolve(submit, written, text, int(given.get("count") or 0))
     except Exception:  # The submit itself will say what is wrong.
         return Statement(0)
 

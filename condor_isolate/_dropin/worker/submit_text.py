@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import record
-from ..._submit.worker import statements
+from ..._submit.worker import items
 from ..._submit.worker.items import SEPARATOR
 from ..._submit.worker.language import queue_statements
 from .arguments import Recipe, build, unpack_call
@@ -66,8 +66,8 @@ def _with_exact_items(real: Any, recipe: Recipe) -> str:
     with suppress(Exception):  # If the statement is at fault, the submit will say so.
         listed = _with_listed_items(real)
         line = real.getQArgs()
-        listed_jobs = statements.resolve(real, line, f"queue {listed}", None)
-        written_jobs = statements.resolve(real, line, f"queue {written}", None)
+        listed_jobs = items.resolve(real, line, f"queue {listed}", None)
+        written_jobs = items.resolve(real, line, f"queue {written}", None)
         if listed_jobs == written_jobs:
             return listed
     return written

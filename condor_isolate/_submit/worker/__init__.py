@@ -1,5 +1,5 @@
 """A worker's part in a submit: building the bindings' `Submit`, queueing it, and sending its files.
 
-Start with `submitting.py`. It uses `statements` for the queue statement, `items` to hand rows to
-the bindings, and `issuing` for stored credentials. `dags` submits a DAG through it.
+Start with `submitting.py`. It uses `items` for the queue statement and the rows of items, and
+`issuing` for stored credentials. `dags` submits a DAG through it.
 """

@@ -18,11 +18,10 @@ from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._jobs.worker.marks import COUNT, RESOLVED
 from ..._keys.worker.attempts import Stamp, with_stamp
 from ..._keys.worker.formats import resolved_value
-from . import issuing, items, statements
-from .items import NOTHING, Table
+from . import issuing, items
+from .items import NOTHING, Statement, Table
 from .language import INCLUDE, SUBMIT_FILE
 from .spooling import unsent_result
-from .statements import Statement
 
 # When the schedd builds jobs late, one bad job stalls its cluster and nobody is told. So a site's
 # default of late building applies only to clusters that would keep the schedd busy for long.
@@ -170,7 +169,7 @@ def _statement(submit: Any, jobs: Jobs) -> Statement:
     written = ""
     if not jobs.table:
         written = submit.getQArgs()
-    return statements.resolve(submit, written, jobs.text, jobs.count_each)
+    return items.resolve(submit, written, jobs.text, jobs.count_each)
 
 
 def _digest(submit: Any, text: str, statement: Statement) -> str:
