@@ -29,7 +29,7 @@ from ._daemons.worker import collectors
 from ._events.stream import EventStream
 from ._jobs import calls, selecting
 from ._jobs.ids import JobId, SubmitResult
-from ._jobs.selecting import Job, Jobs, JobSpec
+from ._jobs.selecting import GivenJobs, Job, Jobs
 from ._jobs.stalled import StalledCluster, stalled
 from ._jobs.state import JobState, start_status
 from ._jobs.waiting import Waits
@@ -506,7 +506,7 @@ class WorkerPool:
 
     def query(
         self,
-        constraint: Constraint | JobSpec = "true",
+        constraint: Constraint | GivenJobs = "true",
         projection: Iterable[str] | None = None,
         *,
         limit: int = -1,
@@ -540,7 +540,7 @@ class WorkerPool:
 
     def history(
         self,
-        constraint: Constraint | JobSpec = "true",
+        constraint: Constraint | GivenJobs = "true",
         projection: Iterable[str] | None = None,
         *,
         match: int = -1,
@@ -576,7 +576,7 @@ class WorkerPool:
     def act(
         self,
         action: object,
-        job_spec: JobSpec,
+        job_spec: GivenJobs,
         *,
         reason: str | None = None,
         schedd: Schedd = None,
@@ -616,7 +616,7 @@ class WorkerPool:
 
     def edit(
         self,
-        job_spec: JobSpec,
+        job_spec: GivenJobs,
         attr: str,
         value: str | float | ExprTree,
         *,
@@ -689,7 +689,7 @@ class WorkerPool:
 
     def retrieve(
         self,
-        job_spec: JobSpec,
+        job_spec: GivenJobs,
         *,
         schedd: Schedd = None,
         timeout: float | None = None,

@@ -236,6 +236,9 @@ def ask(client: Client, invocation: Invocation[T]) -> T:
     return caller.wait(caller.plan(invocation), even_if_closed=True)
 
 
+# The caller's context
+
+
 class Grant(NamedTuple):
     """A *grant* is what `Credentials` give a call at one moment, as tokens can be renewed."""
 

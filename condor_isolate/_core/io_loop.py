@@ -55,6 +55,9 @@ _REAP_INTERVAL = 0.001  # seconds
 _BOOT_DECODER = Decoder({})
 
 
+# One worker
+
+
 class Launch(NamedTuple):
     """How to start a worker."""
 
@@ -229,6 +232,9 @@ class ReplyReader:
             return Unreadable.NO_MEMORY
         except Exception:
             return Unreadable.GARBAGE
+
+
+# The loop
 
 
 class WorkerConnection:

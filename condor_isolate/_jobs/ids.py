@@ -172,7 +172,7 @@ class SubmitResult(SubmittedJobs):
 
     @property
     def schedd(self) -> str | None:
-        """The name of the jobs' schedd. It is None in what releases before 0.3.0 pickled."""
+        """The name of the jobs' schedd. It is None in a result that 0.1.0 or 0.2.0 pickled."""
         return _name_in(self._origin)
 
     def clusterad(self) -> ClassAd:

@@ -25,7 +25,7 @@ from .ids import JobId, SubmitResult, from_stored
 from .worker.marks import MARK_ATTRIBUTES, Origin, mark_of
 
 Job = Union[str, int, JobId, SubmitResult]
-JobSpec = Union[Job, ExprTree, Iterable[Job]]
+GivenJobs = Union[Job, ExprTree, Iterable[Job]]
 Jobs = Union[str, JobId, SubmitResult, Iterable[Union[str, JobId, SubmitResult]]]
 
 _ID = re.compile(r"(\d+)(?:\.(\d+))?")

@@ -80,7 +80,10 @@ class Search:
         return clusters
 
     def with_proof(self, anchor: str | None) -> Plan[list[Found]]:
-        """All that was queued since `anchor`. Raises `Unprovable` after `settle_for` at most."""
+        """The clusters that the terms ask for, with proof that none since `anchor` is missing.
+
+        Raises `Unprovable` after `settle_for` at most.
+        """
         reason = None
         now = yield Now()
         yield Phase("settling")
@@ -184,6 +187,9 @@ def nothing_is_lost(anchor: str, newer: HistoryExtent) -> bool:
     a second overwrites a newer one. Either way a full file is left that is newer than the lost one.
     So nothing is lost while the newer records fill less than a file. If few old files are kept, the
     anchor is deleted before any is overwritten, so having reached it is proof enough.
+
+    For example, keep two old files, and let A hold the anchor. Rotating B makes them A and B. To
+    rotate C, the schedd first deletes the oldest, A, and only then can C overwrite B.
     """
     if anchor == EMPTY:
         return newer.is_within_one_file and not newer.rotates_by_clock

@@ -8,22 +8,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import partial
 
 from .._core.future import Future
 from .._core.plans import Plan
+from .._core.wire.protocol import Invocation
 from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.calling import ScheddRef
 from .._daemons.worker.selections import Selection
 from .._jobs.ids import SubmitResult
 from .._keys.exactly_once import Submitter
 from .._keys.settling import insist
 from .._keys.worker import formats
+from .._keys.worker.attempts import Stamp
 from . import quoting
 from .description import text_of
 from .single import start_cluster
 from .withdrawal import Withdrawal
 from .worker import dags
-from .worker.dags import Dag, DagFiles, look_beside
+from .worker.dags import Dag, DagFiles
+from .worker.submitting import Queued
 
 
 def start_dag(
@@ -48,12 +51,41 @@ def start_dag(
     submitter.register.expect_look()
     # The label goes into the job's ad, so what is digested here is a stored format.
     label = formats.label(formats.digest(["dag", os.path.abspath(path), sorted(values.items())]))
-    before = look_beside(path)
+    files = _Files(submitter, path)
     # Submits of one DAG use the same files, so each waits until an earlier one is withdrawn.
-    mutex = f"DAG {os.path.abspath(path)}"
-    withdrawal = Withdrawal(submitter, mutex, partial(_clear_files, submitter, before))
-    attempt = partial(dags.submit_dag, dag=Dag(before, values, spool, issues_credentials))
-    return start_cluster(submitter, withdrawal, attempt, label, spool=spool)
+    withdrawal = Withdrawal(submitter, f"DAG {os.path.abspath(path)}", files.clear)
+
+    def attempt(schedd: ScheddRef, stamp: Stamp) -> Invocation[Queued]:
+        return dags.submit_dag(schedd, stamp, Dag(files.before, values, spool, issues_credentials))
+
+    return start_cluster(submitter, withdrawal, attempt, label, spool=spool, first=files.look())
+
+
+class _Files:
+    """Tells the files that this call adds beside a DAG from those that were there."""
+
+    before: DagFiles
+
+    def __init__(self, submitter: Submitter, path: str) -> None:
+        self._submitter = submitter
+        self._path = path
+
+    def look(self) -> Plan[None]:
+        """The request's first step. Any sooner, the files of a withdrawn submit could be there."""
+        look = self._submitter.caller.plan(dags.files_beside(self._path))
+        self.before = yield from self._submitter.keeping_doubt(look)
+
+    def clear(self, jobs: Selection) -> Plan[None]:
+        """Wait until a withdrawn DAG has left the queue, and remove the files that it added."""
+        caller = self._submitter.caller
+        clear = dags.clear_withdrawn(self._submitter.schedd, jobs, self.before)
+        waits = 0
+        while True:
+            is_cleared = yield from insist(caller, clear)
+            if is_cleared:
+                return
+            yield caller.policy.pause(waits)
+            waits += 1
 
 
 def _checked_path(path: str, spool: bool) -> str:
@@ -71,15 +103,3 @@ def _option_value(name: object, value: object) -> int | str:
     if isinstance(value, int):
         return value
     return text_of(name, value)
-
-
-def _clear_files(submitter: Submitter, before: DagFiles, jobs: Selection) -> Plan[None]:
-    """Wait until a withdrawn DAG has left the queue, and remove the files that bar a new submit."""
-    clear = dags.clear_withdrawn(submitter.schedd, jobs, before)
-    waits = 0
-    while True:
-        is_cleared = yield from insist(submitter.caller, clear)
-        if is_cleared:
-            return
-        yield submitter.caller.policy.pause(waits)
-        waits += 1

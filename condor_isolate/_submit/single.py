@@ -67,10 +67,14 @@ def start_cluster(
     *,
     spool: bool,
     is_same: Comparison | None = None,
+    first: Plan[None] | None = None,
 ) -> Future[SubmitResult]:
-    """Start the request. `attempt`, `label` and `is_same` are those of `submit_once`."""
+    """Start the request, which begins with the plan `first` if one is given.
+
+    `attempt`, `label` and `is_same` are those of `submit_once`.
+    """
     attempt = withdrawal.unless_withdrawn(attempt, [ONLY_POSITION])
-    plan = _queue_and_spool(submitter, attempt, label, spool, is_same)
+    plan = _queue_and_spool(submitter, attempt, label, spool, is_same, first)
     future = submitter.caller.future(plan, withdrawal.mutex, submitter.token)
     if not submitter.key.used:  # A caller who gave a key can safely repeat the submit instead.
         future._withdraw = withdrawal.withdraw
@@ -83,7 +87,10 @@ def _queue_and_spool(
     label: str,
     spool: bool,
     is_same: Comparison | None,
+    first: Plan[None] | None,
 ) -> Plan[SubmitResult]:
+    if first is not None:
+        yield from first
     queued = yield from submit_once(submitter, attempt, label, is_same)
     if spool:
         submit_again = partial(submit_once, submitter, attempt, label)

@@ -3,7 +3,7 @@
 A task that is cancelled never learns its jobs' ids, and usually submits again. So unless the task
 gave a key, its jobs must not stay. No further attempt is made for them, and a second request
 removes any that reached the queue. That request has the submit's mutex. It therefore runs once the
-submit's outcome is final, and before any later call in this pool that repeats the submit's key.
+submit's outcome is final, and before any later call in this pool that repeats the submit.
 """
 
 from __future__ import annotations
@@ -48,6 +48,8 @@ class Withdrawal:
         self._tidy_up = tidy_up
         self._withdrawn: set[int] = set()
         self._attempted: set[int] = set()  # Only these can have reached the queue.
+        self._dealt_with: set[int] = set()  # Later jobs at these positions are those of a retry.
+        self._removed: set[int] = set()  # These were all still queued, so none of them ended.
         self._is_scheduled = False  # whether a request to remove jobs has yet to begin
 
     def unless_withdrawn(self, attempt: Attempt[T], positions: list[int]) -> Attempt[T]:
@@ -80,7 +82,6 @@ class Withdrawal:
 
     def _plan(self) -> Plan[None]:
         self._is_scheduled = False
-        is_whole = self._attempted <= self._withdrawn
         problem = None
         if self._attempted:
             now = yield Now()
@@ -95,7 +96,7 @@ class Withdrawal:
             return  # More jobs were withdrawn meanwhile, so the next run has the last word.
         if problem:
             self._warn(problem)
-        elif is_whole:
+        elif self._attempted <= self._removed:
             self._submitter.record_withdrawal()
 
     def _remove_jobs(self) -> Plan[str | None]:
@@ -103,23 +104,30 @@ class Withdrawal:
         submitter = self._submitter
         search = lookup.find_in_queue(submitter.schedd, submitter.terms(every=True))
         clusters = yield from insist(submitter.caller, search)
+        unwanted = self._withdrawn.copy() - self._dealt_with  # Another thread may add more.
         problem = None
         for found in clusters:
             try:
-                yield from self._remove_from(found)
+                yield from self._remove_from(found, unwanted)
             except Unprovable as reason:
                 problem = str(reason)
+        if problem is None:
+            self._dealt_with |= unwanted
         return problem
 
-    def _remove_from(self, found: Found) -> Plan[None]:
-        positions = formats.positions_in(found.label)
-        procs = None  # Only a campaign records positions. Any other cluster is removed whole.
-        if positions:
-            procs = [proc for proc, position in enumerate(positions) if position in self._withdrawn]
-            if not procs:
-                return
+    def _remove_from(self, found: Found, unwanted: set[int]) -> Plan[None]:
+        # Only a campaign records positions. In any other cluster, all jobs share the one position.
+        positions = formats.positions_in(found.label) or [ONLY_POSITION] * found.size
+        procs = [proc for proc, position in enumerate(positions) if position in unwanted]
+        if not procs:
+            return
         jobs = Selection({found.cluster: procs}, {found.cluster: found.mark})
-        yield from insist(self._submitter.caller, changing.withdraw(self._submitter.schedd, [jobs]))
+        if len(procs) == len(positions):  # The size of a cluster that is built late may be unknown.
+            jobs.procs[found.cluster] = None
+        removal = changing.withdraw(self._submitter.schedd, [jobs])
+        count = yield from insist(self._submitter.caller, removal)
+        if count == len(procs):
+            self._removed.update(unwanted.intersection(positions))
         if self._tidy_up:
             yield from self._tidy_up(jobs)
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from condor_isolate import WorkerPool
+from condor_isolate import OutcomeUnknown, WorkerPool
 from support import stopped, wait_for
 from support.tripwire import AFTER_COMMIT
 
@@ -192,6 +192,63 @@ def test_a_withdrawn_dag_can_be_submitted_again(condor, tripwire, tmp_path, monk
 
     result = asyncio.run(main())
     assert [ad["ClusterId"] for ad in condor.jobs("JobUniverse == 7")] == [result.cluster()]
+
+
+def test_a_dag_can_be_withdrawn_twice_in_a_row(private_condor, tripwire, tmp_path, monkeypatch):
+    """The second call is made while the files of the first are still there."""
+    condor = private_condor(config={"START_SCHEDULER_UNIVERSE": "false"})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "node.sub").write_text("executable = /bin/true\nqueue\n")
+    (tmp_path / "work.dag").write_text("JOB A node.sub\n")
+
+    async def main():
+        async with WorkerPool(env=tripwire.env) as pool:
+            for _ in range(2):
+                await cancel_after_commit(tripwire, lambda: [pool.submit_dag("work.dag")])
+            return await pool.submit_dag("work.dag")
+
+    assert asyncio.run(main()).cluster() == 3
+    assert live(condor) == [(3, 0)]
+
+
+def test_a_job_that_ended_unseen_is_not_submitted_again(private_condor, tripwire):
+    condor = private_condor(config={"HISTORY": ""})
+
+    def end_it():
+        condor.run("condor_rm", "1.0")
+        wait_for(lambda: not condor.jobs())
+
+    async def main():
+        async with WorkerPool(env=tripwire.env) as pool:
+            _, key = await cancel_after_commit(
+                tripwire, lambda: [pool.submit(HELD)], meanwhile=end_it
+            )
+            with pytest.raises(OutcomeUnknown):
+                await pool.submit(HELD, key=key)
+
+    asyncio.run(main())
+    assert live(condor) == []
+
+
+def test_a_late_cancellation_spares_the_jobs_of_a_retry(condor):
+    jobs = [{**HELD, "arguments": n} for n in range(2)]
+
+    async def main():
+        async with WorkerPool() as pool:
+            with stopped(condor.pid()):
+                futures = pool.submit_many(jobs)
+                first, second = (future.__await__() for future in futures)
+                next(first), next(second)  # These stand for tasks that have yet to be woken.
+            assert [future.result() for future in futures] == [(1, 0), (1, 1)]
+            with pytest.raises(asyncio.CancelledError) as caught:
+                first.throw(asyncio.CancelledError())
+            retried = await asyncio.gather(*pool.submit_many(jobs, key=caught.value.key))
+            assert retried == [(2, 0), (1, 1)]
+            with pytest.raises(asyncio.CancelledError):
+                second.throw(asyncio.CancelledError())
+
+    asyncio.run(main())
+    assert live(condor) == [(2, 0)]
 
 
 def test_a_job_that_ended_first_is_not_passed_off_as_the_whole_submit(condor, tripwire):

@@ -43,6 +43,9 @@ class Ad(Protocol):
     def eval(self, name: str, /) -> Any: ...
 
 
+# Messages
+
+
 class MessageKind(bytes, enum.Enum):
     SETUP = b"S"  #: Its body is a `Setup`.
     CALL = b"C"  #: Its body is what `Invocation.encoded` gives.
@@ -158,6 +161,9 @@ R = TypeVar("R")
 
 _PACKAGE = __name__.partition(".")[0]  # A worker loads the package under another name.
 _LONGEST_NAME = 200  # bytes of "module:function"
+
+
+# Operations
 
 
 class Replay(str, enum.Enum):

@@ -1,19 +1,19 @@
 """Encode values as bytes and back, and cut a stream of bytes into frames.
 
-A *frame* is a header and a payload. The header has four fields of four bytes: a fixed signature,
-the payload's length, the payload's checksum, and a checksum of those three fields. Without the
-last, a damaged length would have the reader wait for bytes that never come.
-
-A payload is a run of *blobs*, each with a four-byte length. The last blob is JSON, in which lists
-and scalars stand for themselves and an object is always `{tag: content}`. That JSON names the
-earlier blobs by number. They hold bytes, long texts, and the chunks of long lists. A list is cut
-into chunks because one call of the JSON decoder holds the GIL from start to end.
+An encoded value, or *payload*, is a run of *blobs*, each with a four-byte length. The last blob is
+JSON, in which lists and scalars stand for themselves and an object is always `{tag: content}`. That
+JSON names the earlier blobs by number. They hold bytes, long texts, and the chunks of long lists. A
+list is cut into chunks because one call of the JSON decoder holds the GIL from start to end.
 
 One list of a reply may be sent *ahead* of it, in pieces that are messages of their own. The parent
 then decodes one piece while the worker encodes the next.
 
 Types beyond Python's own are added by the caller: `extend` turns them into a `Tagged`, and
 `readers` turn each tag's content back into a value.
+
+A *frame* is a header and a payload. The header has four fields of four bytes: a fixed signature,
+the payload's length, the payload's checksum, and a checksum of those three fields. Without the
+last, a damaged length would have the reader wait for bytes that never come.
 
 Every call passes through this file, so time any change. The format is stored, and must not change.
 """

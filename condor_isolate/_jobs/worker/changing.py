@@ -66,12 +66,12 @@ def act(schedd: ScheddRef, action: str, jobs: JobSpec, reason: str | None) -> Ad
 
 
 @operation(Replay.HARMLESS)
-def withdraw(schedd: ScheddRef, jobs: list[Selection]) -> None:
-    """Remove jobs in such a way that they do not count under their key."""
-    with_schedd(schedd, lambda found: withdraw_from(found, jobs))
+def withdraw(schedd: ScheddRef, jobs: list[Selection]) -> int:
+    """Remove jobs in such a way that they do not count under their key. Returns how many."""
+    return with_schedd(schedd, lambda found: withdraw_from(found, jobs))
 
 
-def withdraw_from(found: Located, jobs: list[Selection]) -> None:
+def withdraw_from(found: Located, jobs: list[Selection]) -> int:
     """Raises `ValueError` if unbuilt jobs had to stay, once those that are built are removed."""
     try:
         counts = _act_on_ids(found, "remove", jobs, WITHDRAWN)
@@ -80,6 +80,7 @@ def withdraw_from(found: Located, jobs: list[Selection]) -> None:
         raise ValueError("HTCondor cannot remove only some of a cluster's unbuilt jobs") from error
     if counts["TotalPermissionDenied"] or counts["TotalError"]:
         raise PermissionError("the schedd refused to remove the jobs")
+    return int(counts["TotalSuccess"])
 
 
 @operation(rule_for("Schedd", "edit").replay)

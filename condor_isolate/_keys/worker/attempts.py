@@ -49,6 +49,93 @@ class Guard(NamedTuple):
     deadline: float | None = None
 
 
+@record
+class Stamp(NamedTuple):
+    """What an attempt puts on its jobs, so that they can be found. See `formats.py`."""
+
+    key: str
+    label: str
+    user: str | None = None  #: With a key that the caller chose, who the submit must be made as.
+    attempt: str | None = None  #: the random id of the call, with a key that the caller chose
+    start: str | None = None  #: the anchor from before a campaign
+    guard: Guard | None = None
+
+    def attributes(self) -> dict[str, str]:
+        values = {KEY: self.key, JOBS: self.label, ATTEMPT: self.attempt, START: self.start}
+        if self.user is not None:
+            values[USER] = user_value(self.user)
+        return {name: value for name, value in values.items() if value is not None}
+
+
+class _HasCluster(Protocol):
+    @property
+    def cluster(self) -> int: ...
+
+
+Q = TypeVar("Q", bound=_HasCluster)
+
+
+def with_stamp(schedd: ScheddRef, stamp: Stamp, queue: Callable[[Any, dict[str, str]], Q]) -> Q:
+    """Make one attempt at a submit. Every way to queue a cluster comes through here.
+
+    `queue` gets the bindings' Schedd, and the attributes that it must put on the jobs.
+    """
+
+    def attempt(found: Located) -> Q:
+        # The key was looked up for one user, so the submit must be made as that user.
+        if stamp.user is not None and lookup.current_user(found) != stamp.user:
+            raise _other_user()
+        with guarding(stamp.key, stamp.guard), judging_commit():
+            queued = queue(found.schedd, stamp.attributes())
+        if stamp.user is not None:
+            if lookup.went_to_another_user(found, queued.cluster, stamp.user):
+                _take_back(found, queued.cluster, stamp)
+                raise _other_user()
+            lookup.warn_unless_recognised(found, queued.cluster, stamp.user)
+        return queued
+
+    return with_schedd(schedd, attempt)
+
+
+def _other_user() -> ClassifiedError:
+    error = RuntimeError("the schedd now takes the caller for another user")
+    return ClassifiedError(error, ErrorKind.OTHER_USER)
+
+
+def _take_back(found: Located, cluster: int, stamp: Stamp) -> None:
+    """Withdraw a cluster that was queued as another user than the key was looked up for."""
+    jobs = Selection({cluster: None}, {cluster: mark_of(stamp.attributes())})
+    try:
+        changing.withdraw_from(found, [jobs])
+    except Exception as error:
+        raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
+
+
+@contextmanager
+def judging_commit() -> Iterator[None]:
+    """An error of the commit leaves it in doubt, unless that error is the schedd's refusal.
+
+    Most errors are a user's mistakes, which arise earlier. Only an error's text tells the two
+    apart, so each new release of the bindings must pass the tests that cut a commit's connection.
+    """
+    try:
+        yield
+    except Exception as error:
+        stage = symptoms.stage_of(error)
+        if bindings.v1 and stage not in (None, Stage.CONNECTING) and not symptoms.is_refusal(error):
+            state.must_retire = True  # v1 may believe that it is still connected.
+        if symptoms.is_refusal(error):
+            raise ClassifiedError(error, ErrorKind.REFUSED) from None
+        # The bindings raise these wherever they lose track, which may be after the commit.
+        if stage is Stage.COMMITTING or isinstance(error, (SystemError, MemoryError, Warning)):
+            state.must_retire = True  # Only this worker's death surely closes the connection.
+            raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
+        raise
+
+
+# The lock and the version of a key on this machine
+
+
 class _Files:
     """The account's lock files, open.
 
@@ -171,83 +258,3 @@ def _warn_of_no_locks() -> None:
         "neither of %s can be written, so processes that use one key at once are not kept apart",
         " and ".join(_FOLDERS),
     )
-
-
-@record
-class Stamp(NamedTuple):
-    """What an attempt puts on its jobs, so that they can be found. See `formats.py`."""
-
-    key: str
-    label: str
-    user: str | None = None  #: With a key that the caller chose, who the submit must be made as.
-    attempt: str | None = None  #: the random id of the call, with a key that the caller chose
-    start: str | None = None  #: the anchor from before a campaign
-    guard: Guard | None = None
-
-    def attributes(self) -> dict[str, str]:
-        values = {KEY: self.key, JOBS: self.label, ATTEMPT: self.attempt, START: self.start}
-        if self.user is not None:
-            values[USER] = user_value(self.user)
-        return {name: value for name, value in values.items() if value is not None}
-
-
-class _HasCluster(Protocol):
-    @property
-    def cluster(self) -> int: ...
-
-
-Q = TypeVar("Q", bound=_HasCluster)
-
-
-def with_stamp(schedd: ScheddRef, stamp: Stamp, queue: Callable[[Any, dict[str, str]], Q]) -> Q:
-    """Make one attempt at a submit. Every way to queue a cluster comes through here.
-
-    `queue` gets the bindings' Schedd, and the attributes that it must put on the jobs.
-    """
-
-    def attempt(found: Located) -> Q:
-        # The key was looked up for one user, so the submit must be made as that user.
-        if stamp.user is not None and lookup.current_user(found) != stamp.user:
-            raise _other_user()
-        with guarding(stamp.key, stamp.guard), judging_commit():
-            queued = queue(found.schedd, stamp.attributes())
-        if stamp.user is not None:
-            if lookup.went_to_another_user(found, queued.cluster, stamp.user):
-                _take_back(found, queued.cluster, stamp)
-                raise _other_user()
-            lookup.warn_unless_recognised(found, queued.cluster, stamp.user)
-        return queued
-
-    return with_schedd(schedd, attempt)
-
-
-def _other_user() -> ClassifiedError:
-    error = RuntimeError("the schedd now takes the caller for another user")
-    return ClassifiedError(error, ErrorKind.OTHER_USER)
-
-
-def _take_back(found: Located, cluster: int, stamp: Stamp) -> None:
-    """Withdraw a cluster that was queued as another user than the key was looked up for."""
-    jobs = Selection({cluster: None}, {cluster: mark_of(stamp.attributes())})
-    try:
-        changing.withdraw_from(found, [jobs])
-    except Exception as error:
-        raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
-
-
-@contextmanager
-def judging_commit() -> Iterator[None]:
-    """An error leaves a commit in doubt, unless it arose before it or is the schedd's refusal."""
-    try:
-        yield
-    except Exception as error:
-        stage = symptoms.stage_of(error)
-        if bindings.v1 and stage not in (None, Stage.CONNECTING) and not symptoms.is_refusal(error):
-            state.must_retire = True  # v1 may believe that it is still connected.
-        if symptoms.is_refusal(error):
-            raise ClassifiedError(error, ErrorKind.REFUSED) from None
-        # The bindings raise these wherever they lose track, which may be after the commit.
-        if stage is Stage.COMMITTING or isinstance(error, (SystemError, MemoryError, Warning)):
-            state.must_retire = True  # Only this worker's death surely closes the connection.
-            raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
-        raise

@@ -49,11 +49,16 @@ def look_beside(dag: str) -> DagFiles:
     return DagFiles(dag, os.path.lexists(dag + _SUBMIT_ENDING), times)
 
 
+@operation(Replay.READ)
+def files_beside(dag: str) -> DagFiles:
+    return look_beside(dag)
+
+
 @record
 class Dag(NamedTuple):
     """A DAG to submit."""
 
-    before: DagFiles  #: its file, and what lay beside that when the call was made
+    before: DagFiles  #: its file, and what lay beside that when the request began
     options: dict[str, int | str]  #: those of `Submit.from_dag`
     spool: bool
     issues_credentials: bool
