@@ -3,7 +3,9 @@
 import gc
 import itertools
 import os
+import signal
 import sys
+import threading
 import weakref
 
 import pytest
@@ -12,7 +14,7 @@ from condor_isolate import WorkerPool
 from condor_isolate._call.worker.running import call_function
 from condor_isolate._core.client import ask
 from hosts.test_interrupts import interrupted
-from support import wait_for
+from support import stopped, wait_for
 from support.settling import kill
 
 pytestmark = pytest.mark.once
@@ -85,10 +87,24 @@ def test_a_handler_can_make_a_call_at_any_instant(pool, call):
 
 
 def test_an_interrupted_result_leaves_its_future_to_finish(pool):
-    """At whatever instant Ctrl-C comes, asking again gives the result."""
+    """At whatever instant Ctrl-C comes, asking again gives the result.
+
+    The worker is stopped until the caller waits or has left, so that no instant is skipped.
+    """
+    pid = by_future(pool)
+
+    def resume(future, has_left):
+        wait_for(lambda: future._condition._waiters or has_left.is_set(), interval=0.001)
+        os.kill(pid, signal.SIGCONT)
+
     for instant in itertools.count():
-        future = pool.call("builtins:abs", [-instant])
-        hit = interrupted(instant, future.result)
+        with stopped(pid):
+            future, has_left = pool.call("builtins:abs", [-instant]), threading.Event()
+            resuming = threading.Thread(target=resume, args=(future, has_left))
+            resuming.start()
+            hit = interrupted(instant, future.result)
+            has_left.set()
+            resuming.join()
         assert future.result(30) == instant
         wait_for(lambda: not pool.requests(), interval=0.001)
         if not hit:

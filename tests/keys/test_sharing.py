@@ -167,19 +167,20 @@ def test_fork_inherits_no_hold(tmp_path):
     """A key is held against the holder's own child, and is free as soon as the holder dies."""
     program = """
         import os, sys
-        from condor_isolate._keys.worker import locks
+        from condor_isolate._keys.worker import attempts
         from support import wait_for
 
-        locks._FOLDERS, key = sys.argv[1:], "1:" + "0" * 32
-        guard = locks.Guard(version=locks.key_versions.function([key])[0], caller=os.urandom(8))
+        attempts._FOLDERS, key = sys.argv[1:], "1:" + "0" * 32
+        (version,) = attempts.key_versions.function([key])
+        guard = attempts.Guard(version=version, caller=os.urandom(8))
         reader, writer = os.pipe()
-        with locks.guarding(key, guard):
+        with attempts.guarding(key, guard):
             if os.fork():
                 os.read(reader, 1)
                 os._exit(0)
-            print(locks.key_versions.function([key]))
+            print(attempts.key_versions.function([key]))
             os.write(writer, b".")
-            print(wait_for(lambda: locks.key_versions.function([key])[0]) != guard.version)
+            print(wait_for(lambda: attempts.key_versions.function([key])[0]) != guard.version)
     """
     assert run_program(program, tmp_path).stdout == "[None]\nTrue\n"
 
