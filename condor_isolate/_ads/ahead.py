@@ -209,13 +209,26 @@ def _answer_batch(
     questions = [asked, *(each for each in recent if each is not asked and each.credit > 0)]
     calls = [each.call for each in questions if each.call]
     try:
-        data = json.dumps(list(_differences(ads)), check_circular=False).encode()
-        columns = _ask_once(client, worker.call_for_each_ad(data, calls))
+        columns = _ask_for_each(client, ads, calls)
     except Exception:  # Any of the ads may be the cause, so each is left to a call of its own.
         columns = [[NO_ANSWER] * len(ads)] * len(questions)
     for question, column in zip(questions, columns):
         question.credit -= len(ads)
         question.answers.update(zip(versions, column))
+
+
+def _ask_for_each(client: Client, ads: list[Attributes], calls: list[AdCall]) -> list[list[object]]:
+    """An unchanged ad's version is the number under which its worker may still keep the real ad.
+
+    Then the numbers are enough, and the worker need not rebuild each ad.
+    """
+    numbers = [ad._version for ad in ads if type(ad._version) is int]
+    if len(numbers) == len(ads):
+        columns = _ask_once(client, worker.call_for_kept_ads(numbers, calls))
+        if columns is not None:
+            return columns
+    data = json.dumps(list(_differences(ads)), check_circular=False).encode()
+    return _ask_once(client, worker.call_for_each_ad(data, calls))
 
 
 def _siblings_from(first: Attributes) -> list[Attributes]:

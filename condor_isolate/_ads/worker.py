@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._core.wire.protocol import Ad, Replay, operation
 from .._core.wire.values import record
 from .._core.worker import codec
-from .._core.worker.runtime import bindings, new_ad
+from .._core.worker.runtime import bindings, new_ad, state
 
 #: Stands in for a result that must be asked for on its own. No method of an ad returns a tuple,
 #: and Python has only one empty tuple, so `is` recognises it in the parent too.
@@ -76,11 +76,30 @@ def call_for_each_ad(ads: bytes, calls: list[AdCall]) -> list[list[object]]:
     `ads` is a list in JSON, with a pair for each ad: whether the ad is given whole, and its
     attributes. One that is not whole has only those in which it differs from the ad before.
     """
+    return _columns(_rebuilt(ads), calls)
+
+
+@operation(Replay.READ)
+def call_for_kept_ads(numbers: list[int], calls: list[AdCall]) -> list[list[object]] | None:
+    """Like `call_for_each_ad`, for ads that this worker has just sent. None if it lacks any."""
+    if state.kept_ads is None:
+        return None
+    first, ads = state.kept_ads
+    if min(numbers) < first or max(numbers) >= first + len(ads):
+        return None
+    if type(ads[0]) is not bindings.classad.ClassAd:  # They are of the other generation.
+        return None
+    if bindings.release().version.startswith("23."):
+        return None  # There a rebuilt ad prints in another order, which must not depend on timing.
+    return _columns((ads[number - first] for number in numbers), calls)
+
+
+def _columns(ads: Iterator[Ad], calls: list[AdCall]) -> list[list[object]]:
     columns: list[list[object]] = [[] for _ in calls]
     registered.answers = []
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        for ad in _rebuilt(ads):
+        for ad in ads:
             for call, column in zip(calls, columns):
                 column.append(_answer(call, ad))
     return columns

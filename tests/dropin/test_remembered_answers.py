@@ -6,6 +6,7 @@ import pytest
 
 import condor_isolate
 from condor_isolate import WorkerCrashed
+from condor_isolate._ads import ahead
 from condor_isolate._call.worker.running import call_function
 from condor_isolate._core.shared import shared_client
 from support import wait_for
@@ -52,19 +53,26 @@ def test_so_does_a_loop_over_the_ads_of_a_pool(pool, tag):
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "another query", "a change", "a kill"])
-def test_a_query_is_evaluated_whatever_happens_meanwhile(dropin, tag, meanwhile):
-    """The ads live in this process, so any worker can rebuild them as they are now."""
-    schedd = dropin.htcondor.Schedd()
+def test_a_query_is_evaluated_with_or_without_the_real_ads(dropin, tag, meanwhile, monkeypatch):
+    """Its worker uses those that it kept. If it has others by now, or none, it rebuilds them."""
+    schedd, rebuilt = dropin.htcondor.Schedd(), []
     schedd.submit(dropin.job(tag, **{"MY.A": "ProcId * 2"}), COUNT)
-    ads = schedd.query(f'Tag == "{tag}"')
-    if meanwhile == "another query":
-        schedd.query(f'Tag == "{tag}" && ProcId > 7')
-    elif meanwhile == "a change":
-        ads[200]["ProcId"] = -1
-    elif meanwhile == "a kill":
-        dropin.kill_workers()
-    assert len(ads) == COUNT
-    assert [ad.eval("A") for ad in ads] == [ad["ProcId"] * 2 for ad in ads]
+    differences, is_23 = ahead._differences, ": 23." in dropin.htcondor.version()
+    monkeypatch.setattr(ahead, "_differences", lambda ads: rebuilt.append(1) or differences(ads))
+
+    def poll():
+        rebuilt.clear()
+        ads = schedd.query(f'Tag == "{tag}"')
+        if meanwhile == "another query":
+            schedd.query(f'Tag == "{tag}" && ProcId > 7')
+        elif meanwhile == "a change":
+            ads[200]["ProcId"] = -1
+        elif meanwhile == "a kill":
+            dropin.kill_workers()
+        assert [ad.eval("A") for ad in ads] == [ad["ProcId"] * 2 for ad in ads]
+        return len(ads) == COUNT and bool(rebuilt) is (meanwhile != "nothing" or is_23)
+
+    wait_for(poll)  # A pause, as on a busy machine, makes the worker free its ads.
 
 
 def test_an_ad_prints_the_same_whenever_it_is_asked(dropin, tag):

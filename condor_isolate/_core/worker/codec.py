@@ -19,7 +19,7 @@ from typing import Any, cast
 from ..wire import ads as marks
 from ..wire.protocol import Ad
 from ..wire.values import AHEAD, Decoder, Readers, Tagged, check_size
-from .runtime import bindings, is_theirs, path_of, state
+from .runtime import KeptAds, bindings, is_theirs, path_of, state
 
 _CHUNK_CHARACTERS = 65536  # the size to aim for
 _ADS_IN_FIRST_CHUNK = 8
@@ -142,6 +142,9 @@ def _encoded_ads(many: Iterable[Ad]) -> Tagged:
     """Many ads, in chunks that the parent can decode without holding the GIL for long."""
     # The parent numbers the ads from here on. A random start keeps each reply's numbers apart.
     first_number = int.from_bytes(os.urandom(7), "big") + 1
+    # Other ads than a daemon's may lie within an ad, and point into it after it is freed.
+    if state.has_asked_daemon and isinstance(many, list):
+        state.kept_ads = KeptAds(first_number, many)
     send = state.send_piece
     if not (send and isinstance(many, list) and len(many) > _WORTH_SENDING_AHEAD):
         return Tagged("ads", [first_number, [chunk for _, chunk in _chunks(many)]])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import select
 import sys
 import time
 from typing import NoReturn
@@ -17,6 +18,9 @@ from .runtime import ClassifiedError, state
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _READ_BYTES = 65536
+# Seconds without a call after which the kept ads are freed. A loop that takes longer between two
+# batches hardly notices that its ads must be rebuilt.
+_PAUSE = 0.05
 
 
 def main(parent: int) -> NoReturn:
@@ -46,7 +50,10 @@ def _serve() -> None:
     while data := os.read(CHANNEL, _READ_BYTES):
         for payload in reader.feed(data):
             state.send_piece = _send_piece
+            state.has_asked_daemon = False
             _send(_answer(payload, memory))
+        if state.kept_ads and not select.select([CHANNEL], [], [], _PAUSE)[0]:
+            state.kept_ads = None
 
 
 def _answer(payload: bytearray, memory: _MemoryGauge) -> bytes:

@@ -115,11 +115,20 @@ def is_theirs(value: object) -> bool:
     return type(value).__module__.startswith(("htcondor", "classad"))
 
 
+class KeptAds(NamedTuple):
+    """The ads that a daemon gave last, which the caller may be about to evaluate."""
+
+    first_number: int
+    ads: list[Ad]
+
+
 class WorkerState:
     def __init__(self) -> None:
         self._learnt: dict[type, object] = {}
         #: Raises if this worker must not make calls any more, as when its token has expired.
         self.check_before_call: Callable[[], None] = lambda: None
+        #: These can take much RAM. So they go before any call to a daemon, and in any pause.
+        self.kept_ads: KeptAds | None = None
 
         # The caller's context: see context.py.
         self.boot_environment = dict(os.environ)
@@ -130,8 +139,13 @@ class WorkerState:
 
         # The current call.
         self.must_retire = False  #: Set this to have the worker replaced after its reply.
+        self.has_asked_daemon = False
         #: Sends part of a list ahead of the reply. None once a list has been sent that way.
         self.send_piece: Callable[[object], None] | None = None
+
+    def before_asking_daemon(self) -> None:
+        self.kept_ads = None
+        self.has_asked_daemon = True
 
     def learnt(self, kind: type[T]) -> T:
         """The worker's one instance of `kind`, which is made anew after the settings change.

@@ -104,6 +104,7 @@ def with_schedd(
     ref: ScheddRef, action: Callable[[Located], T], *, edited: Callable[[], str] | None = None
 ) -> T:
     """Run `action` on a schedd, and classify its error. For an edit, `edited` gives its jobs."""
+    state.before_asking_daemon()
     located = state.learnt(ScheddCache).located
     started = time.monotonic()
     is_acting = False
@@ -210,6 +211,7 @@ def own_address(schedd: ScheddRef) -> str:
 
 def with_collector(pool: object, action: Callable[[Any], T]) -> T:
     """Run `action` on a collector. An error of the network gets the kind UNREACHABLE."""
+    state.before_asking_daemon()
     try:
         return action(bindings.htcondor.Collector(pool))
     except Exception as error:
