@@ -27,7 +27,7 @@ package = sys.modules['_condor_isolate'] = type(sys)('_condor_isolate')
 package.__path__, data, size = [sys.argv[1]], b'', {len(sources.FOR_WORKERS)}
 while len(data) < size: data += os.read(3, size - len(data)) or sys.exit(1)
 if sources := marshal.loads(data): exec(sources['_core/wire/pinning.py']); pin(package, sources)
-from _condor_isolate._core.worker.main import main; main(int(sys.argv[2]))"""
+from _condor_isolate._core.worker.main import main; main(int(sys.argv[2]), list(sources))"""
 
 _early_worker: list[Spawned] = []  # at most one; a list, since `pop` is atomic
 

@@ -7,6 +7,8 @@ import os
 import select
 import sys
 import time
+from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
 from ..wire import exceptions
@@ -18,12 +20,13 @@ from .runtime import ClassifiedError, state
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _READ_BYTES = 65536
-# Seconds without a call after which the kept ads are freed. A loop that takes longer between two
-# batches hardly notices that its ads must be rebuilt.
+# Seconds without a call after which a worker is idle, and frees the ads that it kept. A loop that
+# takes longer between two batches hardly notices that its ads must be rebuilt.
 _PAUSE = 0.05
 
 
-def main(parent: int) -> NoReturn:
+def main(parent: int, files: list[str]) -> NoReturn:
+    """`parent` is its process id, and `files` has the paths of the sources that it has sent."""
     confine(parent)
     context.keep_settings_across_imports()
     for stream in (sys.stdout, sys.stderr):
@@ -31,7 +34,7 @@ def main(parent: int) -> NoReturn:
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
     status = 0
     try:
-        _serve()
+        _serve(files)
     except SystemExit as stop:  # This does what Python itself would do with it.
         if isinstance(stop.code, int):
             status = stop.code
@@ -44,7 +47,7 @@ def main(parent: int) -> NoReturn:
     os._exit(status)  # The bindings can abort or hang in an orderly exit.
 
 
-def _serve() -> None:
+def _serve(files: list[str]) -> None:
     memory = _MemoryGauge()
     reader = FrameReader()
     while data := os.read(CHANNEL, _READ_BYTES):
@@ -52,8 +55,23 @@ def _serve() -> None:
             state.send_piece = _send_piece
             state.has_asked_daemon = False
             _send(_answer(payload, memory))
-        if state.kept_ads and not select.select([CHANNEL], [], [], _PAUSE)[0]:
+        if (state.kept_ads or files) and not _is_called_within(_PAUSE):
             state.kept_ads = None
+            _import_while_idle(files)
+
+
+def _is_called_within(seconds: float) -> bool:
+    readable, _, _ = select.select([CHANNEL], [], [], seconds)
+    return bool(readable)
+
+
+def _import_while_idle(files: list[str]) -> None:
+    """A spare should answer its first call at once, and not import the call's operation first."""
+    package = __name__.partition(".")[0]
+    while files and not _is_called_within(0):
+        module = files.pop().removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        with suppress(Exception):  # A call that needs the module will report it.
+            import_module(f"{package}.{module}")
 
 
 def _answer(payload: bytearray, memory: _MemoryGauge) -> bytes:
