@@ -63,8 +63,19 @@ ROWS = {
         writes=True,
         quick_size=1500,
     ),
-    "late": Row(
+    "late-idle": Row(
         "Jobs accepted with max_idle",
+        "late_idle",
+        ("direct_late_idle",),
+        100_000,
+        15,
+        True,
+        rounds=2,
+        writes=True,
+        quick_size=0,
+    ),
+    "late": Row(
+        "The same, with held jobs",
         "late",
         ("direct_late",),
         100_000,
@@ -178,7 +189,7 @@ def compare(names, rounds, quick, stack):
 def scaling():
     """How the cost of each job or ad grows at ten times the size, beside the bindings' own."""
     results = {}
-    for name, peer in (("many", "direct_groups"), ("late", None), ("query", "direct:read")):
+    for name, peer in (("many", "direct_groups"), ("late-idle", None), ("query", "direct:read")):
         row, costs = ROWS[name], {}
         for size in (row.size, row.size * 10):
             with ExitStack() as stack:

@@ -90,7 +90,7 @@ def direct_loop(size):
         schedd.submit(htcondor2.Submit(job(number)))
 
 
-def many(size, **options):
+def many(size, job=job, **options):
     pool = warm_pool()
     yield
     KEEP.append([f.result() for f in pool.submit_many(map(job, range(size)), **options)])
@@ -100,6 +100,19 @@ def late(size):
     return many(size, max_idle=100)
 
 
+def idle_job(number):
+    """It is not held, so the schedd may build it late. No machine matches it."""
+    return {**job(number), "hold": "false", "requirements": "false"}
+
+
+def late_idle(size):
+    return many(size, idle_job, max_idle=100)
+
+
+def direct_late_idle(size):
+    return direct_late(size, idle_job)
+
+
 def direct_items(numbers, **more):
     import htcondor2
 
@@ -107,7 +120,7 @@ def direct_items(numbers, **more):
     htcondor2.Schedd().submit(htcondor2.Submit({**job("$(number)"), **more}), itemdata=items)
 
 
-def direct_late(size):
+def direct_late(size, job=job):
     import htcondor2
 
     htcondor2.Schedd().query("false")
