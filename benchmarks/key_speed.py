@@ -1,17 +1,19 @@
-"""What a key costs: the rows of speed.py whose names begin with "key".
+"""What a lone submit and a key cost: the rows of speed.py whose names begin with "lone" or "key".
 
 Our side and its peer take turns within each round, and a round's figure is the median of its
-turns. Only workers run the bindings, so all rows are measured from this process.
+turns. The bindings run in workers, or in a process of their own that times itself.
 """
 
 import itertools
+import os
 import sqlite3
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +26,16 @@ from support import settling
 from support.long_history import write_history
 
 RECORDS, QUEUED, STORED, BURST = 15_000, 10_000, 1_000_000, 300
+PAUSE = 2.0  # seconds before a lone submit
+DIRECT = """
+import sys, time, htcondor2
+from speed_trials import job
+schedd = htcondor2.Schedd()
+for number in sys.stdin:
+    start = time.perf_counter()
+    schedd.submit(htcondor2.Submit(job(int(number))))
+    print(time.perf_counter() - start, flush=True)
+"""
 
 
 class Bench(ExitStack):
@@ -65,6 +77,25 @@ class Bench(ExitStack):
     def submits(self, pool, count=1, *, keyed=True):
         return seconds(lambda: [each.result() for each in self.start(pool, count, keyed=keyed)])
 
+    def direct(self):
+        """A function that has the bindings themselves submit a job, and returns the seconds."""
+        process = subprocess.Popen(
+            [sys.executable, "-c", DIRECT],
+            cwd=Path(__file__).parent,
+            env={**os.environ, **self.condor.env},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.enter_context(process)
+
+        def submit():
+            print(next(self.numbers), file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        submit()
+        return submit
+
     def beside_no_key(self, pool, count=1):
         return lambda: self.submits(pool, count), lambda: self.submits(pool, count, keyed=False)
 
@@ -76,6 +107,23 @@ def seconds(work):
 
 
 # Each of these sets up a row. It returns our turn and the peer's, which return their seconds.
+
+
+def lone(bench, *, keyed=True, store=False):
+    pool = bench.pool(key_store=bench.new_store() if store else None)
+    turns = lambda: bench.submits(pool, keyed=keyed), bench.direct()
+    return after(lambda: time.sleep(PAUSE), turns)
+
+
+def lone_after_an_end(bench):
+    """The worst ordinary case: one of the caller's jobs has left the queue since the last key."""
+    pool = bench.pool()
+
+    def end_a_job():
+        pool.act("remove", pool.submit(job(0)).result()).result()
+        time.sleep(PAUSE)
+
+    return after(end_a_job, (lambda: bench.submits(pool), bench.direct()))
 
 
 def long_and_short(bench):
@@ -101,23 +149,25 @@ def stored(bench):
     return long_queue(bench, key_store=bench.new_store())
 
 
-def full_store(bench):
-    empty = bench.schedd(1)  # Its history gives the stores no keys to take over.
-    paths = [empty.work_dir / name for name in ("full.sqlite", "empty.sqlite")]
-    full, nearly_empty = (bench.pool(empty, key_store=path) for path in paths)
-    with closing(sqlite3.connect(paths[0])) as database, database:
+def full_record(bench):
+    empty = bench.schedd(1)  # Its history gives the records no keys to take over.
+    homes = [empty.work_dir / name for name in ("full", "empty")]
+    configs = [{"ISOLATE_STATE_HOME": str(home)} for home in homes]
+    full, nearly_empty = (bench.pool(empty, config=config) for config in configs)
+    (path,) = homes[0].glob("condor_isolate/*.sqlite")
+    with closing(sqlite3.connect(path)) as database, database:
         database.executescript(f"""
             PRAGMA cache_size = -1000000;
+            BEGIN;
             CREATE TEMP TABLE ids AS WITH RECURSIVE ids(n) AS (
                 SELECT 1 UNION ALL SELECT n + 1 FROM ids WHERE n < {STORED}
             ) SELECT n, '1:' || lower(hex(randomblob(16))) AS id FROM ids ORDER BY id;
             INSERT INTO condor_isolate_clusters
-                SELECT schedd, identity, id, n, label, size, start, resolved
+                SELECT scope, id, n, digest, label, size, start, resolved, mark, awaits_files
                 FROM (SELECT * FROM condor_isolate_clusters LIMIT 1), ids;
-            INSERT INTO condor_isolate_keys (schedd, identity, key, version, adopted, changed)
-                SELECT schedd, identity, id, version, adopted, changed - n
+            INSERT INTO condor_isolate_keys (scope, key, version, adopted, changed, submitted)
+                SELECT scope, id, version, adopted, changed - n, submitted
                 FROM (SELECT * FROM condor_isolate_keys LIMIT 1), ids;
-            PRAGMA wal_checkpoint(TRUNCATE);
         """)
     return lambda: bench.submits(full), lambda: bench.submits(nearly_empty)
 
@@ -144,6 +194,15 @@ def query_behind(bench):
 def first_key(bench, *, store=False):
     def first():
         with bench.new_pool(key_store=bench.new_store() if store else None) as pool:
+            return bench.submits(pool)
+
+    return first, bench.beside_no_key(bench.pool())[1]
+
+
+def first_of_record(bench):
+    def first():
+        home = bench.condor.work_dir / f"state-{next(bench.numbers)}"
+        with bench.new_pool(config={"ISOLATE_STATE_HOME": str(home)}) as pool:
             return bench.submits(pool)
 
     return first, bench.beside_no_key(bench.pool())[1]
@@ -178,12 +237,6 @@ def growing_history(bench):
     return after(end_jobs, bench.beside_no_key(pool))
 
 
-def seldom(bench):
-    pool, plain = bench.pool(key_store=bench.new_store()), bench.pool()
-    turns = bench.beside_no_key(pool)[0], bench.beside_no_key(plain)[1]
-    return after(lambda: time.sleep(1.1), turns)
-
-
 class Row(NamedTuple):
     work: str
     peer: str
@@ -193,18 +246,22 @@ class Row(NamedTuple):
 
 
 ROWS = {
+    "lone": Row("One submit after a pause", "bindings", partial(lone, keyed=False), 5, 1.6),
+    "lone-store": Row("The same, new key, SQLite", "bindings", partial(lone, store=True), 5, 2),
+    "lone-key": Row("The same, new key, by default", "bindings", lone, 5, 3),
+    "lone-ended": Row("The same, after a job has ended", "bindings", lone_after_an_end, 3),
     "key-history": Row("A new key, long history", "short history", long_and_short, 20, 2),
     "key-burst": Row(f"{BURST} new keys at once", "no keys", burst, 1, 2),
     "key-sqlite": Row("A new key, SQLite, long queue", "no key", stored, 60, 2),
-    "key-million": Row("A new key, a million stored", "none stored", full_store, 60, 1.25),
+    "key-million": Row("A new key, a million stored", "none stored", full_record, 60, 1.25),
     "key-query": Row("A query behind 20 first keys", "usual query", query_behind, 1, 3),
     "key-new": Row("A new key", "no key", new_key, 20),
     "key-queue": Row("A new key, long queue", "no key", long_queue, 10),
     "key-growing": Row("A new key, growing history", "no key", growing_history, 3),
     "key-first": Row("A pool's first key", "no key", first_key, 1),
+    "key-record": Row("The default record's first key", "no key", first_of_record, 1),
     "key-repeated": Row("The history's oldest key", "no key", repeated_key, 1),
     "key-adoption": Row("A store's first key", "no key", lambda b: first_key(b, store=True), 1),
-    "key-seldom": Row("A new key, SQLite, after a pause", "no key", seldom, 1),
 }
 
 

@@ -35,7 +35,7 @@ from ._jobs.state import JobState, start_status
 from ._jobs.waiting import Waits
 from ._jobs.worker import changing
 from ._keys.finding import start_find, start_forgetting
-from ._keys.registers import store_of
+from ._keys.stores import Stores
 from ._submit import spooling
 from ._submit.campaign import start_campaign
 from ._submit.dag import start_dag
@@ -936,8 +936,7 @@ class WorkerPool:
         self._supervisor.close(cancel=cancel_futures)
         self._waits.end()  # These must end first, or the next line would wait for their jobs.
         self._supervisor.close(wait=wait)
-        if store := store_of(self._client):
-            store.database.release()
+        Stores.of(self._client).release()
 
     def _caller(
         self,

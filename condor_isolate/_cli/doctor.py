@@ -19,18 +19,18 @@ from .._ads.classad import ClassAd, with_ads
 from .._core import shared
 from .._core.client import Caller, Client
 from .._core.options import Options, key_store_place
-from .._core.plans import within_deadline
+from .._core.plans import Plan, within_deadline
 from .._core.wire.protocol import Invocation
 from .._core.worker import boot
 from .._daemons.worker import calling, history
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker import reading
 from .._keys.databases import SQLite
-from .._keys.registers import ask, store_of
 from .._keys.settling import EMPTY, nothing_is_lost
-from .._keys.worker import lookup
+from .._keys.stores import Stores, ask
+from .._keys.worker import scopes
 from .._submit.worker import issuing
-from ..errors import CallTimeout, KeyStoreError, WorkerCrashed, WorkerStartError
+from ..errors import CallTimeout, IsolateError, WorkerCrashed, WorkerStartError
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--schedd", metavar="NAME", help="the schedd to check (default: the local one)")
     add("--python", metavar="PATH", help="the workers' interpreter (default: this one)")
     add("--bindings", choices=["auto", "htcondor2", "htcondor"], help="(default: auto)")
-    add("--key-store", type=_key_store, metavar="PLACE", help="its path or URL (default: none)")
+    add("--key-store", type=_key_store, metavar="PLACE", help="its path or URL")
     add("--timeout", type=_seconds, default=10.0, help="seconds for each check (default: 10)")
     return parser
 
@@ -235,7 +235,7 @@ class Doctor:
 
     def identity(self) -> Finding:
         try:
-            identity = self._ask(lookup.identity(self._schedd))
+            identity = self._ask(scopes.current_scope(self._schedd)).scope.user
         except Exception as error:
             return Finding(FAILED, f"you may not write: {_with_causes(error)}", _AUTH_ADVICE)
         user, _, domain = identity.partition("@")
@@ -254,8 +254,6 @@ class Doctor:
                 return Finding(OK, "empty but readable, so submits in doubt can be settled")
         except Exception as error:
             advice = f"Ask the administrator to set HISTORY and to allow remote queries. {risk}"
-            if self._client.options.key_store is None:
-                advice += " Without a key store, a key lasts only while its jobs are queued."
             return Finding(WARNING, f"off or not readable: {_with_causes(error)}", advice)
         return Finding(WARNING, "shows no newest record", f"Run this check again. {risk}")
 
@@ -270,25 +268,21 @@ class Doctor:
         return Finding(OK, f"jobs are expected to have them, as {names[0]} is set", advice)
 
     def keys(self) -> Finding:
-        store = store_of(self._client)
-        if store is None:
-            return Finding(OK, "no key store, so a key lasts while the history reaches its jobs")
-        name = store.database.name
-        # A file that we made could belong to another account than the service's.
-        is_new = isinstance(store.database, SQLite) and not os.path.lexists(name)
-        folder = os.path.dirname(name)
-        if is_new and os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):
-            return Finding(OK, f"the key store {name} does not exist yet, and can be made")
-        advice = "Correct that, or name another store. Until then, every submit with a key fails."
         caller = Caller(self._client, "check", timeout=self._timeout)
         try:
-            count = caller.wait(within_deadline(ask(store.check), caller.policy, caller.what))
+            return caller.wait(within_deadline(_check_record(caller), caller.policy, caller.what))
         except CallTimeout:
-            detail = f"the key store {name} gave no answer within {self._timeout:g} s"
-            return Finding(FAILED, detail, advice)
-        except KeyStoreError as error:
-            return Finding(FAILED, str(error), advice)
-        return Finding(OK, f"the key store {name} can be written, and has {_so_many(count, 'key')}")
+            problem = f"the record of keys gave no answer within {self._timeout:g} s"
+        except IsolateError as error:
+            problem = str(error)
+        if self._client.options.key_store is None:
+            advice = (
+                "Correct that, or set XDG_STATE_HOME to another folder. Until then, a key lasts "
+                "only while the queue or the history has one of its jobs."
+            )
+            return Finding(WARNING, problem, advice)
+        advice = "Correct that, or name another store. Until then, every submit with a key fails."
+        return Finding(FAILED, problem, advice)
 
     def _reach(self) -> str:
         """How far back a lookup in the history reaches, in jobs and in time."""
@@ -347,6 +341,28 @@ def _duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return _so_many(int(seconds // length), unit)
     return _so_many(max(int(seconds), 0), "second")
+
+
+def _check_record(caller: Caller) -> Plan[Finding]:
+    """This makes no file and migrates no store, as a service of another account may be using it."""
+    store = yield from Stores.of(caller.client).main(caller)
+    name = store.database.name
+    what = f"the key store {name}"
+    if not store.is_named:
+        what = f"the default record {name}"
+    if isinstance(store.database, SQLite) and not os.path.lexists(name):
+        folder = os.path.dirname(name)
+        while not store.is_named and not os.path.lexists(folder):  # These folders would be made.
+            folder = os.path.dirname(folder)
+        if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):
+            return Finding(OK, f"{what} does not exist yet, and can be made")
+    if (yield from ask(store.needs_migration)):
+        advice = (
+            "Its first use migrates it. Processes of earlier releases cannot use it after that."
+        )
+        return Finding(OK, f"{what} is from an earlier release", advice)
+    count = yield from ask(store.check)
+    return Finding(OK, f"{what} can be written, and has {_so_many(count, 'key')}")
 
 
 def _key_store(text: str) -> str | None:

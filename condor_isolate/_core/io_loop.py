@@ -31,7 +31,7 @@ from .plans import Blocking, Call, Crash, Failed, Reply, ReportKind, Request
 from .scheduler import KillReason, Limits, Scheduler, Worker, WorkerState
 from .spawning import spawn
 from .wire import exceptions
-from .wire.protocol import ErrorKind, MessageKind, ReplyBody, Versions, body_of
+from .wire.protocol import EXTENSION_SIGNAL, ErrorKind, MessageKind, ReplyBody, Versions, body_of
 from .wire.values import RECORD_MARK, Decoder, FrameReader, Garbage, check_room, check_size
 
 _RECENT_OUTPUT_BYTES = 16384
@@ -153,6 +153,11 @@ class Process:
         """Have the worker print its Python stack, which works even while it is stuck in C."""
         with suppress(OSError):
             os.kill(self.pid, signal.SIGUSR1)
+
+    def extend(self) -> None:
+        """Put off the deadline at which the worker has the kernel kill it."""
+        with suppress(OSError):
+            os.kill(self.pid, EXTENSION_SIGNAL)
 
     def kill(self) -> None:
         """Kill the worker, and any programs that it started."""
@@ -454,6 +459,10 @@ class IOLoop:
             self._end_worker(connection, "hang", delay=_STACK_DUMP_TIME)
         else:
             self._end_worker(connection)
+
+    def extend(self, worker: Worker) -> None:
+        if connection := self.connections.get(worker):
+            connection.process.extend()
 
     def run_blocking(self, request: Request, step: Blocking) -> None:
         def run() -> None:

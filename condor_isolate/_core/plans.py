@@ -118,6 +118,17 @@ class Lane(NamedTuple):
 # Steps
 
 
+class Extension(NamedTuple):
+    """Gives more time to a call whose worker has told the kernel to kill it at a deadline.
+
+    While the call runs, `is_granted` is asked on another thread after `every` so many seconds. Each
+    time that it says yes, the worker gets `EXTENSION_SIGNAL`.
+    """
+
+    every: float
+    is_granted: Callable[[], bool]
+
+
 class Call:
     """Have a worker answer `frame`.
 
@@ -125,7 +136,16 @@ class Call:
     only ever serves one `identity`. `decoder` reads the reply.
     """
 
-    __slots__ = ("decoder", "frame", "hang_timeout", "identity", "lane", "lease", "setup")
+    __slots__ = (
+        "decoder",
+        "extension",
+        "frame",
+        "hang_timeout",
+        "identity",
+        "lane",
+        "lease",
+        "setup",
+    )
 
     def __init__(
         self,
@@ -145,6 +165,7 @@ class Call:
         self.identity = identity
         self.hang_timeout = hang_timeout
         self.lease = lease
+        self.extension: Extension | None = None
 
 
 class Blocking(NamedTuple):
@@ -172,6 +193,10 @@ class Sleep(NamedTuple):
     seconds: float
 
 
+class Room:
+    """Wait until a call could be made at once, so as not to reserve anything long before that."""
+
+
 class Now:
     """Learn the time."""
 
@@ -195,7 +220,7 @@ class Note(NamedTuple):
     cause: str | None = None
 
 
-Step = Union[Call, Blocking, Exclusive, Sleep, Now, Limit, Phase, Note]
+Step = Union[Call, Blocking, Exclusive, Sleep, Room, Now, Limit, Phase, Note]
 Plan = Generator[Step, Any, T]
 
 

@@ -9,6 +9,8 @@ for that party for `STALL_AFTER` seconds.
 1. A worker runs one call at a time, and serves one identity for its whole life.
 2. At most `Limits.workers` calls run at once, the oldest request first. A stalled call counts only
    against calls in its own lane, so one party that does not answer cannot take every worker.
+   Room for one call is kept while a `Blocking` step has not stalled, or later calls would overtake
+   its request at each such step.
 3. A plan is told that its call was lost or has expired only once the worker is dead.
 4. If a worker dies before it has read a call, the call is sent again and the plan is not told.
 5. One spare worker is kept, beyond `Limits.workers`. Workers retire only between calls.
@@ -47,6 +49,7 @@ from .plans import (
     Reply,
     ReportKind,
     Request,
+    Room,
     Setback,
     Sleep,
 )
@@ -103,6 +106,8 @@ class Worker:
         self.state = WorkerState.STARTING
         self.since = now  #: when it last started, became idle or became busy
         self.hang_deadline: float | None = now + START_TIMEOUT
+        self.extend_at: float | None = None  #: when to ask for its call's next `Extension`
+        self.extending: Blocking | None = None  #: the step that is asking for it
         self.request: Request | None = None
         self.identity: str | None = None  #: None until its first call
         self.lease: Lease | None = None
@@ -117,6 +122,8 @@ class Worker:
         self.state = WorkerState.IDLE
         self.since = now
         self.hang_deadline = None
+        self.extend_at = None
+        self.extending = None
         self.request = None
         self.stalled = False
 
@@ -164,6 +171,9 @@ class Effects(Protocol):
     def kill(self, worker: Worker, reason: KillReason) -> None:
         """Kill the worker. Later, `Scheduler.died` must be called."""
 
+    def extend(self, worker: Worker) -> None:
+        """Send the worker `EXTENSION_SIGNAL`."""
+
     def run_blocking(self, request: Request, step: Blocking) -> None:
         """Call the function on another thread. Later, `Scheduler.returned` must be called."""
 
@@ -196,6 +206,7 @@ class Scheduler:
         self._queues: dict[Hashable, list[Request]] = {}
         self._slow_lanes: set[Lane | None] = set()  # Their next call will probably stall too.
         self._blocked_in_lane: Counter[Lane | None] = Counter()  # requests in a `Blocking` step
+        self._keep_room_until = 0.0  # for these requests
         self._mutexes = _Mutexes()
         self._timers: list[tuple[float, Request]] = []  # a heap, whose entries may be out of date
         # True once a worker has started. After a failed start, true only if another is still up.
@@ -318,6 +329,9 @@ class Scheduler:
             if reply.failure is None:
                 request.run.successes += 1
             self._resume_plan(request, now, reply.value, reply.failure)
+        for worker in self.workers:
+            if worker.extending is step and worker.state is WorkerState.BUSY and reply.value:
+                self._effects.extend(worker)
 
     # What follows from all that
 
@@ -327,11 +341,14 @@ class Scheduler:
             _, request = heapq.heappop(self._timers)
             self._check_timers(request, now)
         self._notice_hangs_and_stalls(now)
+        self._ask_for_extensions(now)
         unserved = self._dispatch(now)
         if not self.requests:
             self._timers.clear()
         due_times = self._adjust_worker_count(unserved, now)
         due_times += self._worker_deadlines(now)
+        if self._blocked_in_lane and now < self._keep_room_until:
+            due_times.append(self._keep_room_until)
         if self._timers:
             due_times.append(self._timers[0][0])
         if not due_times:
@@ -346,10 +363,22 @@ class Scheduler:
                 worker.stalled = True
                 self._slow_lanes.add(worker.last_lane)
 
+    def _ask_for_extensions(self, now: float) -> None:
+        for worker in self.workers:
+            if worker.extend_at is not None and now >= worker.extend_at:
+                assert worker.request and worker.request.run.call
+                extension = worker.request.run.call.extension
+                assert extension
+                worker.extend_at = now + extension.every
+                worker.extending = Blocking(extension.is_granted)
+                self._effects.run_blocking(worker.request, worker.extending)
+
     def _worker_deadlines(self, now: float) -> list[float]:
-        """The times at which a worker will count as hung or stalled, or will lose its turn."""
+        """When each worker will count as hung or stalled, need more time, or lose its turn."""
         times = []
         for worker in self.workers:
+            if worker.extend_at is not None:
+                times.append(worker.extend_at)
             if worker.hang_deadline is not None:
                 times.append(worker.hang_deadline)
             if worker.request and worker.last_lane and not worker.stalled:
@@ -392,7 +421,7 @@ class Scheduler:
             elif isinstance(queue, Lease):
                 if not self._serve_on_lease(request, queue, now):
                     blocked.add(queue)
-            elif not self._has_room(run.lane):
+            elif not self._has_room(run.lane, now):
                 blocked.add(queue)
             elif isinstance(queue, _Turn) and not self._is_turn_free(queue.lane, now):
                 blocked.add(queue)
@@ -414,9 +443,11 @@ class Scheduler:
         return oldest
 
     def _serve(self, request: Request, now: float) -> bool:
-        """Begin the request's plan or send its call. Returns False if it must wait for a worker."""
+        """Run the request's plan or send its call. Returns False if it must wait for a worker."""
         call = request.run.call
-        if call is None:
+        if call is None and request.run.started:  # It has waited for `Room`.
+            self._resume_plan(request, now)
+        elif call is None:
             # A plan that has begun cannot be cancelled, so it waits until a worker is likely.
             if not self._workers_can_start:
                 return False
@@ -442,10 +473,12 @@ class Scheduler:
             return self._serve(request, now)
         return True
 
-    def _has_room(self, lane: Lane | None) -> bool:
+    def _has_room(self, lane: Lane | None, now: float) -> bool:
         """Whether one more call may run in `lane`. Calls stalled in other lanes do not count."""
         # A plan that waits for a function counts too, so that no more begin than can be served.
         counted = self._blocked_in_lane.get(lane, 0)
+        if not counted and self._blocked_in_lane and now < self._keep_room_until:
+            counted = 1
         ignored = 0
         for worker in self.workers:
             if worker.request:
@@ -521,6 +554,8 @@ class Scheduler:
         worker.stalled = request.run.lane in self._slow_lanes
         if call.hang_timeout is not None:
             worker.hang_deadline = now + call.hang_timeout
+        if call.extension:
+            worker.extend_at = now + call.extension.every
         self._effects.send(worker, call)
 
     # Starting and ending workers
@@ -624,6 +659,7 @@ class Scheduler:
             worker.state = WorkerState.DYING
             worker.kill_reason = reason
             worker.hang_deadline = None
+            worker.extend_at = None
             self._effects.kill(worker, reason)
 
     # Running plans
@@ -656,9 +692,9 @@ class Scheduler:
                 return self._finish(request, None, error, now)
             value = None
             setback = None
-            if isinstance(step, (Call, Sleep)) and request.expired(now):
+            if isinstance(step, (Call, Sleep, Room)) and request.expired(now):
                 setback = self._expired_waiting(request)
-            elif isinstance(step, (Call, Sleep, Blocking)):
+            elif isinstance(step, (Call, Sleep, Room, Blocking)):
                 return self._wait_for(step, request, now)
             elif isinstance(step, Exclusive):
                 if not self._change_mutex(request, step.mutex, now):
@@ -668,7 +704,7 @@ class Scheduler:
             else:
                 self._take_note(step, request)
 
-    def _wait_for(self, step: Call | Sleep | Blocking, request: Request, now: float) -> None:
+    def _wait_for(self, step: Call | Sleep | Room | Blocking, request: Request, now: float) -> None:
         """Set a step going. Its end will resume the plan."""
         run = request.run
         if isinstance(step, Call):
@@ -676,11 +712,14 @@ class Scheduler:
             run.false_starts = 0
             run.lane = step.lane or request.lane
             self._enqueue(request)
+        elif isinstance(step, Room):
+            self._enqueue(request)
         elif isinstance(step, Sleep):
             self._wake_at(now + step.seconds, request)
         else:
             run.blocking = step
             self._blocked_in_lane[request.lane] += 1
+            self._keep_room_until = now + STALL_AFTER
             self._effects.run_blocking(request, step)
             self._cut_short_if_expired(request, now)
 
@@ -692,7 +731,7 @@ class Scheduler:
         run.wake_at = None
         if run.blocking:
             run.blocking = None
-            self._blocked_in_lane[request.lane] -= 1
+            self._blocked_in_lane -= Counter([request.lane])
 
     def _take_note(self, step: Limit | Phase | Note, request: Request) -> None:
         """Carry out a step that only tells the scheduler something."""

@@ -6,20 +6,24 @@ A `Schedd` has v2's private `_addr` and `_version`: real pickles hold them, and 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from .._core.future import attach_key
 from .._core.observer import log
+from .._core.plans import Plan
 from .._core.wire.values import Tagged
 from .._daemons.worker.replays import Effect, rule_for
 from .._daemons.worker.selections import Selection
 from .._keys.exactly_once import Submitter, comparison, submit_once
+from .._keys.registers import Register
 from .._keys.worker import formats
 from .._keys.worker.lookup import Found
 from .._submit import description
 from .._submit.itemdata import rows_as_iterated
+from .._submit.spooling import recording_transfer
 from .._submit.worker import spooling
 from ..errors import OutcomeUnknown
 from . import results
@@ -31,6 +35,9 @@ from .worker import invoking, queueing
 from .worker.arguments import MethodCall
 from .worker.queueing import QueuedByCall
 
+T = TypeVar("T")
+
+_MAX_UNSENT = 1000  # clusters
 #: These calls become part of the thread's open transaction, although they do not name it.
 _JOIN_TRANSACTION = ("edit", "edit_multiple", "submit", "submitMany")
 #: These calls take a callback, as their third argument.
@@ -100,8 +107,9 @@ def _submit(dispatcher: Dispatcher, location: Mapping[str, str], call: MethodCal
     """Queue a call's jobs exactly once."""
     caller = dispatcher.schedd_caller(call.name, location)
     key = call.kwargs.pop("key", None)
-    submitter = Submitter(caller, key)
     bound = results.bound(dispatcher, call)
+    spools = bool(bound.given.get("spool"))
+    submitter = Submitter(caller, key, spools=spools)
     rows = bound.given.get("itemdata")
     if rows is not None and hasattr(rows, "__next__"):  # The rows are both hashed and sent.
         rows = copied_items(rows)
@@ -120,6 +128,9 @@ def _submit(dispatcher: Dispatcher, location: Mapping[str, str], call: MethodCal
     plan = submit_once(submitter, partial(queueing.submit_call, call=packed), label, is_same)
     queued = dispatcher.wait(caller, plan, submitter.key.id, submitter.token)
     try:
+        if spools and key is not None:
+            unsent = _Unsent(submitter.register, submitter.cluster_of(label, queued))
+            dispatcher.client.cache(_UnsentClusters).add(location, unsent)
         if isinstance(queued, Found):
             queued = QueuedByCall(queued.cluster, 0, queued.size, queued.ad)
         _repeat_warnings(queued)
@@ -178,6 +189,34 @@ def _repeat_warnings(queued: QueuedByCall) -> None:
 # Spooling
 
 
+class _Unsent(NamedTuple):
+    """A cluster that was submitted for spooling with a key."""
+
+    register: Register
+    cluster: Found
+
+
+class _UnsentClusters:
+    """Links a call of `Schedd.spool`, which has no key, to the submit that came before it."""
+
+    def __init__(self) -> None:
+        self._by_number: dict[tuple[str, int], _Unsent] = {}
+
+    def add(self, location: Mapping[str, str], unsent: _Unsent) -> None:
+        self._by_number[location["MyAddress"], unsent.cluster.cluster] = unsent
+        for oldest in list(self._by_number)[:-_MAX_UNSENT]:
+            self._by_number.pop(oldest, None)
+
+    def recording(
+        self, location: Mapping[str, str], cluster: int, transfer: Plan[T]
+    ) -> Plan[T | None]:
+        """The transfer, whose end is recorded if the cluster has a key."""
+        unsent = self._by_number.pop((location["MyAddress"], cluster), None)
+        if unsent is None:
+            return transfer
+        return recording_transfer(unsent.register, unsent.cluster, transfer)
+
+
 def _spool(dispatcher: Dispatcher, location: Mapping[str, str], call: MethodCall) -> object:
     """The worker that made the jobs may be gone, so they are spooled by their cluster."""
     given = next(iter([*call.args, *call.kwargs.values()]), None)
@@ -187,18 +226,31 @@ def _spool(dispatcher: Dispatcher, location: Mapping[str, str], call: MethodCall
         return None
     caller = dispatcher.schedd_caller("spool", location)
     packed = dispatcher.pack(call)
+    clusters = _clusters_in(given)
     try:
-        plan = caller.write(lambda to: invoking.on_schedd(to, packed, False))
+        plan: Plan[Any] = caller.write(lambda to: invoking.on_schedd(to, packed, False))
+        for cluster in clusters:
+            plan = dispatcher.client.cache(_UnsentClusters).recording(location, cluster, plan)
         return result_of(dispatcher.wait(caller, plan))
     except OutcomeUnknown:
-        if not isinstance(given, list):
+        if not clusters:
             raise
-    for cluster in sorted({ad["ClusterId"] for ad in given}):
+    for cluster in clusters:
         _spool_cluster(dispatcher, location, cluster)
     return None
+
+
+def _clusters_in(given: object) -> list[int]:
+    """The clusters of a list of ads. If it is no such list, the bindings will say what is wrong."""
+    with suppress(TypeError, KeyError):
+        if isinstance(given, list):
+            return sorted({ad["ClusterId"] for ad in given})
+    return []
 
 
 def _spool_cluster(dispatcher: Dispatcher, location: Mapping[str, str], cluster: int) -> None:
     caller = dispatcher.schedd_caller("spool", location)
     jobs = Selection({cluster: None}, {})
-    dispatcher.wait(caller, caller.write(partial(spooling.spool, jobs=jobs)))
+    transfer = caller.write(partial(spooling.spool, jobs=jobs))
+    unsent = dispatcher.client.cache(_UnsentClusters)
+    dispatcher.wait(caller, unsent.recording(location, cluster, transfer))

@@ -15,9 +15,7 @@ their attempts apart from ours: see `registers.py`.
 
 from __future__ import annotations
 
-import math
 import os
-import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
@@ -28,10 +26,16 @@ from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker.marks import Origin, mark_of
 from ..errors import IsolateError, OutcomeUnknown
-from .registers import Contended, LocalRegister, Register, StoredRegister, store_of
-from .settling import EMPTY, Search, Unprovable, current_anchor
-from .worker import lookup
-from .worker.attempts import Guard, Stamp
+from .registers import Contended, EarlierDoubt, Known, register_for
+from .settling import (
+    EMPTY,
+    Search,
+    Unprovable,
+    current_anchor,
+    distrust_anchor,
+    renew_anchor_if_due,
+)
+from .worker.attempts import Stamp
 from .worker.formats import Key, as_token, key_for
 from .worker.lookup import Found, KeySearch, ad_of_cluster, note_withdrawn
 
@@ -43,14 +47,11 @@ Comparison = Callable[[Found], Plan[bool]]
 
 DIFFERENT_JOBS = "this key was already used for different jobs, in cluster {}; none were submitted"
 
-# With a key store, an attempt has a deadline, and the key of a dead caller waits until then. So the
-# deadline is short, and doubles whenever an attempt needs longer.
-_FIRST_DEADLINE = 15.0  # seconds
 _MAX_WITHDRAWN_KEYS = 10_000
 
 
 class _Reply(Protocol):
-    """What a submit with a key of its caller's tells of its cluster."""
+    """What a submit that can be given a key tells of its cluster."""
 
     @property
     def cluster(self) -> int: ...
@@ -60,17 +61,10 @@ class _Reply(Protocol):
     def resolved(self) -> object: ...
 
 
-class _Doubt(NamedTuple):
-    """An attempt whose jobs may or may not be queued."""
+class _Absent(NamedTuple):
+    """An attempt that surely queued nothing."""
 
-    setback: Lost | Failed
-    story: str  #: what happened to the submit, as in "lost its worker"
-
-
-class _LastUser:
-    """Who a schedd took the caller for when it was last asked."""
-
-    name: str | None = None
+    setback: Lost | Failed | Expired
 
 
 class _Withdrawn:
@@ -87,14 +81,17 @@ class _Withdrawn:
 class Submitter:
     """Makes all the attempts of one request."""
 
-    def __init__(self, caller: ScheddCaller, key: object) -> None:
-        """`key` is as the user gave it: None, a text of their own, or that of an earlier error."""
+    def __init__(self, caller: ScheddCaller, key: object, *, spools: bool = False) -> None:
+        """`key` is as the user gave it: None, a text of their own, or that of an earlier error.
+
+        If it `spools`, the jobs will wait for their files.
+        """
         self.caller = caller
+        self._spools = spools
         self.key = key_for(key)  #: From the first attempt on, it has what a later retry needs.
         self.schedd = caller.schedd._replace(name=self.key.schedd)
         self.seen: list[Found] = []  #: what the last search found, even if it then failed
-        # With a key of the caller's own, who the schedd takes the caller for. `_look` asks.
-        self._user: str | None = None
+        self._known = Known([])  # what the register last said
         # True once jobs may exist under this key. From then on its anchor must not advance.
         self._may_have_jobs = False
         self._is_retry = self.key.schedd is not None  # The key is that of an OutcomeUnknown.
@@ -102,27 +99,16 @@ class Submitter:
         self._attempt_id: str | None = None
         if self.key.own:  # Anyone may choose that key, so a random id marks the jobs as ours.
             self._attempt_id = f"1:{os.urandom(8).hex()}"
-        self._seconds = _FIRST_DEADLINE
         self._retries: Retries | None = None  # They last until the cluster at hand is queued.
-        self.register = self._choose_register()
-
-    def _choose_register(self) -> Register:
-        if not self.key.used:
-            return Register()
-        store = store_of(self.caller.client)
-        if not self.key.own or store is None:
-            return LocalRegister(self.caller, self.terms())
-        # Requests that wait for the store must not hold up other calls to the schedd.
-        self.caller.lane = self.caller.lane._replace(uses_store=True)
-        return StoredRegister(self.caller, store, self.terms())
+        self.register = register_for(caller, self.key)
 
     # Making attempts
 
     def submit(self, attempt: Attempt[T], label: str) -> Plan[T | Found]:
         """The reply of the attempt that succeeded, or the cluster of one that was in doubt.
 
-        Raises `Contended` if another caller came between, or if the schedd now takes this caller
-        for someone else. Then call `earlier`, and this again.
+        Raises `Contended` if another caller came between, or if the key's scope has changed. Then
+        call `earlier`, and this again.
         """
         retries = self._retries or Retries(self.caller.policy, self.caller.what)
         self._retries = None
@@ -141,57 +127,67 @@ class Submitter:
         hang_timeout = self.caller.hang_timeout
         while True:
             anchor = yield from self.prepare()
-            guard = yield from self.register.begin(label, anchor, self._seconds)
-            stamp = self.stamp(label)._replace(guard=guard)
-            call = self.caller.call(attempt(self.schedd, stamp))
+            call = yield from self._reserve(attempt, label, anchor)
             call.hang_timeout = hang_timeout
-            outcome: T | _Doubt | None = yield from self._attempt(call, retries)
-            if outcome is None:
-                continue
-            if not isinstance(outcome, _Doubt):
-                yield from self._record(cast("_Reply", outcome), label)
+            try:
+                outcome: T | Found | _Absent = yield from self._attempt(call, label, anchor)
+            except Exception:
+                yield from self.register.give_up()
+                raise
+            if not isinstance(outcome, _Absent):
+                yield from self._record(label, outcome)
+                yield from renew_anchor_if_due(self.caller, self.schedd)
                 return outcome
-            found = yield from self.settle(label, anchor, outcome.story)
-            yield from self.register.end(found)
-            if found is not None:
-                return found
-            # There is proof that the attempt queued nothing, so it is safe to make another.
-            if self._ran_out_of_time(outcome.setback, guard):
-                self._seconds *= 2
-            else:
-                yield from retries.replay(outcome.setback, call)
+            # The attempt surely queued nothing, so it is safe to make another.
+            yield from self.register.end(None)
+            setback = outcome.setback
+            if isinstance(setback, Expired):
+                raise setback
+            if isinstance(setback, Lost) or setback.kind is ErrorKind.IN_DOUBT:
+                yield from retries.replay(setback, call)
                 hang_timeout = call.hang_timeout
+            elif setback.kind is ErrorKind.CONTENDED:
+                raise Contended
+            else:
+                yield from retries.retry(setback)
 
-    def _attempt(self, call: Call, retries: Retries) -> Plan[Any]:
-        """The worker's reply, a `_Doubt`, or None if the attempt is simply to be made again."""
+    def _reserve(self, attempt: Attempt[T], label: str, anchor: str | None) -> Plan[Call]:
+        """Reserve the key, and give the call that may then be made."""
+        try:
+            permit = yield from self.register.begin(label, self._attempt_id, anchor)
+            stamp = self.stamp(label)._replace(guard=permit.guard)
+            call = self.caller.call(attempt(self.schedd, stamp))
+        except Contended:
+            raise
+        except Exception:
+            yield from self.register.end(None)
+            raise
+        call.extension = permit.extension
+        return call
+
+    def _attempt(self, call: Call, label: str, anchor: str | None) -> Plan[Any]:
+        """The worker's reply, the cluster that settling found, or `_Absent`."""
+        setback: Lost | Failed
         try:
             return (yield call)
-        except Lost as lost:
-            return _Doubt(lost, f"lost its worker ({lost.crash})")
         except Expired as expired:
             if expired.begun:
                 raise self.unknown("got no answer in time") from None
-            yield from self.register.end(None)
-            raise
+            return _Absent(expired)
+        except Lost as lost:
+            setback = lost
+            story = f"lost its worker ({lost.crash})"
         except Failed as failed:
-            if failed.kind is ErrorKind.IN_DOUBT:
-                return _Doubt(failed, f"failed at the commit ({failed.error})")
-            yield from self.register.end(None)
-            if failed.kind in (ErrorKind.CONTENDED, ErrorKind.OTHER_USER):
-                raise Contended from None
-            yield from retries.retry(failed)
-            return None
+            if failed.kind is not ErrorKind.IN_DOUBT:
+                return _Absent(failed)
+            setback = failed
+            story = f"failed at the commit ({failed.error})"
+        found = yield from self.settle(label, anchor, story)
+        return found or _Absent(setback)
 
-    def _record(self, reply: _Reply, label: str) -> Plan[None]:
-        if self.register.is_lasting:
-            cluster = Found(reply.cluster, label, reply.size, None, resolved=reply.resolved)
-            yield from self.register.end(cluster)
-
-    def _ran_out_of_time(self, setback: Lost | Failed, guard: Guard | None) -> bool:
-        """Whether only the attempt's deadline killed its worker, which is no reason to give up."""
-        by_timer = isinstance(setback, Lost) and setback.crash.signal == signal.SIGALRM
-        has_time = self._seconds < (self.caller.hang_timeout or math.inf)
-        return by_timer and has_time and guard is not None and guard.deadline is not None
+    def _record(self, label: str, queued: object) -> Plan[None]:
+        if self.key.used:  # A transaction's reply has no one cluster, but neither has it a key.
+            yield from self.register.end(self.cluster_of(label, queued))
 
     def prepare(self) -> Plan[str | None]:
         """The anchor for the next attempt. The key keeps the one from before the first."""
@@ -212,10 +208,8 @@ class Submitter:
 
     def settle(self, label: str, anchor: str | None, story: str) -> Plan[Found | None]:
         """The cluster of an attempt in doubt, or None if there is proof that it failed."""
-        terms = self.terms(label)
-        if self.register.is_lasting:
-            # A store may have forgotten older jobs with this key on purpose, so only ours count.
-            terms = terms._replace(user=None)
+        # A record may have forgotten older jobs with this key on purpose, so only ours count.
+        terms = self.terms(label)._replace(user=None)
         clusters = yield from self._settle(terms, anchor, story)
         return next(iter(clusters), None)
 
@@ -228,10 +222,11 @@ class Submitter:
         try:
             return (yield from search.settle(anchor))
         except Unprovable as reason:
+            distrust_anchor(self.caller, self.schedd)
             raise self.unknown(f"{story}, and {reason}") from None
 
     def _search(self, terms: KeySearch) -> Search:
-        search = Search(self.caller, self.schedd, terms)
+        search = Search(self.caller, self.schedd, terms, self.register.scope)
         self.seen = search.found
         return search
 
@@ -268,34 +263,24 @@ class Submitter:
 
     def _look(self, every: bool) -> Plan[list[Found]]:
         """Ask the register for the clusters of earlier calls with this key."""
-        if self.key.own:
-            yield from self._learn_user()
         try:
-            self.seen = yield from self.register.look(self.schedd, self.terms(every=every))
-        except Unprovable as reason:
-            self.seen = self.register.surely_queued
+            self._known = yield from self.register.look(self.schedd, every=every)
+        except EarlierDoubt as doubt:
+            self.seen = doubt.clusters
             raise OutcomeUnknown(
-                f"{self.caller.what} met an earlier attempt with this key that is in doubt, and "
-                f"{reason}. So its jobs may or may not have been queued, and none were submitted "
-                "now. Repeat the call, or use a new key if you know that they did not run.",
+                f"{self.caller.what} {doubt}. So its jobs may or may not have run, and none were "
+                "submitted now. If a repeat says the same, see from their output or event log "
+                "whether they ran, and if not, submit them with a new key.",
                 key=self.token(),
             ) from None
+        self.seen = self._known.clusters
         return self.seen
-
-    def _learn_user(self) -> Plan[None]:
-        """Ask afresh for each look, as a ticket or a token can change hands while a pool runs."""
-        self._user = yield from self.caller.plan(lookup.identity(self.schedd))
-        last = self.caller.schedd_cache(_LastUser)
-        if last.name not in (None, self._user):
-            # Other workers would stay the earlier user until their security sessions end.
-            self.caller.client.supervisor.replace_workers()
-        last.name = self._user
 
     def _finish_earlier_call(self, every: bool) -> Plan[list[Found]]:
         """Look as usual, since a rival's jobs may be older than the anchor. Then get proof."""
         clusters = yield from self.keeping_doubt(self._look(every))
         # The earlier call may have had no key store, and then only its anchor can prove anything.
-        if not self.register.knows_every_attempt and (every or not clusters):
+        if not self._known.has_every_attempt and (every or not clusters):
             terms = self.terms(every=every)
             clusters = yield from self._settle(terms, self.key.anchor, "was in doubt", clusters)
         if clusters:
@@ -309,7 +294,7 @@ class Submitter:
         history must reach back to the anchor from before the campaign, which its jobs record.
         """
         start = min(self.seen).start
-        needs_proof = self.key.own and self.register.may_be_incomplete
+        needs_proof = not self._known.is_complete
         has_proof = self._is_retry and start in (None, self.key.anchor)
         if has_proof or not needs_proof:
             return self.seen
@@ -357,20 +342,27 @@ class Submitter:
 
     def terms(self, label: str | None = None, *, every: bool = False) -> KeySearch:
         """What to search for: jobs with this key, and with `label` if one is given."""
-        return KeySearch(self.key.attribute, label, self._user, every, self._attempt_id)
+        user = None
+        if self.register.scope is not None:
+            user = self.register.scope.user
+        return KeySearch(self.key.attribute, label, user, every, self._attempt_id)
 
     def stamp(self, label: str) -> Stamp:
         """What an attempt puts on its jobs."""
         start = None
-        if self._is_campaign and self.key.own and self.key.anchor is not None:
-            start = f"1:{self.key.anchor}"
-        return Stamp(self.key.attribute, label, self._user, self._attempt_id, start)
+        if self._is_campaign and self.key.own:
+            start = self.key.anchor
+        return Stamp(self.key.attribute, label, self.register.scope, self._attempt_id, start)
 
-    def mark_for(self, label: str, queued: object) -> str:
-        """The mark of the cluster that `submit` has just returned for this label."""
+    def cluster_of(self, label: str, queued: object) -> Found:
+        """The cluster that `submit` has just returned for this label."""
         if isinstance(queued, Found):
-            return queued.mark
-        return mark_of(self.stamp(label).attributes())
+            return queued
+        reply = cast("_Reply", queued)
+        stamp = self.stamp(label)
+        mark = mark_of(stamp.attributes())
+        found = Found(reply.cluster, label, reply.size, None, stamp.start, reply.resolved, mark)
+        return found._replace(awaits_files=self._spools)
 
     def origin(self, mark: str) -> Origin:
         """What the ids of a cluster with this mark remember."""
@@ -410,7 +402,7 @@ def _reuse(
         )
     if found.ad is not None:
         return found
-    lookup = ad_of_cluster(submitter.schedd, found.cluster, found.mark)  # A store keeps no ads.
+    lookup = ad_of_cluster(submitter.schedd, found.cluster, found.mark)  # A record keeps no ads.
     ad = yield from submitter.caller.plan(lookup)
     return found._replace(ad=ad)
 

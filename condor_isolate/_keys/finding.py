@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from .._core.client import Caller
 from .._core.future import Future
 from .._core.plans import Plan, within_deadline
 from .._daemons.schedd_caller import ScheddCaller
 from .._jobs.ids import JobId, job_id
 from .exactly_once import Submitter
-from .registers import forgetting, store_of
+from .stores import Stores, ask
 from .worker import formats
 
 
@@ -42,8 +44,17 @@ def start_forgetting(caller: Caller, older_than: object) -> Future[int]:
         raise TypeError(f"older_than must be a timedelta, not {type(older_than).__name__}")
     if older_than < timedelta(0):
         raise ValueError(f"older_than must not be negative, but is {older_than}")
-    store = store_of(caller.client)
-    if store is None:
-        raise ValueError("forget_keys needs a key_store; without one, keys leave with the history")
-    plan = forgetting(store, older_than.total_seconds())
+    plan = _forget(caller, older_than.total_seconds())
     return caller.future(within_deadline(plan, caller.policy, caller.what))
+
+
+def _forget(caller: Caller, seconds: float) -> Plan[int]:
+    """Drop the finished entries that are older, a share at a time so that submits can go on."""
+    store = yield from Stores.of(caller.client).main(caller)
+    now = yield from ask(store.now)
+    total = 0
+    while True:
+        dropped = yield from ask(partial(store.forget, now - seconds))
+        if not dropped:
+            return total
+        total += dropped

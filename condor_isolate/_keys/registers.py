@@ -1,460 +1,483 @@
-"""Keep the callers of one key apart. A *register* is the record of one key that does this.
+"""Keep the callers of one key apart, and remember its clusters. A request's *register* does that.
 
-It works by compare-and-set. `look` notes the key's *version*. An attempt may begin only if the
-version is still the same, and changes it before anything is sent. So whoever attempts has seen the
-outcome of every earlier attempt.
+It works by compare-and-set, so whoever attempts has seen the outcome of every earlier attempt:
 
-`LocalRegister` is the default. Its versions are in a file on this machine, and its record of the
-jobs is the schedd's queue and history.
+1. `look` reads the key's entry in the record, with its *version*.
+2. `begin` takes the key's lock, and writes an *intent* if the version is still the same: the
+   attempt's label, id and anchor. Only then is anything sent.
+3. `end` replaces the intent with the outcome, and frees the lock.
+4. A caller that meets an intent waits until its attempt is surely over, and then settles it.
 
-Most keys are new. To learn that cheaply, submits that arrive together share one *survey*. It reads
-the keys' versions, then the queue, then the history. The history is read whole only once. After
-that an index says which keys it holds, and only the newer records are read.
+On one machine an attempt is over when its lock is free. Across machines the intent says how many
+seconds the attempt has, after which the kernel kills its worker. A rival counts those seconds on
+its own steady clock, from when it first saw the intent, so no wall clock decides anything.
 
-`StoredRegister` keeps both in a key store, whose methods run on another thread:
-
-1. An attempt writes its *intent* before anything is sent: its label, id, anchor and deadline.
-2. The worker is killed at that deadline, by a timer of the kernel. So a caller that is stopped, or
-   cut off from the store, cannot commit later.
-3. A caller that meets another's intent waits, and settles that attempt once the deadline has
-   passed. Before then it can only find its jobs, and can never judge them absent.
-4. The outcome replaces the intent. If that write fails, the next caller settles the attempt.
+The record's methods block, so they run on another thread, in the order in which they are asked.
 """
 
 from __future__ import annotations
 
 import os
-from collections import defaultdict, deque
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from .._core.client import Client
-from .._core.plans import (
-    Blocking,
-    Exclusive,
-    Expired,
-    Failed,
-    Limit,
-    Note,
-    Now,
-    Plan,
-    ReportKind,
-    Sleep,
-)
-from .._core.wire.protocol import ErrorKind
+from .._core.plans import Expired, Extension, Failed, Note, Now, Plan, ReportKind, Room, Sleep
+from .._core.wire.protocol import EXTENSION_SIGNAL, ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
-from .._jobs.worker.marks import JOBS, KEY, USER, mark_of, user_value
 from ..errors import KeyStoreError
-from .settling import Search, remember_anchor
-from .store import Entry, Intent, KeyStore, Scope
-from .worker import attempts, lookup
-from .worker.attempts import Guard
-from .worker.formats import key_digest
-from .worker.lookup import Found, HistoryKeys, KeySearch
+from .catching_up import Survey
+from .locks import KeyLock
+from .settling import Search, Unprovable
+from .store import Entry, Intent, KeyStore
+from .stores import Stores, ask
+from .worker import lookup, scopes
+from .worker.attempts import Deadline, Guard
+from .worker.formats import Key
+from .worker.lookup import Found, KeyedCluster, KeySearch
+from .worker.scopes import Scope, Sighting
 
-T = TypeVar("T")
-
-_MAX_KEYS = 500  # in one survey
-_MAX_WAITING = 50_000  # keys. A submit that fails before its survey leaves its key waiting.
-_MAX_NEWER_KEYS = 500_000  # that an index gains before the history is read anew; they take 4 MB
-_DIGEST_BYTES = len(key_digest(""))
-_STORE_TIMEOUT = 30.0  # seconds for which we wait for one answer of the store
-_ADOPTED_AT_ONCE = 1000  # clusters
 _LOOK_FOR_JOBS_AFTER = 1.0  # seconds of waiting, as a living rival has usually finished by then
+_GRACE = 1.0  # seconds after a deadline, for the kill to take effect and for clocks that drift
 
 
 class Contended(Exception):
-    """Another caller has made an attempt under the key since we looked. Look again."""
+    """What `look` found may no longer hold, as another caller has come between. Look again."""
+
+
+class EarlierDoubt(Exception):
+    """It is not known whether an earlier call under the key queued jobs. The text says why."""
+
+    def __init__(self, story: str, clusters: list[Found]) -> None:
+        super().__init__(story)
+        self.clusters = clusters  #: These are not in doubt.
+
+
+class Known(NamedTuple):
+    """What is known of the earlier calls under a key."""
+
+    clusters: list[Found]
+    #: False if the key may have had further clusters, which the schedd's history has forgotten.
+    is_complete: bool = True
+    #: True if every attempt that was ever made under the key has been settled.
+    has_every_attempt: bool = False
+
+
+class Permit(NamedTuple):
+    """The terms on which one attempt may be made."""
+
+    guard: Guard | None = None
+    extension: Extension | None = None
+
+
+def register_for(caller: ScheddCaller, key: Key) -> Register:
+    if key.own:
+        return RecordedRegister(caller, key.attribute)
+    if key.used:
+        return TokenRegister(caller, key.attribute)
+    return Register()
 
 
 class Register:
-    """The record of one key. This base serves a random key, which nobody else can know."""
+    """This base serves a new random key. Nobody else can know that, so there is nothing to do."""
 
-    #: True if `look` may have missed clusters that the schedd's history has forgotten.
-    may_be_incomplete = False
-    #: True if the key's record outlives the schedd's memory of its jobs.
-    is_lasting = False
-    #: True if `look` has settled every attempt that was ever made under the key.
-    knows_every_attempt = False
-
-    def __init__(self) -> None:
-        #: What `look` had found, if it then could not settle an attempt.
-        self.surely_queued: list[Found] = []
+    #: Where `look` looked, if the key is one that other users may choose too.
+    scope: Scope | None = None
 
     def expect_look(self) -> None:
         """Say, on the caller's thread, that `look` will be called soon."""
 
-    def look(self, schedd: ScheddRef, terms: KeySearch) -> Plan[list[Found]]:
-        """The key's clusters that `terms` asks for. It waits while another caller is attempting.
+    def look(self, schedd: ScheddRef, *, every: bool) -> Plan[Known]:
+        """Find the key's first cluster, or `every` one. It waits while a rival is attempting.
 
-        Raises `Unprovable` if an earlier attempt cannot be settled.
+        Raises `EarlierDoubt`.
         """
         yield from ()
-        return []
+        return Known([])
 
-    def begin(self, label: str, anchor: str | None, seconds: float) -> Plan[Guard | None]:
-        """Announce an attempt of at most so many seconds. Raises `Contended`.
+    def begin(self, label: str, attempt: str | None, anchor: str | None) -> Plan[Permit]:
+        """Reserve the key for an attempt.
 
-        The result is what the worker must check before it sends anything.
+        Raises `Contended`. After any other error, as after the attempt, call `end` or `give_up`.
         """
         yield from ()
-        return None
+        return Permit()
 
     def end(self, outcome: Found | None) -> Plan[None]:
         """Record the attempt's cluster, or that it surely made none. This never raises."""
+        return self.give_up()
+
+    def give_up(self) -> Plan[None]:
+        """Leave the attempt for the key's next caller to settle. This never raises."""
         yield from ()
 
-    def discard(self, cluster: int) -> Plan[None]:
+    def note_files_arrived(self, found: Found) -> Plan[None]:
+        """Record that a cluster's spool transfer has succeeded. This never raises."""
+        yield from ()
+
+    def discard(self, found: Found) -> Plan[None]:
         """Forget a cluster that the schedd has removed before it could run."""
         yield from ()
 
 
-class LocalRegister(Register):
-    """The key's version is in a file that workers read and lock: see `worker/attempts.py`."""
+class TokenRegister(Register):
+    """Serves a random key that an error has handed out. The schedd is its only record.
 
-    def __init__(self, caller: ScheddCaller, terms: KeySearch) -> None:
-        super().__init__()
+    Its jobs can be withdrawn, after which they must not count, so nothing else remembers them.
+    """
+
+    def __init__(self, caller: ScheddCaller, key: str) -> None:
         self._caller = caller
-        self._terms = terms
-        self._version = b""
-        self._name = os.urandom(8)  # It marks the versions that our own attempts write.
-        self._survey: Survey | None = None
+        self._key = key
+        self._lock = Stores.of(caller.client).temporary.lock(key)
+        self._version: bytes | None = None
 
-    def expect_look(self) -> None:
-        """Join the next survey already, so that a burst of submits shares one."""
-        self._survey = Survey(self._caller, self._terms.key)
-
-    def look(self, schedd: ScheddRef, terms: KeySearch) -> Plan[list[Found]]:
+    def look(self, schedd: ScheddRef, *, every: bool) -> Plan[Known]:
         waits = 0
         while True:
-            survey = self._survey or Survey(self._caller, self._terms.key)
-            self._survey = None
-            answer = yield from survey.answer(self._caller, schedd)
-            if answer.version is not None:
+            self._version = yield from ask(self._lock.version_if_free)
+            if self._version is not None:
                 break
-            yield pause_for_rival(waits)
+            yield _pause_for_rival(waits)
             waits += 1
-        self._version = answer.version
-        self.may_be_incomplete = answer.has_history
-        if not answer.is_known:
-            return []
-        search = Search(self._caller, schedd, terms)
+        search = Search(self._caller, schedd, KeySearch(self._key, None, None, every))
+        return Known((yield from search.without_proof()))
+
+    def begin(self, label: str, attempt: str | None, anchor: str | None) -> Plan[Permit]:
+        yield Room()
+        self._version = yield from ask(partial(self._lock.take_if_unchanged, self._version))
+        if self._version is None:
+            raise Contended
+        return Permit(Guard(self._lock.share))
+
+    def give_up(self) -> Plan[None]:
+        return _quietly(self._lock.release)
+
+
+class _LastSighting:
+    """The scope that a schedd last gave."""
+
+    sighting: Sighting | None = None
+
+
+class _Reading(NamedTuple):
+    """One reading of a key."""
+
+    entry: Entry
+    lock_version: bytes | None  #: None if another caller had the lock
+
+
+class RecordedRegister(Register):
+    """Serves a key of the caller's own, which has an entry in a `KeyStore`."""
+
+    scope: Scope
+    # `look` sets these.
+    _store: KeyStore
+    _lock: KeyLock
+    _clock_offset: float
+    _last: _Reading
+
+    def __init__(self, caller: ScheddCaller, key: str) -> None:
+        # Requests that wait for the record must not hold up other calls to the schedd.
+        caller.lane = caller.lane._replace(uses_store=True)
+        self._caller = caller
+        self._key = key
+        self._stores = Stores.of(caller.client)
+        self._survey = Survey(caller, key)
+        self._has_looked = False
+        self._record_failure: KeyStoreError | None = None  # that of the default record, if any
+        self._recorded: list[Found] = []  # what the default record gave before it failed
+        self._intent: Intent | None = None  # our own, until its outcome is known
+
+    def expect_look(self) -> None:
+        if not self._stores.named:
+            self._survey.join()
+
+    # Looking
+
+    def look(self, schedd: ScheddRef, *, every: bool) -> Plan[Known]:
+        self._intent = None
+        while True:
+            if self._record_failure:
+                self._store = self._stores.temporary
+            else:
+                self._store = yield from self._stores.main(self._caller)
+            self._lock = self._store.lock(self._key)
+            try:
+                known = yield from self._look(schedd, every)
+            except Failed as failed:
+                if failed.kind is not ErrorKind.CONTENDED:
+                    raise
+            except KeyStoreError as error:
+                self._do_without_record(error)
+            else:
+                if self._record_failure:
+                    yield from self._stores.warn_of(self._record_failure)
+                return known
+
+    def _do_without_record(self, error: KeyStoreError) -> None:
+        """Go on with a temporary record if the default one has failed. Otherwise raise `error`."""
+        if self._store.is_named or self._record_failure:
+            raise error
+        self._record_failure = error
+
+    def _look(self, schedd: ScheddRef, every: bool) -> Plan[Known]:
+        # A key that turns out to be new leads to an attempt, which checks the scope. So the schedd
+        # need not be asked for its scope first, unless any other answer is to rest on it.
+        is_assumed = yield from self._learn_scope(
+            schedd, may_assume=not (every or self._has_looked)
+        )
+        self._has_looked = True
+        rival = _Rival(self._caller)
+        while True:
+            read_at = yield Now()
+            entry = yield from self._read(schedd)
+            if is_assumed and not entry.is_blank:
+                is_assumed = yield from self._learn_scope(schedd, may_assume=False)
+                continue
+            has_answer = bool(entry.clusters) and not every
+            if not has_answer:
+                is_locked = self._last.lock_version is None
+                if is_locked or (yield from rival.has_time_left(entry.intent, read_at)):
+                    yield from self._wait_for(rival, schedd, entry.intent)
+                    continue
+                if entry.intent:
+                    yield from self._settle(schedd, entry.intent)
+                    continue
+                if (yield from self._catch_up(schedd, every)):
+                    continue
+            self._check_queue_is_the_same(entry)
+            if not (yield from self._follow_transfers(schedd, entry.clusters)):
+                self._survey.leave()
+                return self._known(entry)
+
+    def _learn_scope(self, schedd: ScheddRef, *, may_assume: bool) -> Plan[bool]:
+        """Returns whether the scope was only assumed to be the last one."""
+        last = self._caller.schedd_cache(_LastSighting)
+        sighting = last.sighting
+        is_assumed = may_assume and sighting is not None
+        if sighting is None or not may_assume:
+            sighting = yield from self._caller.plan(scopes.current_scope(schedd))
+            if last.sighting and last.sighting.scope.user != sighting.scope.user:
+                # Other workers would stay the earlier user until their security sessions end.
+                self._caller.client.supervisor.replace_workers()
+            last.sighting = sighting
+        self.scope, self._clock_offset = sighting
+        return is_assumed
+
+    def _read(self, schedd: ScheddRef) -> Plan[Entry]:
+        read = partial(self._store.read, self.scope, str(schedd.name), self._key)
+        self._last = yield from ask(partial(_read_under_lock, self._lock, read))
+        if not self._record_failure:
+            self._recorded = self._last.entry.clusters
+        return self._last.entry
+
+    def _wait_for(self, rival: _Rival, schedd: ScheddRef, intent: Intent | None) -> Plan[None]:
+        """If the rival's jobs are in the queue, nobody need wait for the rival itself."""
+        if intent and (yield from rival.is_time_to_look()):
+            search = lookup.find_in_queue(schedd, self._terms_of(intent))
+            clusters = yield from self._caller.plan(search)
+            if clusters:
+                yield from ask(partial(self._store.end, self._key, intent, clusters[0]))
+        yield rival.pause()
+
+    def _settle(self, schedd: ScheddRef, intent: Intent) -> Plan[None]:
+        """Replace a dead caller's intent with its outcome, if the schedd can prove that."""
+        search = Search(self._caller, schedd, self._terms_of(intent), self.scope)
         try:
-            yield from search.without_proof()
-        except Failed as failed:
-            if failed.kind is not ErrorKind.HISTORY_OFF:  # A history that fails may hold the jobs.
-                raise
-        return search.found
+            found = yield from search.settle(intent.anchor)
+        except Unprovable as reason:
+            story = f"met an earlier attempt with this key that is in doubt, and {reason}"
+            raise EarlierDoubt(story, self._last.entry.clusters) from None
+        yield from ask(partial(self._store.end, self._key, intent, next(iter(found), None)))
 
-    def begin(self, label: str, anchor: str | None, seconds: float) -> Plan[Guard | None]:
-        yield from ()
-        return Guard(version=self._version, caller=self._name)
+    def _terms_of(self, intent: Intent) -> KeySearch:
+        return KeySearch(self._key, intent.label, None, False, intent.attempt)
+
+    def _catch_up(self, schedd: ScheddRef, every: bool) -> Plan[bool]:
+        """Returns whether the key's entry must be read again."""
+        entry, lock_version = self._last
+        return self._survey.catch_up(schedd, self._store, self.scope, entry, lock_version, every)
+
+    def _check_queue_is_the_same(self, entry: Entry) -> None:
+        """A named store promises that a key lasts. The default record starts afresh instead."""
+        is_known_here = entry.version is not None and not entry.is_adopted
+        if self._store.is_named and entry.is_from_earlier_queue and not is_known_here:
+            raise EarlierDoubt(
+                "found that this key was used on a schedd of the same name before this schedd's "
+                "queue was made, as after a reinstall",
+                [],
+            )
+
+    def _follow_transfers(self, schedd: ScheddRef, clusters: list[Found]) -> Plan[bool]:
+        """Record how the transfers have ended that nobody saw end. Returns whether any had."""
+        has_news = False
+        forgotten = []
+        for found in (each for each in clusters if each.awaits_files):
+            question = lookup.transfer_of(schedd, found.cluster, found.mark)
+            transfer = yield from self._caller.plan(question, slow=True)
+            if transfer is None:
+                forgotten.append(found)
+            elif transfer.has_broken_off:
+                yield from self.discard(found)
+                has_news = True
+            elif transfer.has_arrived:
+                yield from ask(partial(self._record_arrival, found))
+                has_news = True
+        if forgotten and not has_news:
+            raise EarlierDoubt(
+                f"found that cluster {forgotten[0].cluster} was queued with this key, but nothing "
+                "shows any more whether its files arrived",
+                [each for each in clusters if each not in forgotten],
+            )
+        return has_news
+
+    def _known(self, entry: Entry) -> Known:
+        clusters = {found.identity: found for found in [*self._recorded, *entry.clusters]}
+        is_first_hand = not entry.is_adopted and bool(entry.version or entry.clusters)
+        return Known(
+            list(clusters.values()),
+            is_complete=not entry.is_adopted,
+            has_every_attempt=is_first_hand and self._store.is_named,
+        )
+
+    # Attempting
+
+    def begin(self, label: str, attempt: str | None, anchor: str | None) -> Plan[Permit]:
+        if self._intent:  # A new intent would hide that an earlier attempt is in doubt.
+            raise Contended
+        yield Room()
+        now = yield Now()
+        entry = self._last.entry
+        seconds = self._store.attempt_seconds
+        intent = Intent(entry.scope_id, os.urandom(8).hex(), label, str(attempt), anchor, seconds)
+        self._intent = intent
+        try:
+            permit = yield from ask(partial(self._claim, intent, now + self._clock_offset))
+        except KeyStoreError as error:
+            self._do_without_record(error)
+            yield from self.end(None)  # The intent may have been written all the same.
+            raise Contended from None
+        if permit is None:
+            self._intent = None
+            raise Contended
+        return permit
+
+    def _claim(self, intent: Intent, submitted: float) -> Permit | None:
+        """This blocks. It gives None if a rival has come between."""
+        entry, seen = self._last
+        began = boot_time()  # It is read first, so the worker's time is up before any rival's wait.
+        lock_version = self._lock.take_if_unchanged(seen)
+        if lock_version is None:
+            return None
+        if not self._store.begin(self._key, entry.version, intent, submitted):
+            self._lock.release()
+            return None
+        self._last = _Reading(entry._replace(version=intent.version), lock_version)
+        if intent.seconds is None:
+            return Permit(Guard(self._lock.share))
+        deadline = Deadline(began + intent.seconds / 2, began + intent.seconds)
+        extend = partial(self._store.extend, self._key, intent, int(EXTENSION_SIGNAL))
+        return Permit(Guard(self._lock.share, deadline), Extension(intent.seconds / 4, extend))
+
+    def end(self, outcome: Found | None) -> Plan[None]:
+        intent = self._intent
+        self._intent = None
+        lock = self._lock
+
+        def write() -> None:
+            try:
+                if intent:
+                    self._store.end(self._key, intent, outcome)
+            finally:
+                lock.release()
+
+        try:
+            yield from ask(write)
+        except KeyStoreError as error:
+            if outcome:
+                yield Note(ReportKind.WARNING, f"the outcome of a submit was not recorded: {error}")
+        except Expired:
+            pass  # The write goes on without us.
+
+    def give_up(self) -> Plan[None]:
+        return _quietly(self._lock.release)
+
+    # Spooling
+
+    def note_files_arrived(self, found: Found) -> Plan[None]:
+        """If this write fails, the key's next caller asks the schedd."""
+        return _quietly(partial(self._record_arrival, found))
+
+    def _record_arrival(self, found: Found) -> None:
+        cluster = KeyedCluster(self._key, found._replace(awaits_files=False))
+        self._store.adopt(self._last.entry.scope_id, [cluster])
+
+    def discard(self, found: Found) -> Plan[None]:
+        self._recorded = [each for each in self._recorded if each.identity != found.identity]
+        return ask(partial(self._store.discard, self._last.entry.scope_id, self._key, found))
 
 
-def pause_for_rival(waits: int) -> Sleep:
+class _FirstSeen:
+    """When a pool first saw one intent. Calls with a short timeout then add up their waits."""
+
+    at: float | None = None
+
+
+class _Rival:
+    """One caller's wait for the attempts of others."""
+
+    def __init__(self, caller: ScheddCaller) -> None:
+        self._caller = caller
+        self._waits = 0
+        self._looked_at: float | None = None
+
+    def has_time_left(self, intent: Intent | None, read_at: float) -> Plan[bool]:
+        """Whether the attempt could still commit at `read_at`, before its intent was read."""
+        if intent is None or intent.seconds is None:
+            return False
+        first_seen = self._caller.client.cache(_FirstSeen, intent.scope_id, intent.version)
+        if first_seen.at is None:
+            first_seen.at = yield Now()
+        return read_at < first_seen.at + intent.seconds + _GRACE
+
+    def is_time_to_look(self) -> Plan[bool]:
+        now = yield Now()
+        if self._looked_at is None:
+            self._looked_at = now
+        if now < self._looked_at + _LOOK_FOR_JOBS_AFTER:
+            return False
+        self._looked_at = now
+        return True
+
+    def pause(self) -> Sleep:
+        self._waits += 1
+        return _pause_for_rival(self._waits - 1)
+
+
+def _pause_for_rival(waits: int) -> Sleep:
     """An attempt usually takes milliseconds, but it may take as long as a stalled schedd does."""
     return Sleep(min(0.005 * 2 ** min(waits, 10), 0.25))
 
 
-class Answer(NamedTuple):
-    """What a survey found out about one key."""
-
-    version: bytes | None  #: None while another caller is attempting under the key
-    is_known: bool = False  #: False only if the schedd shows no job with the key
-    has_history: bool = True
-
-
-class _Waiting:
-    """The keys that the next survey will cover."""
-
-    def __init__(self) -> None:
-        self.surveys: deque[Survey] = deque(maxlen=_MAX_WAITING)
-        self.has_warned = False
-
-
-class _HistoryIndex:
-    """The keys in a schedd's history, up to the record `newest`."""
-
-    def __init__(self) -> None:
-        self.newest: str | None = None
-        self.room = _MAX_NEWER_KEYS
-        # Digests lie end to end, which takes a tenth of a set's memory. They are split by their
-        # first byte, so that a search is too short to hold up the supervisor's thread.
-        self._digests: defaultdict[int, bytearray] = defaultdict(bytearray)
-
-    def add(self, newer: HistoryKeys) -> None:
-        for start in range(0, len(newer.digests), _DIGEST_BYTES):
-            digest = newer.digests[start : start + _DIGEST_BYTES]
-            self._digests[digest[0]] += digest
-        if self.newest is not None:
-            self.room -= len(newer.digests) // _DIGEST_BYTES
-        self.newest = newer.newest
-
-    def may_have(self, key: str) -> bool:
-        """A false match is rare, and only costs a search of the history."""
-        digest = key_digest(key)
-        return digest in self._digests[digest[0]]
-
-
-class _Indexes:
-    """Holds the index of one schedd, which is replaced when it has grown too large."""
-
-    def __init__(self) -> None:
-        self.current = _HistoryIndex()
-
-
-class Survey:
-    """One key's part in a survey."""
-
-    __slots__ = ("_answer", "_key", "_waiting")
-
-    def __init__(self, caller: ScheddCaller, key: str) -> None:
-        self._key = key
-        self._answer: Answer | None = None
-        self._waiting = caller.schedd_cache(_Waiting)
-        self._waiting.surveys.append(self)
-
-    def answer(self, caller: ScheddCaller, schedd: ScheddRef) -> Plan[Answer]:
-        """Take the answer that another key's survey has left, or else lead a survey."""
-        if self._answer is None:
-            self._waiting.surveys.append(self)  # It may have lost its place to newer keys.
-            yield Exclusive(self._waiting)  # The survey that is running may be covering this key.
-            if self._answer is None:
-                yield from self._lead(caller, schedd)
-            yield Exclusive(None)
-        assert self._answer
-        return self._answer
-
-    def _lead(self, caller: ScheddCaller, schedd: ScheddRef) -> Plan[None]:
-        """Make a survey for this key and for others that wait. If it fails, each makes its own."""
-        members = self._take_members()
-        keys = [member._key for member in members]
-        versions = yield from caller.plan(attempts.key_versions(keys))
-        queued: set[str] = set()
-        ended = None
-        if any(version is not None for version in versions):
-            in_queue = yield from caller.plan(lookup.keys_in_queue(schedd, keys))
-            queued = set(in_queue)
-            try:
-                ended = yield from self._keys_in_history(caller, schedd)
-            except Failed:
-                if not queued.issuperset(keys):
-                    raise
-                ended = _HistoryIndex()  # The queue has answered for every key.
-        for member, version in zip(members, versions):
-            if version == b"" and member is not self:
-                continue  # Without a lock file, nothing would show that its answer had gone stale.
-            is_known = member._key in queued or (ended is not None and ended.may_have(member._key))
-            member._answer = Answer(version, is_known, ended is not None)
-
-    def _take_members(self) -> list[Survey]:
-        """This survey, and as many of those that wait as one lookup can cover."""
-        waiting = self._waiting.surveys
-        members = {self: None}  # A dict keeps their order, and has each once.
-        while waiting and len(members) < _MAX_KEYS:
-            other = waiting.popleft()
-            if other._answer is None:
-                members[other] = None
-        return list(members)
-
-    def _keys_in_history(
-        self, caller: ScheddCaller, schedd: ScheddRef
-    ) -> Plan[_HistoryIndex | None]:
-        """The result is None if the history is off."""
-        indexes = caller.client.cache(_Indexes, schedd.where, schedd.name, caller.snapshot.settings)
-        if indexes.current.room < 0:
-            indexes.current = _HistoryIndex()  # Most of those keys have left the history by now.
-        index = indexes.current
-        try:
-            newer = yield from caller.plan(lookup.keys_in_history(schedd, index.newest), slow=True)
-        except Failed as failed:
-            if failed.kind is not ErrorKind.HISTORY_OFF:
-                raise
-            if not self._waiting.has_warned:
-                self._waiting.has_warned = True
-                yield Note(
-                    ReportKind.WARNING,
-                    f'schedd "{schedd.name}" shows no history, so a key protects jobs only while '
-                    "they are in the queue; a key_store= would keep it",
-                )
-            return None
-        index.add(newer)
-        yield from remember_anchor(caller, schedd, newer.newest)
-        return index
-
-
-class _Scopes:
-    """The scopes whose earlier keys the store is known to have."""
-
-    def __init__(self) -> None:
-        self.taken_over: set[Scope] = set()
-
-
-class _Opened:
-    """Holds a client's store, so that all its requests share one connection."""
-
-    store: KeyStore | None = None
-
-
-def store_of(client: Client) -> KeyStore | None:
-    """The store that the client's options name, if any. It connects when it is first used."""
-    place = client.options.key_store
-    if place is None:
-        return None
-    opened = client.cache(_Opened)
-    if opened.store is None:
-        opened.store = KeyStore(os.fsdecode(place))
-    return opened.store
-
-
-class StoredRegister(Register):
-    """The key's version, its intent and its clusters are rows of a database."""
-
-    is_lasting = True
-
-    def __init__(self, caller: ScheddCaller, store: KeyStore, terms: KeySearch) -> None:
-        super().__init__()
-        self._caller = caller
-        self._store = store
-        self._terms = terms
-        self._scope = Scope("", "")  # `look` finds it out.
-        self._version: str | None = None  # None for a key that the store does not have
-        self._unresolved = False  # True from our own intent until its outcome is known
-
-    def look(self, schedd: ScheddRef, terms: KeySearch) -> Plan[list[Found]]:
-        self._scope = Scope(str(schedd.name).lower(), str(terms.user))
-        yield from self._take_over_keys(schedd)
-        waits = 0
-        looked_at = yield Now()
-        while True:
-            entry = yield from self._read()
-            if entry.intent is None:
-                return entry.clusters
-            if entry.is_overdue:
-                return (yield from self._settle(schedd, entry, entry.intent))
-            now = yield Now()
-            if now > looked_at + _LOOK_FOR_JOBS_AFTER:
-                looked_at = now
-                yield from self._record_if_queued(schedd, entry.intent)
-            yield pause_for_rival(waits)
-            waits += 1
-
-    def _read(self) -> Plan[Entry]:
-        entry = yield from ask(partial(self._store.read, self._scope, self._terms.key))
-        entry = entry._replace(clusters=[self._with_mark(each) for each in entry.clusters])
-        self._version = entry.version
-        self._unresolved = False
-        self.may_be_incomplete = entry.is_adopted
-        self.knows_every_attempt = entry.version is not None and not entry.is_adopted
-        self.surely_queued = entry.clusters
-        return entry
-
-    def _record_if_queued(self, schedd: ScheddRef, intent: Intent) -> Plan[None]:
-        """If a rival died after its commit, nobody need wait for its deadline."""
-        clusters = yield from self._caller.plan(
-            lookup.find_in_queue(schedd, self._terms_of(intent))
-        )
-        if clusters:
-            yield from self.end(clusters[0])
-
-    def begin(self, label: str, anchor: str | None, seconds: float) -> Plan[Guard | None]:
-        if self._unresolved:  # A new intent would hide that an earlier attempt is in doubt.
-            raise Contended
-        intent = Intent(label, str(self._terms.attempt), anchor)
-        version = os.urandom(8).hex()
-        claim = partial(
-            self._store.begin, self._scope, self._terms.key, self._version, version, intent, seconds
-        )
-        deadline = yield from ask(claim)
-        if deadline is None:
-            raise Contended
-        self._version = version
-        self._unresolved = True
-        return Guard(deadline=deadline)
-
-    def end(self, outcome: Found | None) -> Plan[None]:
-        self._unresolved = False
-        try:
-            yield from self._write_outcome(outcome)
-        except KeyStoreError as error:
-            yield Note(ReportKind.WARNING, f"the outcome of a submit was not recorded: {error}")
-        except Expired:
-            pass  # The write goes on without us.
-
-    def _write_outcome(self, outcome: Found | None) -> Plan[None]:
-        return ask(partial(self._store.end, self._scope, self._terms.key, self._version, outcome))
-
-    def discard(self, cluster: int) -> Plan[None]:
-        yield from ask(partial(self._store.discard, self._scope, self._terms.key, cluster))
-
-    def _with_mark(self, found: Found) -> Found:
-        user = user_value(self._scope.identity)
-        return found._replace(mark=mark_of({KEY: self._terms.key, JOBS: found.label, USER: user}))
-
-    def _terms_of(self, intent: Intent) -> KeySearch:
-        return KeySearch(self._terms.key, intent.label, None, False, intent.attempt)
-
-    def _settle(self, schedd: ScheddRef, entry: Entry, intent: Intent) -> Plan[list[Found]]:
-        """Raises `Unprovable`, and leaves the intent, if the schedd cannot prove its outcome."""
-        search = Search(self._caller, schedd, self._terms_of(intent))
-        found = yield from search.settle(intent.anchor)
-        # If this write failed, a later intent of ours would hide the cluster. So it may raise.
-        yield from self._write_outcome(next(iter(found), None))
-        known = {each.identity for each in entry.clusters}
-        return entry.clusters + [each for each in found if each.identity not in known]
-
-    def _take_over_keys(self, schedd: ScheddRef) -> Plan[None]:
-        """At its first use for a schedd and an identity, the store takes over the keys there."""
-        scopes = self._caller.schedd_cache(_Scopes)
-        if self._scope in scopes.taken_over:
-            return
-        yield Exclusive(scopes)
-        if self._scope not in scopes.taken_over:  # The request before us may have done it.
-            yield from self._adopt_unless_known(schedd)
-            scopes.taken_over.add(self._scope)
-        yield Exclusive(None)
-
-    def _adopt_unless_known(self, schedd: ScheddRef) -> Plan[None]:
-        is_known = yield from ask(partial(self._store.has_scope, self._scope))
-        if is_known:
-            return
-        search = lookup.keyed_clusters(schedd, self._scope.identity)
-        clusters = yield from self._caller.plan(search, slow=True)
-        for start in range(0, len(clusters), _ADOPTED_AT_ONCE):
-            share = clusters[start : start + _ADOPTED_AT_ONCE]
-            yield from ask(partial(self._store.adopt, self._scope, share))
-        yield from ask(partial(self._store.add_scope, self._scope))
-
-
-def ask(work: Callable[[], T]) -> Plan[T]:
-    """Have a method of the store called, within a time limit. Raises `KeyStoreError`."""
-    started = yield Now()
-    yield Limit(started + _STORE_TIMEOUT)
-    error: Exception
+def _read_under_lock(lock: KeyLock, read: Callable[[], Entry]) -> _Reading:
+    """If the lock is free, an intent that has no time limit is that of an attempt that is over."""
+    version = lock.take()
     try:
-        answer: T = yield Blocking(work)
-    except Failed as failed:
-        error = failed.error
-    except Expired as expired:
-        error = expired
-        now = yield Now()
-        if now >= started + _STORE_TIMEOUT:
-            error = KeyStoreError(f"the key store gave no answer in {_STORE_TIMEOUT:g} s")
-    else:
-        yield Limit(None)
-        return answer
-    yield Limit(None)  # A `finally` would also yield when the plan is closed, which is an error.
-    raise error
+        return _Reading(read(), version)
+    finally:
+        lock.release()
 
 
-def forgetting(store: KeyStore, seconds: float) -> Plan[int]:
-    """Drop the finished entries that are older, a share at a time so that submits can go on."""
-    now = yield from ask(store.now)
-    total = 0
-    while True:
-        dropped = yield from ask(partial(store.forget, now - seconds))
-        if not dropped:
-            return total
-        total += dropped
+def _quietly(work: Callable[[], object]) -> Plan[None]:
+    """Have `work` done, whether or not it succeeds and the request can wait for it."""
+    with suppress(KeyStoreError, Expired):
+        yield from ask(work)
+
+
+def boot_time() -> float:
+    """A steady clock that also counts while the machine is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)

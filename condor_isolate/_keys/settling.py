@@ -9,16 +9,19 @@
    is proved by two scans in a row that come to the anchor without meeting the key.
 5. Reaching the anchor is not always enough, as a file between can be lost: see `nothing_is_lost`.
 
-`Search` does steps 3 to 5. `current_anchor` does step 1, and keeps each schedd's anchor for a
-moment so that most submits need not read the history.
+`Search` does steps 3 to 5. `current_anchor` does step 1, and keeps each schedd's anchor, as each
+read of the history makes the schedd start a process.
 """
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import Counter
+from contextlib import suppress
 from typing import TypeVar
 
+from .._core.future import BlockingSink
 from .._core.plans import (
     SUSPECT_KINDS,
     Expired,
@@ -36,7 +39,9 @@ from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker import calling, history
 from .._daemons.worker.calling import ScheddRef
 from .._daemons.worker.history import SAFE_OLD_FILES, HistoryExtent
+from ..errors import IsolateError
 from .worker.lookup import Found, KeySearch, find_in_history, find_in_queue
+from .worker.scopes import Scope, birth_date
 
 T = TypeVar("T")
 
@@ -48,9 +53,9 @@ _MAX_SUSPECT_ERRORS = 3  # in a row, from a schedd that answers other calls
 _TRIES_WITHOUT_PAUSE = 3
 
 # Any earlier record will do as an anchor, but the fewer records follow it, the more it can prove.
-_LIFE = 1.0  # seconds
-_LIFE_WITHOUT_HISTORY = 10.0
-_LIFE_AFTER_FAILURE = 60.0
+_RENEW_AFTER = 60.0  # seconds. A submit then has it renewed, without waiting for that.
+_USELESS_AFTER = 600.0  # seconds. The history of a very busy schedd reaches back little further.
+_RENEWAL_TIMEOUT = 5.0  # seconds, as a pool that is shut down waits for a renewal
 _ANCHOR_HANG_TIMEOUT = 30.0
 # A history that cannot be read must not hold up submits, so a submit goes on without an anchor
 # after this many failures of one kind. A hang is slow, and a crash says little about the history.
@@ -64,11 +69,15 @@ class Unprovable(Exception):
 class Search:
     """One search for the clusters that have a key."""
 
-    def __init__(self, caller: ScheddCaller, schedd: ScheddRef, terms: KeySearch) -> None:
+    def __init__(
+        self, caller: ScheddCaller, schedd: ScheddRef, terms: KeySearch, scope: Scope | None = None
+    ) -> None:
+        """With a `scope`, a proof holds only if the schedd still has that queue."""
         self.found: list[Found] = []  #: It keeps what was found even if the search then fails.
         self._caller = caller
         self._schedd = schedd
         self._terms = terms
+        self._scope = scope
 
     def settle(self, anchor: str | None) -> Plan[list[Found]]:
         """Like `with_proof`, for an attempt in doubt, whose outcome is counted and logged."""
@@ -107,7 +116,12 @@ class Search:
             return self.found
         for _ in range(2):  # A rotation can make one scan skip a file.
             lookup = find_in_history(self._schedd, self._terms, None)
-            scan = yield from self._caller.plan(lookup, slow=True)
+            try:
+                scan = yield from self._caller.plan(lookup, slow=True)
+            except Failed as failed:
+                if failed.kind is not ErrorKind.HISTORY_OFF:  # One that fails may hold the jobs.
+                    raise
+                break
             if self._add(scan.clusters):
                 break
         return self.found
@@ -130,7 +144,7 @@ class Search:
             yield from self._check_nothing_is_lost(anchor)
             complete_scans += 1
             if complete_scans == 2:
-                return
+                return (yield from self._check_queue_is_the_same())
         raise Unprovable("the history no longer reaches back to it")
 
     def _check_nothing_is_lost(self, anchor: str) -> Plan[None]:
@@ -142,6 +156,13 @@ class Search:
                 "the history was empty then, and no longer reaches back to it for certain"
             )
         raise Unprovable("the history has since grown so much that it may have lost a file")
+
+    def _check_queue_is_the_same(self) -> Plan[None]:
+        """The jobs of a queue that was deleted leave no record, although they may have run."""
+        if self._scope is not None:
+            born = yield from self._insist(birth_date(self._schedd))
+            if born != self._scope.born:
+                raise Unprovable("the schedd's queue has been replaced since")
 
     def _add(self, clusters: list[Found]) -> bool:
         """Add to `found`, and tell whether that ends the search."""
@@ -200,7 +221,12 @@ class _Anchor:
     """The anchor that was last read from one schedd."""
 
     record: str | None = None
-    fresh_until = float("-inf")
+    renew_at = -math.inf
+    useless_at = -math.inf
+
+    def keep_from(self, now: float) -> None:
+        self.renew_at = now + _RENEW_AFTER
+        self.useless_at = now + _USELESS_AFTER
 
 
 def _known_anchor(caller: ScheddCaller, schedd: ScheddRef) -> _Anchor:
@@ -213,48 +239,65 @@ def _known_anchor(caller: ScheddCaller, schedd: ScheddRef) -> _Anchor:
 def remember_anchor(caller: ScheddCaller, schedd: ScheddRef, record: str) -> Plan[None]:
     """Take note of the newest record, which another lookup has just read."""
     known = _known_anchor(caller, schedd)
-    now = yield Now()
     known.record = record
-    known.fresh_until = now + _LIFE
+    known.keep_from((yield Now()))
 
 
 def current_anchor(caller: ScheddCaller, schedd: ScheddRef) -> Plan[str | None]:
-    """A record that is in the history now, `EMPTY`, or None if the history cannot be read."""
+    """A record that the history has had, `EMPTY`, or None if the history cannot be read."""
     known = _known_anchor(caller, schedd)
     now = yield Now()
-    if now < known.fresh_until:
-        return known.record
-    if known.record:
-        known.fresh_until = now + _LIFE  # Other requests can use the old one meanwhile.
-    life = yield from _renew(known, caller, schedd)
-    now = yield Now()
-    known.fresh_until = now + life
+    if now >= known.useless_at:
+        yield from _renew(known, caller, schedd)
     return known.record
 
 
-def _renew(known: _Anchor, caller: ScheddCaller, schedd: ScheddRef) -> Plan[float]:
-    """Try to read a new anchor into `known`. The result says for how long that will do."""
+def distrust_anchor(caller: ScheddCaller, schedd: ScheddRef) -> None:
+    """Have the next attempt wait for a new anchor, as this one may be out of reach."""
+    _known_anchor(caller, schedd).useless_at = -math.inf
+
+
+def renew_anchor_if_due(caller: ScheddCaller, schedd: ScheddRef) -> Plan[None]:
+    """Start a request of its own for that, so that no submit waits for it."""
+    known = _known_anchor(caller, schedd)
+    now = yield Now()
+    if now < known.renew_at:
+        return
+    known.renew_at = now + _RENEW_AFTER
+    renewer = copy.copy(caller)
+    renewer.label = "history"
+    renewer.lane = caller.lane._replace(is_slow=True)
+    renewer.deadline = now + _RENEWAL_TIMEOUT
+    with suppress(IsolateError):  # The pool is closed or full.
+        renewer.start(renewer.request(_renew_quietly(known, renewer, schedd), BlockingSink()))
+
+
+def _renew_quietly(known: _Anchor, caller: ScheddCaller, schedd: ScheddRef) -> Plan[None]:
+    with suppress(Failed, Expired, IsolateError):
+        yield from _renew(known, caller, schedd)
+
+
+def _renew(known: _Anchor, caller: ScheddCaller, schedd: ScheddRef) -> Plan[None]:
+    """Try to read a new anchor into `known`. If that fails, the old one is still a true one."""
     failures: Counter[str] = Counter()
     while all(failures[kind] < tries for kind, tries in _ANCHOR_TRIES.items()):
         call = caller.call(history.newest_record(schedd))
         call.hang_timeout = min(call.hang_timeout or math.inf, _ANCHOR_HANG_TIMEOUT)
         try:
             known.record = yield call
-            return _LIFE
+            break
         except Failed as failed:
             if failed.kind is ErrorKind.HISTORY_OFF:
                 known.record = None  # Jobs that end from now on may leave no record.
             if failed.kind in LASTING_KINDS:
-                return _LIFE_WITHOUT_HISTORY
+                break
             failures["error"] += 1
         except Lost as lost:
             if lost.crash.cause == "hang":
                 failures["hang"] += 1
             else:
                 failures["crash"] += 1
-        if known.record:
-            return _LIFE  # The old anchor is still a true one.
         # Wait for an unreachable schedd, since the submit needs it. If only the history fails, go
-        # on without an anchor.
+        # on without a new anchor.
         yield from caller.plan(calling.ping(schedd))
-    return _LIFE_AFTER_FAILURE
+    known.keep_from((yield Now()))

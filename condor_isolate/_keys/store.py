@@ -1,213 +1,341 @@
-"""The key store's tables, and each read and write of them. The same SQL serves every database.
+"""The record of keys: each read and write of it, and its three kinds. One SQL serves them all.
 
-The schema is a stored format. A later release must open version 1, or migrate it.
+|                         | Keeps callers apart by | Catches up with the schedd |
+|-------------------------|------------------------|----------------------------|
+| The default record      | A lock of the kernel   | For each key that it lacks |
+| A named SQLite file     | A lock of the kernel   | Once                       |
+| A named PostgreSQL      | A deadline             | Once                       |
 """
 
 from __future__ import annotations
 
-import time
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from ..errors import KeyStoreError
-from .databases import Database, PostgreSQL, Session, SQLite
+from .._jobs.worker.marks import JOBS, KEY, USER, mark_of, user_value
+from .databases import Database, HomeSQLite, PostgreSQL, Row, Session, SQLite, TemporarySQLite
+from .locks import KeyLock
+from .schema import VERSION, KeySchema
+from .worker import locking
+from .worker.formats import digest
 from .worker.lookup import Found, KeyedCluster
+from .worker.scopes import Scope
 
-_SCHEMA_VERSION = 1
-_TABLES = (
-    # The schedds and identities whose earlier keys have been taken over.
-    """CREATE TABLE IF NOT EXISTS condor_isolate_scopes (
-        schedd TEXT NOT NULL, identity TEXT NOT NULL, PRIMARY KEY (schedd, identity))""",
-    # The columns from `label` to `deadline` are the intent. `label` is NULL if there is none.
-    """CREATE TABLE IF NOT EXISTS condor_isolate_keys (
-        schedd TEXT NOT NULL, identity TEXT NOT NULL, key TEXT NOT NULL,
-        version TEXT NOT NULL, adopted INTEGER NOT NULL, changed DOUBLE PRECISION NOT NULL,
-        label TEXT, attempt TEXT, anchor TEXT, deadline DOUBLE PRECISION,
-        PRIMARY KEY (schedd, identity, key))""",
-    "CREATE INDEX IF NOT EXISTS condor_isolate_keys_changed ON condor_isolate_keys (changed)",
-    """CREATE TABLE IF NOT EXISTS condor_isolate_clusters (
-        schedd TEXT NOT NULL, identity TEXT NOT NULL, key TEXT NOT NULL, cluster BIGINT NOT NULL,
-        label TEXT NOT NULL, size BIGINT NOT NULL, start TEXT, resolved TEXT,
-        PRIMARY KEY (schedd, identity, key, cluster),
-        FOREIGN KEY (schedd, identity, key) REFERENCES condor_isolate_keys ON DELETE CASCADE)""",
-)
-_THE_KEY = "schedd = ? AND identity = ? AND key = ?"
-_ADD_CLUSTER = (
-    "INSERT INTO condor_isolate_clusters VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-)
-_GRACE = 1.0  # seconds after a deadline, for the kill to take effect and for clocks that drift
+# Where no lock can show that a caller is dead, its attempt has so many seconds, and more while the
+# caller asks for them. The key of a dead caller waits that long.
+_ATTEMPT_SECONDS = 15.0
+_DEFAULT_LIFE = 400 * 86400  # seconds for which the default record keeps a key
+_EXPIRED_AT_ONCE = 10  # keys, by each attempt
 _FORGOTTEN_AT_ONCE = 5000
+_THE_KEY = "scope = ? AND key = ?"
+_SCHEMA = KeySchema()
 
 
-class Scope(NamedTuple):
-    """Keys are separate for each schedd, and for each identity that it reports."""
+class CaughtUp(NamedTuple):
+    """How much of a schedd's history the record has."""
 
-    schedd: str
-    identity: str
+    newest: str | None = None  #: It has every key up to this record.
+    departures: str | None = None  #: what `scopes.departures` gave before the history was read
 
 
 class Intent(NamedTuple):
     """All that is needed to settle an attempt."""
 
+    scope_id: str
+    version: str  #: the key's version while it has this intent
     label: str
     attempt: str
     anchor: str | None
+    seconds: float | None  #: how long the attempt may last; None if it holds the key's lock
 
 
 class Entry(NamedTuple):
-    """What the store has of one key."""
+    """What the record has of one key."""
 
+    scope_id: str
+    caught_up: CaughtUp | None  #: None if the record has never caught up with this scope
     version: str | None  #: None if it has nothing
     clusters: list[Found]
-    intent: Intent | None = None
-    is_overdue: bool = False  #: whether the intent's attempt surely can no longer commit
-    is_adopted: bool = False  #: whether it is known only from what the schedd still showed
+    intent: Intent | None
+    is_adopted: bool  #: whether the key is known only from what the schedd still showed
+    #: Whether it was used under the schedd's name before this queue was born.
+    is_from_earlier_queue: bool
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.clusters or self.intent or self.is_from_earlier_queue)
+
+
+class _KeyRow(NamedTuple):
+    version: str
+    adopted: int
+    submitted: float
+    label: str | None
+    attempt: str
+    anchor: str | None
+    seconds: float | None
 
 
 class KeyStore:
     """Every method blocks, and raises `KeyStoreError`. Each is safe to repeat."""
 
-    def __init__(self, place: str) -> None:
-        """`place` is a path or a URL. Nothing is opened yet."""
-        self.database: Database
-        if place.startswith(("postgresql://", "postgres://")):
-            self.database = PostgreSQL(place, _prepare)
-        else:
-            self.database = SQLite(place, _prepare)
-        self._now = self.database.now
+    def __init__(
+        self,
+        database: Database,
+        lock_places: Callable[[], list[str]],
+        *,
+        is_named: bool,
+        attempt_seconds: float | None = None,
+    ) -> None:
+        self.database = database
+        #: Every caller of a key uses a named store, whereas the default record is one of many.
+        self.is_named = is_named
+        self.attempt_seconds = attempt_seconds
+        self._lock_places = lock_places
+        self._now = database.now
 
-    def has_scope(self, scope: Scope) -> bool:
-        """Whether the keys that the schedd had before this store have been taken over."""
-        query = "SELECT 1 FROM condor_isolate_scopes WHERE schedd = ? AND identity = ?"
-        return bool(self.database.run(lambda session: session.rows(query, scope)))
+    def lock(self, key: str) -> KeyLock:
+        """The key's lock, not yet taken. This does not block."""
+        return KeyLock(key, self._lock_places)
 
-    def add_scope(self, scope: Scope) -> None:
-        insert = "INSERT INTO condor_isolate_scopes VALUES (?, ?) ON CONFLICT DO NOTHING"
-        self.database.write(lambda session: session.change(insert, scope))
-
-    def adopt(self, scope: Scope, clusters: Sequence[KeyedCluster]) -> None:
-        """Add clusters that were submitted without this store."""
-        add_key = (
-            "INSERT INTO condor_isolate_keys (schedd, identity, key, version, adopted, changed) "
-            f"VALUES (?, ?, ?, '', 1, {self._now}) ON CONFLICT DO NOTHING"
+    def read(self, scope: Scope, given_name: str, key: str) -> Entry:
+        """`given_name` is the schedd's name as the client has it, under which version 1 kept it."""
+        # The scopes are read first, so the key can only be newer than what they say.
+        select_scopes = (
+            "SELECT id, born, first_run, newest, departures FROM condor_isolate_scopes "
+            "WHERE identity = ? AND (schedd = ? OR schedd = ? AND born IS NULL) "
+            "ORDER BY first_run, id"
         )
-
-        def add(session: Session) -> None:
-            # Rivals that lock rows in one order cannot deadlock.
-            for key, found in sorted(clusters, key=lambda each: (each.key, each.found.cluster)):
-                session.change(add_key, (*scope, key))
-                session.change(_ADD_CLUSTER, (*scope, key, *_columns(found)))
-
-        self.database.write(add)
-
-    def read(self, scope: Scope, key: str) -> Entry:
-        the_key = (*scope, key)
         select_key = (
-            f"SELECT version, adopted, label, attempt, anchor, deadline < {self._now} "
-            f"FROM condor_isolate_keys WHERE {_THE_KEY}"
-        )
-        select_clusters = (
-            "SELECT cluster, label, size, NULL, start, resolved "
-            f"FROM condor_isolate_clusters WHERE {_THE_KEY} ORDER BY cluster"
+            "SELECT scope, version, adopted, submitted, k.label, attempt, anchor, seconds, "
+            "cluster, c.label, size, start, resolved, mark, awaits_files "
+            "FROM condor_isolate_keys k LEFT JOIN condor_isolate_clusters c USING (scope, key) "
+            "WHERE key = ? AND scope IN ({}) ORDER BY cluster, digest"
         )
 
         def read(session: Session) -> Entry:
-            # The version is read first, so the clusters can only be newer than it.
-            rows = session.rows(select_key, the_key)
-            if not rows:
-                return Entry(None, [])
-            version, adopted, label, attempt, anchor, overdue = rows[0]
-            intent = None
-            if label:
-                intent = Intent(label, attempt, anchor)
-            clusters = [Found(*row) for row in session.rows(select_clusters, the_key)]
-            return Entry(version, clusters, intent, bool(overdue), bool(adopted))
+            scopes = session.rows(select_scopes, [scope.user, scope.schedd, given_name.lower()])
+            ids = [row[0] for row in scopes]
+            rows = []
+            if ids:
+                rows = session.rows(select_key.format(", ".join("?" * len(ids))), [key, *ids])
+            return _entry(scope, key, scopes, rows)
 
         return self.database.run(read)
 
-    def begin(
-        self, scope: Scope, key: str, seen: str | None, version: str, intent: Intent, seconds: float
-    ) -> float | None:
-        """Write an intent durably, if the key's version is still `seen`. Else return None.
+    def adopt(self, scope_id: str, clusters: Sequence[KeyedCluster]) -> None:
+        """Add clusters that the schedd shows, or note that their files have arrived."""
+        self.database.write(lambda session: self._add(session, scope_id, clusters))
 
-        The result is the attempt's deadline on this machine's CLOCK_BOOTTIME. It is reckoned first,
-        so it comes before the deadline in the store however long the write takes.
+    def _add(self, session: Session, scope_id: str, clusters: Sequence[KeyedCluster]) -> None:
+        add_key = (
+            "INSERT INTO condor_isolate_keys (scope, key, version, adopted, changed, submitted) "
+            f"VALUES (?, ?, '', 1, {self._now}, ?) ON CONFLICT DO NOTHING"
+        )
+        add_cluster = (
+            "INSERT INTO condor_isolate_clusters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (scope, key, cluster, digest) DO UPDATE SET awaits_files = 0 "
+            "WHERE excluded.awaits_files < condor_isolate_clusters.awaits_files"
+        )
+        # Rivals that lock rows in one order cannot deadlock.
+        ordered = sorted(clusters, key=lambda each: (each.key, each.found.identity))
+        session.change_each(add_key, [(scope_id, key, found.queued_at) for key, found in ordered])
+        session.change_each(add_cluster, [(scope_id, key, *_columns(f)) for key, f in ordered])
+
+    def note_caught_up(self, scope_id: str, scope: Scope, caught_up: CaughtUp) -> None:
+        statement = (
+            "INSERT INTO condor_isolate_scopes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) "
+            "DO UPDATE SET newest = excluded.newest, departures = excluded.departures"
+        )
+        values = (scope_id, *scope, *caught_up)
+        self.database.write(lambda session: session.change(statement, values), durable=False)
+
+    def begin(self, key: str, seen: str | None, intent: Intent, submitted: float) -> bool:
+        """Write an intent durably, if the key's version is still `seen`. Else return False.
+
+        A store that has been replaced since lacks the scope, or the key's version, so this fails.
         """
-        deadline = time.clock_gettime(time.CLOCK_BOOTTIME) + seconds
-        claim = f"""
+        first_claim = f"""
             INSERT INTO condor_isolate_keys
-            VALUES (?, ?, ?, ?, 0, {self._now}, ?, ?, ?, {self._now} + ?)
-            ON CONFLICT (schedd, identity, key) DO UPDATE SET
-                version = excluded.version, adopted = 0, changed = excluded.changed,
-                label = excluded.label, attempt = excluded.attempt, anchor = excluded.anchor,
-                deadline = excluded.deadline
-            WHERE condor_isolate_keys.version IN (?, excluded.version)"""
-        values = (*scope, key, version, *intent, seconds + _GRACE, seen)
-        if not self.database.write(lambda session: session.change(claim, values)):
-            return None
-        return deadline
+            SELECT id, ?, ?, 0, {self._now}, ?, ?, ?, ?, CAST(? AS DOUBLE PRECISION)
+            FROM condor_isolate_scopes WHERE id = ?
+            ON CONFLICT (scope, key) DO UPDATE SET adopted = 0
+            WHERE condor_isolate_keys.version = excluded.version"""
+        later_claim = f"""
+            UPDATE condor_isolate_keys SET version = ?, adopted = 0, changed = {self._now},
+                submitted = ?, label = ?, attempt = ?, anchor = ?, seconds = ?
+            WHERE {_THE_KEY} AND version IN (?, ?)"""
+        scope_id, version, *details = intent
 
-    def end(self, scope: Scope, key: str, version: str | None, outcome: Found | None) -> None:
+        def claim(session: Session) -> int:
+            if not self.is_named:
+                self._drop(session, f"{self._now} - ?", _DEFAULT_LIFE, _EXPIRED_AT_ONCE)
+            if seen is None:
+                return session.change(first_claim, (key, version, submitted, *details, scope_id))
+            values = (version, submitted, *details, scope_id, key, seen, version)
+            return session.change(later_claim, values)
+
+        return bool(self.database.write(claim))
+
+    def extend(self, key: str, intent: Intent, seconds: float) -> bool:
+        """Give an attempt more time, unless another has begun since. Then return False."""
+        statement = (
+            f"UPDATE condor_isolate_keys SET seconds = seconds + ? WHERE {_THE_KEY} AND version = ?"
+        )
+        values = (seconds, intent.scope_id, key, intent.version)
+        return bool(self.database.write(lambda session: session.change(statement, values)))
+
+    def end(self, key: str, intent: Intent, outcome: Found | None) -> None:
         """Record an attempt's cluster, and clear its intent unless a later one has replaced it."""
         clear = (
             "UPDATE condor_isolate_keys SET label = NULL, attempt = NULL, anchor = NULL, "
-            f"deadline = NULL, changed = {self._now} WHERE {_THE_KEY} AND version = ?"
+            f"seconds = NULL, changed = {self._now} WHERE {_THE_KEY} AND version = ?"
         )
 
         def end(session: Session) -> None:
-            session.change(clear, (*scope, key, version))
+            session.change(clear, (intent.scope_id, key, intent.version))
             if outcome:
-                session.change(_ADD_CLUSTER, (*scope, key, *_columns(outcome)))
+                self._add(session, intent.scope_id, [KeyedCluster(key, outcome)])
 
         # If a power cut loses this write, the intent is still there to be settled.
         self.database.write(end, durable=False)
 
-    def discard(self, scope: Scope, key: str, cluster: int) -> None:
-        delete = f"DELETE FROM condor_isolate_clusters WHERE {_THE_KEY} AND cluster = ?"
-        self.database.write(lambda session: session.change(delete, (*scope, key, cluster)))
+    def discard(self, scope_id: str, key: str, found: Found) -> None:
+        """Drop a cluster, also if version 1 recorded it."""
+        delete = (
+            "DELETE FROM condor_isolate_clusters WHERE key = ? AND cluster = ? AND label = ? "
+            "AND scope IN (SELECT id FROM condor_isolate_scopes WHERE id = ? OR born IS NULL) "
+            "AND (mark = ? OR mark IS NULL)"
+        )
+        values = (key, *found.identity, scope_id, found.mark)
+        self.database.write(lambda session: session.change(delete, values))
 
     def now(self) -> float:
         """The time on the database's clock, in seconds since the epoch."""
-        rows = self.database.run(lambda session: session.rows(f"SELECT {self._now}", ()))
+        rows = self.database.run(lambda session: session.rows(f"SELECT {self._now}"))
         return float(rows[0][0])
 
     def forget(self, before: float) -> int:
         """Drop some of the finished entries that last changed up to then. Returns how many."""
-        finished = "label IS NULL AND changed <= ?"
+
+        def forget(session: Session) -> int:
+            dropped = self._drop(session, "?", before, _FORGOTTEN_AT_ONCE)
+            if dropped:  # The record no longer has all the keys of the history that it has read.
+                session.change("UPDATE condor_isolate_scopes SET newest = NULL, departures = NULL")
+            return dropped
+
+        return self.database.write(forget)
+
+    def _drop(self, session: Session, before: str, value: float, limit: int) -> int:
+        """`before` is SQL for a time, which takes the one `value`."""
+        finished = f"label IS NULL AND changed <= {before}"
         delete = (
-            f"DELETE FROM condor_isolate_keys WHERE {finished} AND (schedd, identity, key) IN ("
-            f"SELECT schedd, identity, key FROM condor_isolate_keys WHERE {finished} LIMIT ?)"
+            f"DELETE FROM condor_isolate_keys WHERE {finished} AND (scope, key) IN ("
+            f"SELECT scope, key FROM condor_isolate_keys WHERE {finished} LIMIT ?)"
         )
-        values = before, before, _FORGOTTEN_AT_ONCE
-        return self.database.write(lambda session: session.change(delete, values))
+        return session.change(delete, (value, value, limit))
+
+    def needs_migration(self) -> bool:
+        """Unlike every other method, this leaves a store of an earlier version as it is."""
+        database = self.database
+        version = database.peek(lambda session: _SCHEMA.version_in(database, session))
+        return version not in (None, VERSION)
 
     def check(self) -> int:
         """Raise unless the store can be written. Returns how many keys it holds."""
 
         def count(session: Session) -> int:
-            session.change("UPDATE condor_isolate_schema SET version = version", ())
-            return int(session.rows("SELECT count(*) FROM condor_isolate_keys", ())[0][0])
+            session.change("UPDATE condor_isolate_schema SET version = version")
+            return int(session.rows("SELECT count(*) FROM condor_isolate_keys")[0][0])
 
         return self.database.write(count)
 
 
-def _prepare(session: Session, has_tables: bool) -> None:
-    """Make a new store, or see that an existing one has a schema that we know."""
-    if not has_tables:
-        session.change(
-            "CREATE TABLE IF NOT EXISTS condor_isolate_schema (version INTEGER NOT NULL)"
-        )
-    versions = session.rows("SELECT version FROM condor_isolate_schema", ())
-    if not versions:
-        for statement in _TABLES:
-            session.change(statement)
-        session.change("INSERT INTO condor_isolate_schema VALUES (?)", (_SCHEMA_VERSION,))
-    elif versions[0][0] != _SCHEMA_VERSION:
-        raise KeyStoreError(f"it has schema version {versions[0][0]}, from a later condor_isolate")
+# The three kinds
 
 
-def _columns(found: Found) -> tuple[object, ...]:
+def named_store(place: str) -> KeyStore:
+    """`place` is a path or a URL. Nothing is opened yet."""
+    if place.startswith(("postgresql://", "postgres://")):
+        server = PostgreSQL(place, _SCHEMA)
+        return KeyStore(server, list, is_named=True, attempt_seconds=_ATTEMPT_SECONDS)
+    file = SQLite(place, _SCHEMA)
+    return KeyStore(file, lambda: [os.path.join(file.folder(), "")], is_named=True)
+
+
+def default_record(state_home: str) -> KeyStore:
+    """A home can be shared by machines, whose locks do not meet. So each has a file of its own."""
+    host = os.uname().nodename
+    machine_id = ""
+    with suppress(OSError), open("/etc/machine-id") as id_file:
+        machine_id = id_file.read()
+    name = f"keys-{host.replace(os.sep, '_')}-{digest([machine_id, os.geteuid()])[:8]}.sqlite"
+    file = HomeSQLite(os.path.join(state_home, "condor_isolate", name), _SCHEMA)
+
+    def lock_places() -> list[str]:
+        return [*locking.account_files(), os.path.join(file.folder(), "")]
+
+    return KeyStore(file, lock_places, is_named=False)
+
+
+def temporary_record() -> KeyStore:
+    """It stands in for a default record that cannot be written, and ends with its pool."""
+    return KeyStore(TemporarySQLite(_SCHEMA), locking.account_files, is_named=False)
+
+
+# Between rows and records
+
+
+def _entry(scope: Scope, key: str, scopes: list[Row], rows: list[Row]) -> Entry:
+    """Read the rows of one key, from all scopes that have the schedd's name and the user's."""
+    entry = Entry(digest(scope), None, None, [], None, False, False)
+    for scope_id, born, first_run, *caught_up in scopes:
+        if born == scope.born and scope.first_run in ("", first_run):
+            entry = entry._replace(scope_id=scope_id, caught_up=CaughtUp(*caught_up))
+            break
+
+    births = {scope_id: born for scope_id, born, *_ in scopes}
+    clusters: dict[tuple[int, str], Found] = {}
+    adoptions = []
+    for scope_id, *columns in rows:
+        key_row = _KeyRow(*columns[:7])
+        found = _cluster(scope, key, columns[7:])
+        born = births[scope_id]
+        is_ours = scope_id == entry.scope_id or (born is None and key_row.submitted >= scope.born)
+        if not is_ours:
+            is_older = born is None or born < scope.born
+            if is_older and int(key_row.submitted) <= scope.born and (found or key_row.label):
+                entry = entry._replace(is_from_earlier_queue=True)
+            continue
+        adoptions.append(key_row.adopted)
+        if scope_id == entry.scope_id:
+            entry = entry._replace(version=key_row.version)
+        if key_row.label:
+            version, _, _, label, attempt, anchor, seconds = key_row
+            intent = Intent(scope_id, version, str(label), attempt, anchor, seconds)
+            entry = entry._replace(intent=intent)
+        if found:
+            clusters[found.identity] = found  # A row that has a mark comes after one that has none.
+    is_adopted = bool(adoptions) and all(adoptions)
+    return entry._replace(clusters=list(clusters.values()), is_adopted=is_adopted)
+
+
+def _cluster(scope: Scope, key: str, columns: list[object]) -> Found | None:
+    cluster, label, size, start, resolved, mark, awaits_files = columns
+    if cluster is None:
+        return None
+    if mark is None:
+        mark = mark_of({KEY: key, JOBS: label, USER: user_value(scope.user)})
+    row: Row = (cluster, label, size, None, start, resolved, mark)
+    return Found(*row)._replace(awaits_files=bool(awaits_files))
+
+
+def _columns(found: Found) -> Row:
     resolved = None
     if isinstance(found.resolved, str):  # Anyone can put anything into that attribute.
         resolved = found.resolved
-    return found.cluster, str(found.label), found.size, found.start, resolved
+    label = str(found.label)
+    details = (found.size, found.start, resolved, found.mark, int(found.awaits_files))
+    return found.cluster, digest(label), label, *details

@@ -107,7 +107,7 @@ class Campaign:
         spool: bool,
         issues_credentials: bool,
     ) -> None:
-        self.submitter = Submitter(caller, key)
+        self.submitter = Submitter(caller, key, spools=spool)
         self.futures: list[Future[JobId]] = []
         #: The jobs whose futures are not resolved yet, by position, in the form for grouping.
         self.jobs: dict[int, Description] = {}
@@ -186,7 +186,7 @@ class Campaign:
         for found, positions in checked:
             if self._spool:
                 try:
-                    yield from send_files(self.submitter, found.cluster, found.mark)
+                    yield from send_files(self.submitter, found)
                 except Failed:
                     continue  # The schedd has removed the jobs, so they are submitted anew.
             self._succeed(found.cluster, found.mark, positions, set(found.withdrawn))
@@ -324,7 +324,7 @@ class Campaign:
         if self._spool:
             queued = yield from self._spooler.send(queued, label, submit)
         self._clusters.add((queued.cluster, label))
-        mark = self.submitter.mark_for(label, queued)
+        mark = self.submitter.cluster_of(label, queued).mark
         self._succeed(queued.cluster, mark, part.positions, withdrawn=set())
 
     def _cluster_of(self, part: _Part) -> Jobs:

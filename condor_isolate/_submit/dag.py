@@ -47,7 +47,7 @@ def start_dag(
     path = _checked_path(text_of("path", given), spool)
     values = {str(name): _option_value(name, value) for name, value in options.items()}
 
-    submitter = Submitter(caller, key)
+    submitter = Submitter(caller, key, spools=spool)
     submitter.register.expect_look()
     # The label goes into the job's ad, so what is digested here is a stored format.
     label = formats.label(formats.digest(["dag", os.path.abspath(path), sorted(values.items())]))

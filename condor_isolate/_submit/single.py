@@ -42,7 +42,7 @@ def start_submit(
         rows = rows_of(itemdata)
         text, table = with_items(job, rows)
 
-    submitter = Submitter(caller, key)
+    submitter = Submitter(caller, key, spools=spool)
     submitter.register.expect_look()
     jobs = Jobs(
         text,
@@ -99,6 +99,6 @@ def _queue_and_spool(
     first_proc = 0
     if isinstance(queued, Queued):
         first_proc = queued.first_proc
-    origin = submitter.origin(submitter.mark_for(label, queued))
+    origin = submitter.origin(submitter.cluster_of(label, queued).mark)
     client = submitter.caller.client
     return SubmitResult(queued.cluster, first_proc, queued.size, queued.ad, origin, client)

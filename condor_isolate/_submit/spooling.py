@@ -7,22 +7,25 @@ Submitting them again is then safe, and `Spooler` does that.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Union
+from typing import TypeVar, Union
 
 from .._core.future import Future
-from .._core.plans import Failed, Note, Plan, ReportKind
+from .._core.plans import Expired, Failed, Note, Plan, ReportKind
 from .._core.wire.protocol import ErrorKind, Replay
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.selections import Selection
 from .._jobs.calls import OnOneSchedd, on_each_schedd
 from .._jobs.selecting import Chosen
 from .._keys.exactly_once import Submitter
+from .._keys.registers import Register
 from .._keys.worker.lookup import Found
-from ..errors import IsolateError, OutcomeUnknown
+from ..errors import IsolateError, KeyStoreError, OutcomeUnknown
 from .worker import spooling
 from .worker.submitting import Queued
 
+T = TypeVar("T")
 #: A cluster that was queued just now, or that was found by its key.
 _Cluster = Union[Queued, Found]
 
@@ -46,7 +49,7 @@ class Spooler:
         submitter = self._submitter
         while True:
             try:
-                yield from send_files(submitter, queued.cluster, submitter.mark_for(label, queued))
+                yield from send_files(submitter, submitter.cluster_of(label, queued))
             except Failed as failed:
                 broke_off = failed.kind is ErrorKind.EARLIER_SPOOL_FAILED
                 if not broke_off or self._replays >= submitter.caller.policy.max_replays:
@@ -59,26 +62,39 @@ class Spooler:
             queued = yield from submit_again()
 
 
-def send_files(submitter: Submitter, cluster: int, mark: str) -> Plan[None]:
+def send_files(submitter: Submitter, cluster: Found) -> Plan[None]:
     """Send the files of a cluster that is queued.
 
     Raises `Failed` if the schedd has removed the jobs, so that none of them ran. Any other failure
     is an `OutcomeUnknown`: after a definite error, the caller would submit the queued jobs again.
     """
-    jobs = Selection({cluster: None}, {cluster: mark})
+    jobs = Selection({cluster.cluster: None}, {cluster.cluster: cluster.mark})
     # Every failure is dealt with below, so the transfer needs no more care than a read.
     transfer = spooling.spool(submitter.schedd, jobs).replayed_as(Replay.READ)
     try:
-        yield from submitter.caller.plan(transfer)
+        yield from recording_transfer(submitter.register, cluster, submitter.caller.plan(transfer))
     except Failed as failed:
         if failed.kind in _JOBS_WERE_REMOVED:
-            yield from submitter.register.discard(cluster)
             raise
-        if failed.kind is ErrorKind.FORGOTTEN and submitter.register.is_lasting:
-            return  # The key store knows the jobs, and they ended long ago.
-        raise _files_in_doubt(submitter, cluster, failed.error) from failed.error
+        raise _files_in_doubt(submitter, cluster.cluster, failed.error) from failed.error
     except IsolateError as error:
-        raise _files_in_doubt(submitter, cluster, error) from error
+        raise _files_in_doubt(submitter, cluster.cluster, error) from error
+
+
+def recording_transfer(register: Register, cluster: Found, transfer: Plan[T]) -> Plan[T | None]:
+    """Make a cluster's transfer, and tell its key's register how that ended."""
+    try:
+        result = yield from transfer
+    except Failed as failed:
+        if failed.kind is ErrorKind.FORGOTTEN and not cluster.awaits_files:
+            return None  # The jobs got their files, and ended long ago.
+        if failed.kind in _JOBS_WERE_REMOVED:
+            with suppress(KeyStoreError, Expired):  # The key's next caller then asks the schedd.
+                yield from register.discard(cluster)
+        raise
+    if cluster.awaits_files:
+        yield from register.note_files_arrived(cluster)
+    return result
 
 
 def _files_in_doubt(submitter: Submitter, cluster: int, error: Exception) -> OutcomeUnknown:

@@ -6,7 +6,7 @@ import pwd
 from collections.abc import Mapping
 from pathlib import Path
 
-FOLDERS = ("log", "spool", "execute", "lock", "run", "work")
+FOLDERS = ("log", "spool", "execute", "lock", "run", "work", "state")
 
 _ALWAYS = {
     # Read nothing of the site's or the user's own.
@@ -18,6 +18,7 @@ _ALWAYS = {
     "EXECUTE": "$(LOCAL_DIR)/execute",
     "LOCK": "$(LOCAL_DIR)/lock",
     "RUN": "$(LOCAL_DIR)/run",
+    "ISOLATE_STATE_HOME": "$(LOCAL_DIR)/state/$(USERNAME)",  # for the default record of keys
     "DAEMON_LIST": "MASTER COLLECTOR SCHEDD",
     # Stay on loopback, on ports that the kernel picks, and send no mail.
     "NETWORK_INTERFACE": "127.0.0.1",

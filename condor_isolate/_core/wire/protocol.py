@@ -21,6 +21,7 @@ from __future__ import annotations
 
 import enum
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import import_module
@@ -72,6 +73,10 @@ class ReplyBody(NamedTuple):
     must_retire: bool  #: whether the call left the worker unfit for another
 
 
+#: The parent sends this to put off a worker's deadline, to as many seconds from now as its number.
+EXTENSION_SIGNAL = signal.SIGUSR2
+
+
 class ErrorKind(str, enum.Enum):
     """What a call's error means for the call. The worker decides this, where the error arose."""
 
@@ -93,10 +98,8 @@ class ErrorKind(str, enum.Enum):
     IN_DOUBT = "doubt"
     #: The schedd refused the commit, and nothing took effect.
     REFUSED = "refused"
-    #: Another caller has used the key since it was looked up, so nothing was sent.
+    #: What was looked up about the key no longer holds, so nothing was queued.
     CONTENDED = "contended"
-    #: The schedd now takes the caller for someone else, so nothing was queued.
-    OTHER_USER = "other user"
     #: The cluster is in neither the queue nor the history.
     FORGOTTEN = "forgotten"
     #: An edit matched no job.

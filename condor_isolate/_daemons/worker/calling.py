@@ -30,7 +30,7 @@ _MAX_LOCATED = 1000
 #: When each schedd's address first answered, in seconds since the epoch.
 _answered_at: dict[str, float] = {}
 #: These errors give no reason to look for the schedd again.
-_ANSWERED = (ErrorKind.HISTORY_OFF, ErrorKind.CONTENDED, ErrorKind.OTHER_USER)
+_ANSWERED = (ErrorKind.HISTORY_OFF, ErrorKind.CONTENDED)
 
 
 @record
@@ -95,6 +95,9 @@ class ScheddCache:
         self.located: dict[Hashable, Located] = {}
         #: By a schedd's address: the name that it gives itself.
         self.own_names: dict[str, str] = {}
+        #: By a schedd's address: what holds for as long as the security session with it does. The
+        #: first call after a schedd's restart fails, so any failure of a call ends all of this.
+        self.sessions: dict[str, Any] = {}
 
 
 # Making a call
@@ -105,7 +108,8 @@ def with_schedd(
 ) -> T:
     """Run `action` on a schedd, and classify its error. For an edit, `edited` gives its jobs."""
     state.before_asking_daemon()
-    located = state.learnt(ScheddCache).located
+    cache = state.learnt(ScheddCache)
+    located = cache.located
     started = time.monotonic()
     is_acting = False
     try:
@@ -117,8 +121,10 @@ def with_schedd(
     except ClassifiedError as classified:
         if classified.kind not in _ANSWERED:
             located.pop(_key(ref), None)
+            cache.sessions.clear()
         raise
     except Exception as error:
+        cache.sessions.clear()
         stage = symptoms.stage_of(error)
         if stage is None or symptoms.is_refusal(error):
             raise
@@ -369,11 +375,15 @@ def _is_same_machine(before: re.Match[str], after: re.Match[str]) -> bool:
 def own_ad(address: str) -> Ad:
     """What the schedd at `address` says of itself, which is nothing if it does not answer."""
     with suppress(Exception):
-        # A schedd answers a query for its own ad just as a collector does.
-        schedd = bindings.htcondor.Collector(address)
-        ad: Ad = schedd.query(bindings.enum("AdType", "Schedd"))[0]
-        return ad
+        return ask_for_own_ad(address)
     return new_ad({})
+
+
+def ask_for_own_ad(address: str) -> Ad:
+    """A schedd answers a query for its own ad just as a collector does."""
+    schedd = bindings.htcondor.Collector(address)
+    ad: Ad = schedd.query(bindings.enum("AdType", "Schedd"))[0]
+    return ad
 
 
 def _look_up(name: str | None) -> Ad:

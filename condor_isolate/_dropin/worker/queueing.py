@@ -56,7 +56,7 @@ def submit_call(schedd: ScheddRef, stamp: Stamp, call: bytes) -> QueuedByCall:
     """Call `Schedd.submit` or `submitMany`, with the stamp on the jobs."""
 
     def attempt(receiver: object, attributes: dict[str, str]) -> QueuedByCall:
-        keyed = stamp.user is not None
+        keyed = stamp.scope is not None
         returned = reporting(lambda: queue(receiver, attributes, bound(call), keyed=keyed))
         queued: QueuedByCall = returned.result
         return queued._replace(warnings=returned.warnings)

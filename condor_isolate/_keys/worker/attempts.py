@@ -1,10 +1,7 @@
 """Make one attempt in a worker: stamp the jobs, and tell which errors leave them in doubt.
 
-The workers of one account on this machine must not attempt one key at the same time, so they share
-a small file. A worker locks one byte of it, chosen by the key, for the length of its attempt. The
-kernel frees that lock when the worker dies, and no child inherits it. The file also has a table of
-*versions*, of a fixed size: an attempt first writes a new version into its key's slot. Keys can
-share a slot, which only makes a caller look again.
+A rival must be able to tell that an attempt can no longer commit, whatever has become of the parent
+that ordered it. So the worker makes it under a `Guard`, which only the kernel enforces.
 """
 
 from __future__ import annotations
@@ -13,14 +10,12 @@ import fcntl
 import logging
 import os
 import signal
-import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from ..._core.wire.protocol import ErrorKind, Replay, operation
+from ..._core.wire.protocol import EXTENSION_SIGNAL, ErrorKind
 from ..._core.wire.values import record
 from ..._core.worker.runtime import ClassifiedError, bindings, state
 from ..._daemons.worker import symptoms
@@ -29,24 +24,25 @@ from ..._daemons.worker.selections import Selection
 from ..._daemons.worker.symptoms import Stage
 from ..._jobs.worker import changing
 from ..._jobs.worker.marks import ATTEMPT, JOBS, KEY, START, USER, mark_of, user_value
-from . import lookup
-from .formats import key_digest
+from . import locking, scopes
+from .locking import Share
+from .scopes import Scope
 
-# The first is shared even by services that have a private /tmp. TMPDIR differs between programs.
-_FOLDERS = ("/dev/shm", "/tmp")
-_SLOTS = 65536
-_SLOT_BYTES = 16
+
+@record
+class Deadline(NamedTuple):
+    """Times on CLOCK_BOOTTIME."""
+
+    begin_by: float  #: Any later, the first extension might not come in time.
+    die_at: float  #: unless the parent extends it
 
 
 @record
 class Guard(NamedTuple):
-    """The conditions that a worker checks, to keep an attempt apart from those of other callers."""
+    """What keeps an attempt apart from those of other callers."""
 
-    #: The version that the key must still have on this machine, unless `caller` wrote it last.
-    version: bytes | None = None
-    caller: bytes = b""
-    #: With a key store, the time on CLOCK_BOOTTIME at which the worker must die if it is not done.
-    deadline: float | None = None
+    share: Share  #: the worker's share in the key's lock on this machine
+    deadline: Deadline | None = None  #: for a store that other machines use
 
 
 @record
@@ -55,15 +51,17 @@ class Stamp(NamedTuple):
 
     key: str
     label: str
-    user: str | None = None  #: With a key that the caller chose, who the submit must be made as.
+    scope: Scope | None = None  #: With a key that the caller chose, where it was looked up.
     attempt: str | None = None  #: the random id of the call, with a key that the caller chose
     start: str | None = None  #: the anchor from before a campaign
     guard: Guard | None = None
 
     def attributes(self) -> dict[str, str]:
-        values = {KEY: self.key, JOBS: self.label, ATTEMPT: self.attempt, START: self.start}
-        if self.user is not None:
-            values[USER] = user_value(self.user)
+        values = {KEY: self.key, JOBS: self.label, ATTEMPT: self.attempt}
+        if self.start is not None:
+            values[START] = f"1:{self.start}"
+        if self.scope is not None:
+            values[USER] = user_value(self.scope.user)
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -75,40 +73,30 @@ class _HasCluster(Protocol):
 Q = TypeVar("Q", bound=_HasCluster)
 
 
-def with_stamp(schedd: ScheddRef, stamp: Stamp, queue: Callable[[Any, dict[str, str]], Q]) -> Q:
+def with_stamp(
+    schedd: ScheddRef,
+    stamp: Stamp,
+    queue: Callable[[Any, dict[str, str]], Q],
+    first: Callable[[], None] = lambda: None,
+) -> Q:
     """Make one attempt at a submit. Every way to queue a cluster comes through here.
 
-    `queue` gets the bindings' Schedd, and the attributes that it must put on the jobs.
+    `queue` gets the bindings' Schedd, and the attributes that it must put on the jobs. Whatever
+    may take long before that belongs in `first`, where it cannot use up the guard's time.
     """
 
     def attempt(found: Located) -> Q:
-        # The key was looked up for one user, so the submit must be made as that user.
-        if stamp.user is not None and lookup.current_user(found) != stamp.user:
-            raise _other_user()
-        with guarding(stamp.key, stamp.guard), judging_commit():
+        if stamp.scope is not None:
+            scopes.check_scope(found, stamp.scope)
+        with judging_commit():
             queued = queue(found.schedd, stamp.attributes())
-        if stamp.user is not None:
-            if lookup.went_to_another_user(found, queued.cluster, stamp.user):
-                _take_back(found, queued.cluster, stamp)
-                raise _other_user()
-            lookup.warn_unless_recognised(found, queued.cluster, stamp.user)
+        if stamp.scope is not None:
+            _check_owner(found, queued.cluster, stamp, stamp.scope.user)
         return queued
 
-    return with_schedd(schedd, attempt)
-
-
-def _other_user() -> ClassifiedError:
-    error = RuntimeError("the schedd now takes the caller for another user")
-    return ClassifiedError(error, ErrorKind.OTHER_USER)
-
-
-def _take_back(found: Located, cluster: int, stamp: Stamp) -> None:
-    """Withdraw a cluster that was queued as another user than the key was looked up for."""
-    jobs = Selection({cluster: None}, {cluster: mark_of(stamp.attributes())})
-    try:
-        changing.withdraw_from(found, [jobs])
-    except Exception as error:
-        raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
+    with _guarding(stamp.guard):
+        first()
+        return with_schedd(schedd, attempt)
 
 
 @contextmanager
@@ -133,128 +121,114 @@ def judging_commit() -> Iterator[None]:
         raise
 
 
-# The lock and the version of a key on this machine
+# Whose jobs the attempt has made
 
 
-class _Files:
-    """The account's lock files, open.
+class _Checked:
+    def __init__(self) -> None:
+        #: The names of the schedds on which a submit has been checked for a changed key or owner.
+        self.schedds: set[str] = set()
 
-    Another account could take any name that we fix, so a name ends at random. If workers race to
-    make the first file there are several, and each worker uses all that it sees.
-    """
 
-    def __init__(self, cleanup: ExitStack) -> None:
-        self._files: dict[str, int] = {}
-        prefix = f"condor-isolate-keys-{os.geteuid()}-"
-        folder = next((each for each in _FOLDERS if os.access(each, os.W_OK | os.X_OK)), None)
-        if folder is None:
-            _warn_of_no_locks()
+def _check_owner(found: Located, cluster: int, stamp: Stamp, user: str) -> None:
+    """A new session may have begun just before the submit, and have made it as someone else."""
+    checked = state.learnt(_Checked).schedds
+    try:
+        has_changed = scopes.scope_of(found).user != user
+        if found.name in checked and not has_changed:
             return
-        self._open_all(folder, prefix, cleanup)
-        if not self._files:
-            path = os.path.join(folder, prefix + os.urandom(8).hex())
-            file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-            os.fchmod(file, 0o600)  # The umask is the caller's.
-            os.close(file)
-            self._open_all(folder, prefix, cleanup)
-
-    def _open_all(self, folder: str, prefix: str, cleanup: ExitStack) -> None:
-        for name in sorted(name for name in os.listdir(folder) if name.startswith(prefix)):
-            with suppress(PermissionError, FileNotFoundError):
-                path = os.path.join(folder, name)
-                status = os.lstat(path)
-                if status.st_uid == os.geteuid() and stat.S_ISREG(status.st_mode):
-                    self._files[name] = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
-                    cleanup.callback(os.close, self._files[name])  # That also frees its locks.
-
-    def lock(self, key: str, mode: int) -> bool:
-        """False if `mode` does not wait, and another worker has the lock."""
-        try:
-            for file in self._files.values():
-                fcntl.lockf(file, mode, 1, _number(key) >> 2)  # An offset cannot have all 64 bits.
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
-
-    def slots(self, key: str) -> list[bytes]:
-        offset = _number(key) % _SLOTS * _SLOT_BYTES
-        slots = (os.pread(file, _SLOT_BYTES, offset) for file in self._files.values())
-        return [slot.ljust(_SLOT_BYTES, b"\0") for slot in slots]
-
-    def version(self, key: str) -> bytes:
-        """The names count too, as a file may be deleted and made anew."""
-        return b"".join(self.slots(key)) + "".join(self._files).encode()
-
-    def change_version(self, key: str, caller: bytes) -> None:
-        slot = caller + os.urandom(_SLOT_BYTES - len(caller))
-        for file in self._files.values():
-            os.pwrite(file, slot, _number(key) % _SLOTS * _SLOT_BYTES)
+        checked.add(found.name)
+        if _is_recognised(found, cluster, user):
+            return
+    except Exception:
+        return  # The jobs are queued, so this must not fail the submit.
+    if has_changed:
+        _take_back(found, cluster, stamp)
+        raise scopes.scope_has_changed()
+    logging.getLogger("keys").warning(
+        'schedd "%s" changed the owner or the key of cluster %s, so a submit in doubt, or a key '
+        "that is repeated on another machine, may not find its jobs there and submit them again",
+        found.name,
+        cluster,
+    )
 
 
-@operation(Replay.READ)
-def key_versions(keys: list[str]) -> list[bytes | None]:
-    """Each key's version on this machine, or None while an attempt is being made under it."""
-    found: list[bytes | None] = []
-    with ExitStack() as cleanup:
-        files = _Files(cleanup)
-        for key in keys:
-            is_free = files.lock(key, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            if is_free:
-                found.append(files.version(key))
-            else:
-                found.append(None)
-            files.lock(key, fcntl.LOCK_UN)
-    return found
+def _is_recognised(found: Located, cluster: int, user: str) -> bool:
+    """Whether a later search would find a cluster that was just queued."""
+    is_ours = f"{KEY} =!= undefined && {scopes.jobs_of(found, user)}"
+    options = bindings.enum("QueryOpt", "IncludeClusterAd")
+    constraint = f"ClusterId == {cluster} && !({is_ours})"
+    return not found.schedd.query(constraint, ["ProcId"], limit=1, opts=options)
+
+
+def _take_back(found: Located, cluster: int, stamp: Stamp) -> None:
+    """Withdraw a cluster that was queued as another user than the key was looked up for."""
+    jobs = Selection({cluster: None}, {cluster: mark_of(stamp.attributes())})
+    try:
+        changing.withdraw_from(found, [jobs])
+    except Exception as error:
+        raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
+
+
+# The guard
 
 
 @contextmanager
-def guarding(key: str, guard: Guard | None) -> Iterator[None]:
+def _guarding(guard: Guard | None) -> Iterator[None]:
     """Let an attempt run only as far as its guard allows."""
     with ExitStack() as cleanup:
-        if guard and guard.version is not None:
-            _take(key, guard, _Files(cleanup))
-        if guard and guard.deadline is not None:
-            cleanup.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-            _die_at(guard.deadline)
+        if guard is not None:
+            _join_lock(guard.share, cleanup)
+            if guard.deadline is not None:
+                _die_at(guard.deadline, cleanup)
         yield
 
 
-@contextmanager
-def waiting_for(name: str) -> Iterator[None]:
-    """Wait until no other worker is in a block of the same name."""
-    with ExitStack() as cleanup:
-        _Files(cleanup).lock(name, fcntl.LOCK_EX)
-        yield
+def _join_lock(share: Share, cleanup: ExitStack) -> None:
+    """Keep the key locked until the attempt ends, even if the parent dies a moment before us."""
+    for path in share.paths:
+        try:
+            file = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            raise _too_late() from None
+        cleanup.callback(os.close, file)  # That also frees its lock.
+        locking.lock(file, fcntl.F_RDLCK, share.offset)
+        if not locking.is_locked_by_another(file, share.offset, 1):
+            raise _too_late()
 
 
-def _take(key: str, guard: Guard, files: _Files) -> None:
-    """Lock the key and change its version, unless another caller has attempted since we looked."""
-    if files.lock(key, fcntl.LOCK_EX | fcntl.LOCK_NB):
-        ours = all(slot.startswith(guard.caller) for slot in files.slots(key))
-        if ours or files.version(key) == guard.version:
-            files.change_version(key, guard.caller)
-            return
-    raise ClassifiedError(RuntimeError("another caller is using the key"), ErrorKind.CONTENDED)
-
-
-def _die_at(deadline: float) -> None:
-    """Have the kernel kill this process then, even if the bindings have the GIL."""
+def _die_at(deadline: Deadline, cleanup: ExitStack) -> None:
+    """Have the kernel kill this process at the deadline, even if the bindings have the GIL."""
+    cleanup.callback(signal.setitimer, signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    while (left := deadline - time.clock_gettime(time.CLOCK_BOOTTIME)) > 0:
-        signal.setitimer(signal.ITIMER_REAL, left)
+    _allow_extensions(cleanup)
+    while (now := time.clock_gettime(time.CLOCK_BOOTTIME)) < deadline.begin_by:
+        signal.setitimer(signal.ITIMER_REAL, deadline.die_at - now)
         # If we were stopped between reading the clock and setting the timer, it is set too late.
-        if time.clock_gettime(time.CLOCK_BOOTTIME) + left < deadline + 0.1:
+        if time.clock_gettime(time.CLOCK_BOOTTIME) < now + 0.1:
             return
-    raise ClassifiedError(RuntimeError("the attempt's time is up"), ErrorKind.CONTENDED)
+    raise _too_late()
 
 
-def _number(key: str) -> int:
-    return int.from_bytes(key_digest(key), "big")
+def _allow_extensions(cleanup: ExitStack) -> None:
+    """Let the parent put the deadline off, by a signal.
+
+    No handler in Python runs while the bindings have the GIL. So the handler is C's `alarm`, which
+    takes the signal's number for its seconds. A signal that comes after the deadline revives
+    nobody, so each puts the deadline off by no more than that number, however late it is.
+    """
+    signal.signal(EXTENSION_SIGNAL, _ignore)
+    cleanup.callback(signal.signal, EXTENSION_SIGNAL, _ignore)
+    with suppress(ImportError):
+        import ctypes
+
+        c_library = ctypes.CDLL(None)
+        c_library.signal(int(EXTENSION_SIGNAL), c_library.alarm)
 
 
-@cache
-def _warn_of_no_locks() -> None:
-    logging.getLogger("keys").warning(
-        "neither of %s can be written, so processes that use one key at once are not kept apart",
-        " and ".join(_FOLDERS),
-    )
+def _ignore(number: int, frame: object) -> None:
+    """Unlike SIG_IGN, this is not inherited by the programs that a worker starts."""
+
+
+def _too_late() -> ClassifiedError:
+    return ClassifiedError(RuntimeError("the key is no longer reserved"), ErrorKind.CONTENDED)

@@ -1,22 +1,17 @@
 """Look for a key's jobs in the schedd. The parent decides what the answers prove.
 
-Other users may choose the same key, so only the caller's jobs count. But a worker does not stay one
-user. Its security session ends, by default after a minute, and the next one authenticates with
-whatever the ticket cache, the token file or the proxy then holds. So the answer to "who am I" is
-never kept here: each search and each attempt is told whom it is for.
+Other users may choose the same key, so a search can be limited to one user's jobs. `scopes.py` says
+who that is.
 """
 
 from __future__ import annotations
 
-import logging
-import re
 from contextlib import suppress
-from importlib import import_module
 from typing import NamedTuple
 
 from ..._core.wire.protocol import Ad, ErrorKind, Replay, operation
 from ..._core.wire.values import record
-from ..._core.worker.runtime import ClassifiedError, attribute, bindings, new_ad, state
+from ..._core.worker.runtime import ClassifiedError, attribute, bindings, new_ad
 from ..._daemons.worker import history
 from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._jobs.worker import factories, marks
@@ -27,12 +22,10 @@ from ..._jobs.worker.marks import (
     KEY,
     RESOLVED,
     START,
-    UNAUTHENTICATED,
     USER,
     WITHDRAWN,
-    user_value,
 )
-from .formats import key_digest
+from .scopes import Scope, check_scope, departures, jobs_of
 
 BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
 # The job router, and a grid job that goes to a schedd, copy all attributes into another cluster.
@@ -42,6 +35,7 @@ _IS_WITHDRAWN = f'(substr(RemoveReason, 0, {len(WITHDRAWN)}) =?= "{WITHDRAWN}")'
 # What a search for every cluster reads of a job. It is enough to evaluate the search's constraint.
 _PROJECTION = [
     *("ClusterId", "QDate", "GlobalJobId", "Owner", "User", "RemoveReason", "TotalSubmitProcs"),
+    *("SUBMIT_Iwd", "StageInFinish"),
     *(KEY, JOBS, USER, ATTEMPT, START, COUNT, RESOLVED, *_COPY_MARKS),
 ]
 
@@ -69,6 +63,9 @@ class Found(NamedTuple):
     resolved: object = None  #: what its description resolved to, if it records that
     mark: str = ""  #: tells it from other clusters with its number
     withdrawn: tuple[int, ...] = ()  #: the procs that do not count under the key
+    queued_at: float = 0.0  #: on the schedd's clock
+    #: Whether it was submitted for spooling, and its files are not known to have arrived.
+    awaits_files: bool = False
 
     @property
     def identity(self) -> tuple[int, str]:
@@ -85,11 +82,27 @@ class KeyedCluster(NamedTuple):
 
 
 @record
-class HistoryKeys(NamedTuple):
-    """The keys in a part of the history."""
+class QueueNews(NamedTuple):
+    """What the queue has of one user's keys."""
 
+    clusters: list[KeyedCluster]
+    departures: str | None  #: as `scopes.departures` gave it, after the queue was read
+
+
+@record
+class HistoryNews(NamedTuple):
+    """What a part of the history has of one user's keys."""
+
+    clusters: list[KeyedCluster]
     newest: str  #: the history's newest record when the scan began
-    digests: bytes  #: the `key_digest` of each key, one after the other
+
+
+@record
+class Transfer(NamedTuple):
+    """What the schedd shows of a cluster's spool transfer."""
+
+    has_arrived: bool
+    has_broken_off: bool
 
 
 @record
@@ -137,47 +150,64 @@ def find_in_history(schedd: ScheddRef, search: KeySearch, anchor: str | None) ->
 
 
 @operation(Replay.READ)
-def keys_in_queue(schedd: ScheddRef, keys: list[str]) -> list[str]:
-    """Those of `keys` that a queued job has, whoever owns it."""
+def keys_in_queue(schedd: ScheddRef, scope: Scope, keys: list[str] | None) -> QueueNews:
+    """The queued clusters that have one of these keys, or with None any key of the user's own."""
 
-    def look(found: Located) -> list[str]:
-        listed = ", ".join(map(bindings.classad.quote, keys))
-        constraint = f"{KEY} =!= undefined && member({KEY}, {{{listed}}})"
-        return list({str(ad[KEY]) for ad in queued(found, constraint, [KEY], -1)})
+    def look(found: Located) -> QueueNews:
+        check_scope(found, scope)
+        constraint = _has_own_key(found, scope)
+        if keys is not None:
+            listed = ", ".join(map(bindings.classad.quote, keys))
+            constraint = f"isString({KEY}) && member({KEY}, {{{listed}}}) && {constraint}"
+        ads = queued(found, constraint, _PROJECTION, -1)
+        return QueueNews(_keyed_clusters(ads), departures(found, scope.user))
 
     return with_schedd(schedd, look)
 
 
 @operation(Replay.READ)
-def keys_in_history(schedd: ScheddRef, after: str | None) -> HistoryKeys:
-    """The keys of the records that are newer than the record `after`, or of all."""
+def keys_in_history(schedd: ScheddRef, scope: Scope, after: str | None) -> HistoryNews:
+    """The clusters with a key of the user's own, in all records or in those newer than `after`."""
 
-    def read(found: Located) -> HistoryKeys:
+    def read(found: Located) -> HistoryNews:
+        check_scope(found, scope)
         newest = history.newest(found)
         if newest == after:
-            return HistoryKeys(newest, b"")
-        ads = history.all_records(found, f"isString({KEY})", [KEY], after, newest)
-        keys = {str(attribute(ad, KEY)) for ad in ads}
-        return HistoryKeys(newest, b"".join(map(key_digest, keys)))
+            return HistoryNews([], newest)
+        ads = history.all_records(found, _has_own_key(found, scope), _PROJECTION, after, newest)
+        return HistoryNews(_keyed_clusters(ads), newest)
 
     return with_schedd(schedd, read)
 
 
-@operation(Replay.READ)
-def keyed_clusters(schedd: ScheddRef, user: str) -> list[KeyedCluster]:
-    """Every cluster in the queue and the history that this user gave a key of their own."""
+def _has_own_key(found: Located, scope: Scope) -> str:
+    keyed = f"isString({KEY}) && {USER} =!= undefined && {jobs_of(found, scope.user)}"
+    return " && ".join([keyed, *_originals()])
 
-    def look(found: Located) -> list[KeyedCluster]:
-        keyed = f"isString({KEY}) && {USER} =!= undefined && {jobs_of(found, user)}"
-        constraint = " && ".join([keyed, *_originals()])
-        by_key: dict[str, list[Ad]] = {}
-        for ad in _queued_and_ended(found, constraint, _PROJECTION):
-            by_key.setdefault(str(ad[KEY]), []).append(ad)
-        return [
-            KeyedCluster(key, cluster)
-            for key, ads in by_key.items()
-            for cluster in _clusters(ads, keeps_ads=False)
-        ]
+
+def _keyed_clusters(ads: list[Ad]) -> list[KeyedCluster]:
+    by_key: dict[str, list[Ad]] = {}
+    for ad in ads:
+        by_key.setdefault(str(attribute(ad, KEY)), []).append(ad)
+    return [
+        KeyedCluster(key, cluster)
+        for key, its_ads in by_key.items()
+        for cluster in _clusters(its_ads, keeps_ads=False)
+    ]
+
+
+@operation(Replay.READ)
+def transfer_of(schedd: ScheddRef, cluster: int, mark: str) -> Transfer | None:
+    """How a cluster's transfer stands, or None if neither queue nor history shows the cluster."""
+
+    def look(found: Located) -> Transfer | None:
+        constraint = f"ClusterId == {cluster} && {mark}"
+        ads = queued(found, constraint, _PROJECTION, 1)
+        ads = ads or _ended(found, constraint, _PROJECTION)
+        if not ads:
+            return None
+        has_broken_off = attribute(ads[0], "RemoveReason") == BROKEN_TRANSFER
+        return Transfer(not _awaits_files(ads[0]), has_broken_off)
 
     return with_schedd(schedd, look)
 
@@ -189,7 +219,8 @@ def note_withdrawn(schedd: ScheddRef, key: str, clusters: list[Found]) -> list[F
     def look(found: Located) -> list[Found]:
         constraint = " && ".join([f"{KEY} =?= {bindings.classad.quote(key)}", *_NO_COPY])
         ads: dict[tuple[int, str], list[Ad]] = {}
-        for ad in _queued_and_ended(found, constraint, [*_PROJECTION, "ProcId"]):
+        projection = [*_PROJECTION, "ProcId"]
+        for ad in queued(found, constraint, projection, -1) + _ended(found, constraint, projection):
             ads.setdefault(_identity(ad), []).append(ad)
         return [
             each._replace(withdrawn=_withdrawn_among(ads.get(each.identity, []), each.size))
@@ -211,14 +242,14 @@ def _withdrawn_among(ads: list[Ad], size: int) -> tuple[int, ...]:
     return tuple(sorted(procs))
 
 
-def _queued_and_ended(found: Located, constraint: str, projection: list[str]) -> list[Ad]:
-    ads = queued(found, constraint, projection, -1)
+def _ended(found: Located, constraint: str, projection: list[str]) -> list[Ad]:
+    """The records that match, of which there are none if the history is off."""
     try:
-        ads += history.all_records(found, constraint, projection, None)
+        return history.all_records(found, constraint, projection, None)
     except ClassifiedError as classified:
         if classified.kind is not ErrorKind.HISTORY_OFF:
             raise
-    return ads
+    return []
 
 
 @operation(Replay.READ)
@@ -278,8 +309,16 @@ def _identity(ad: Ad) -> tuple[int, str]:
 def _cluster_of(ad: Ad, keeps_ad: bool) -> Found:
     size = ad.get(COUNT) or ad.get("TotalSubmitProcs") or 1
     found = Found(
-        ad["ClusterId"], ad.get(JOBS), size, None, None, ad.get(RESOLVED), marks.of_ad(ad)
+        ad["ClusterId"],
+        ad.get(JOBS),
+        size,
+        ad=None,
+        resolved=ad.get(RESOLVED),
+        mark=marks.of_ad(ad),
+        awaits_files=_awaits_files(ad),
     )
+    if type(ad.get("QDate")) is int:
+        found = found._replace(queued_at=ad["QDate"])
     start = str(ad.get(START))
     if start.startswith("1:"):
         found = found._replace(start=start.removeprefix("1:"))
@@ -288,92 +327,6 @@ def _cluster_of(ad: Ad, keeps_ad: bool) -> Found:
     return found
 
 
-# Who the caller is, and which jobs are theirs
-
-
-class Owners:
-    """What has been learnt of who owns which jobs."""
-
-    def __init__(self) -> None:
-        #: By a schedd's address and a user's name: the constraint that matches that user's jobs.
-        self.own_jobs: dict[tuple[str, str], str] = {}
-        #: The names of the schedds on which a submit has been checked for a changed key or owner.
-        self.checked: set[str] = set()
-
-
-@operation(Replay.READ)
-def identity(schedd: ScheddRef) -> str:
-    """Who the schedd takes the caller for in a submit."""
-    return with_schedd(schedd, current_user)
-
-
-def current_user(found: Located) -> str:
-    """Who the schedd takes us for now. We ask about a write, as a read may go unauthenticated."""
-    if hasattr(bindings.htcondor, "ping") and not bindings.v1:
-        ping = bindings.htcondor.ping
-    else:  # Releases whose v2 cannot ping still have v1.
-        ping = import_module("htcondor").SecMan().ping
-    return str(ping(found.address, "QMGMT_WRITE_CMD")["MyRemoteUserName"])
-
-
-def jobs_of(found: Located, user: str) -> str:
-    """A constraint for the jobs that `user` submitted, for themselves or for another owner."""
-    known = state.learnt(Owners).own_jobs
-    if (found.address, user) not in known:
-        quote = bindings.classad.quote
-        name = user.rpartition("@")[0] or user
-        stamped = f"{USER} =?= {quote(user_value(user))}"
-        unstamped = f"{USER} =?= undefined || {USER} =?= {quote(user_value(UNAUTHENTICATED))}"
-        # A schedd may put its own domain in User, and Owner is the same for namesakes in two.
-        terms = [
-            f"User =?= {quote(user)}",
-            f"Owner =?= {quote(name)} && ({stamped} || {unstamped})",
-        ]
-        # Anyone could copy a stamp. So it counts alone only if the caller can submit for others.
-        if _may_name_other_owners(found, user, name):
-            terms.append(stamped)
-        known[found.address, user] = f"({' || '.join(terms)})"
-    return known[found.address, user]
-
-
-def went_to_another_user(found: Located, cluster: int, user: str) -> bool:
-    """Whether a new session began just before this submit, and made it as someone else."""
-    with suppress(Exception):  # The jobs are queued, so this must not fail the submit.
-        return current_user(found) != user and _is_unrecognised(found, cluster, user)
-    return False
-
-
-def warn_unless_recognised(found: Located, cluster: int, user: str) -> None:
-    """See once for each schedd that a later search would find a cluster that was just queued."""
-    checked = state.learnt(Owners).checked
-    if found.name in checked:
-        return
-    checked.add(found.name)
-    with suppress(Exception):  # The jobs are queued, so this must not fail the submit.
-        if _is_unrecognised(found, cluster, user):
-            logging.getLogger("keys").warning(
-                'schedd "%s" changed the owner or the key of cluster %s, so a repeated key will '
-                "not find its jobs there, and will submit them again",
-                found.name,
-                cluster,
-            )
-
-
-def _is_unrecognised(found: Located, cluster: int, user: str) -> bool:
-    constraint = f"ClusterId == {cluster} && !({KEY} =!= undefined && {jobs_of(found, user)})"
-    options = bindings.enum("QueryOpt", "IncludeClusterAd")
-    return bool(found.schedd.query(constraint, ["ProcId"], limit=1, opts=options))
-
-
-def _may_name_other_owners(found: Located, user: str, name: str) -> bool:
-    """Whether the caller is a queue superuser, as a portal is. In doubt it is taken for one."""
-    try:
-        settings = found.settings()
-        if str(settings.get("QUEUE_ALL_USERS_TRUSTED") or "false").lower() != "false":
-            return True
-        # The account that runs the daemons is a superuser too.
-        accounts = f"condor {settings.get('QUEUE_SUPER_USERS')} {settings.get('USERNAME')}"
-        superusers = re.split(r"[\s,]+", accounts.lower())
-    except Exception:
-        return True
-    return user.lower() in superusers or name.lower() in superusers
+def _awaits_files(ad: Ad) -> bool:
+    """The schedd gives a job `SUBMIT_Iwd` if it is submitted for spooling."""
+    return "SUBMIT_Iwd" in ad and not ad.get("StageInFinish")

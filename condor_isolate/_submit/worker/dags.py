@@ -103,9 +103,11 @@ def submit_dag(schedd: ScheddRef, stamp: Stamp, dag: Dag) -> Queued:
     """
     path = dag.before.dag
     file = Path(path + _SUBMIT_ENDING)
-    commands = {}
-    if dag.issues_credentials:
-        commands = issuing.issue(schedd, "")
+    commands: dict[str, str] = {}
+
+    def issue_credentials() -> None:
+        if dag.issues_credentials:
+            commands.update(issuing.issue(schedd, ""))
 
     def queue(bound_schedd: Any, attributes: dict[str, str]) -> Queued:
         # This comment tells a file that a killed program left, with this key, from the user's own.
@@ -128,7 +130,7 @@ def submit_dag(schedd: ScheddRef, stamp: Stamp, dag: Dag) -> Queued:
             clear_lost_attempt(before)
             raise
 
-    return with_stamp(schedd, stamp, queue)
+    return with_stamp(schedd, stamp, queue, first=issue_credentials)
 
 
 def _write_submit_file(dag: Dag) -> Any:

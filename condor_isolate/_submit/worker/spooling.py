@@ -18,7 +18,7 @@ from ..._daemons.worker import history
 from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._daemons.worker.selections import Selection, constraint_for
 from ..._jobs.worker.marks import KEY
-from ..._keys.worker import attempts
+from ..._keys.worker import locking
 from ..._keys.worker.lookup import BROKEN_TRANSFER
 
 _POLL_INTERVAL = 0.1  # seconds
@@ -45,7 +45,7 @@ def spool(schedd: ScheddRef, jobs: Selection) -> None:
     for number, procs in jobs.procs.items():
         cluster = _Cluster(number, constraint_for(Selection({number: procs}, jobs.marks)))
         # Callers that meet on one key all get its cluster, and two transfers spoil each other.
-        with attempts.waiting_for(f"spool {schedd.name} {number}"):
+        with locking.waiting_for(f"spool {schedd.name} {number}"):
             with_schedd(schedd, partial(_transfer, cluster))
 
 

@@ -63,11 +63,14 @@ class SubmitLimits(NamedTuple):
 @operation(Replay.ONCE)
 def submit(schedd: ScheddRef, stamp: Stamp, jobs: Jobs) -> Queued:
     """Queue one cluster, with the stamp on its jobs."""
-    commands = {}
-    if jobs.issues_credentials:
-        _parsed(jobs.text)  # Report a mistake in the text as such, before `issue` meets it.
-        commands = issuing.issue(schedd, jobs.text)
-    return with_stamp(schedd, stamp, partial(queue, jobs, commands))
+    commands: dict[str, str] = {}
+
+    def issue_credentials() -> None:
+        if jobs.issues_credentials:
+            _parsed(jobs.text)  # Report a mistake in the text as such, before `issue` meets it.
+            commands.update(issuing.issue(schedd, jobs.text))
+
+    return with_stamp(schedd, stamp, partial(queue, jobs, commands), first=issue_credentials)
 
 
 def queue(jobs: Jobs, commands: dict[str, str], schedd: Any, stamp: dict[str, str]) -> Queued:
