@@ -86,9 +86,9 @@ class WorkerPool:
             counts as one request. None means no limit.
         on_event: Called with a `PoolEvent` for each crash, hang, replay and retired worker. It
             runs on a thread of its own.
-        key_store: Where to record the `key` of each submit, so that a key outlasts the schedd's
-            history: the path of an SQLite file, or a postgresql:// URL for several machines. The
-            default is the variable CONDOR_ISOLATE_KEY_STORE, or else no store.
+        key_store: Where to record the `key` of each submit, for all who share that place: the path
+            of an SQLite file, or a "postgresql://" URL. The default is the variable
+            CONDOR_ISOLATE_KEY_STORE, or else a file of this account under XDG_STATE_HOME.
 
     Raises:
         TypeError, ValueError: An option is wrong.
@@ -220,9 +220,8 @@ class WorkerPool:
                 here. The future resolves once they have arrived. `retrieve` fetches the output.
             key: Any text that names this submit, such as the number of an order. Repeating the
                 submit with the same key, even after a restart of your program, queues nothing and
-                gives the first result. With a `key_store`, a key lasts until `forget_keys`.
-                Without one, it lasts while the queue or the history has one of its jobs, and two
-                machines or accounts that use it at the same moment can both submit.
+                gives the first result. By default a key lasts 400 days, for this account on this
+                machine. With a `key_store` it lasts until `forget_keys`, for all who use that.
             issue_credentials: Whether to first store the Kerberos or OAuth credentials that the
                 jobs need, as `condor_submit` does.
             schedd: A name or a location ad. The default is the local schedd.
@@ -454,10 +453,11 @@ class WorkerPool:
         return start_find(caller, key)
 
     def forget_keys(self, older_than: timedelta, *, timeout: float | None = None) -> Future[int]:
-        """Drop old entries from the key store, which otherwise only grows.
+        """Drop old entries from the record of keys. A `key_store` otherwise only grows.
 
-        A forgotten key is new again, even if its jobs are still queued. The key of a submit whose
-        outcome is still unknown is kept.
+        In a `key_store`, a forgotten key is new again, even if its jobs are still queued. By
+        default it still counts while the schedd shows its jobs. The key of a submit whose outcome
+        is still unknown is kept.
 
         Args:
             older_than: Drop the finished entries, of all schedds and identities, that last
@@ -468,7 +468,7 @@ class WorkerPool:
             A future of the number of entries that were dropped.
 
         Raises:
-            ValueError: The pool has no key store, or `older_than` is negative.
+            ValueError: `older_than` is negative.
             KeyStoreError: The key store cannot be used.
         """
         caller = self._other_caller("forget_keys", Lane("key store"), timeout, None, None)

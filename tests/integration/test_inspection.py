@@ -11,7 +11,6 @@ import pytest
 
 from condor_isolate import WorkerPool
 from condor_isolate._core import inspection
-from condor_isolate._keys import settling
 from support import run_program, stopped, wait_for
 
 SECRET = "not-for-logs"
@@ -25,7 +24,6 @@ def phases(pool):
 @pytest.mark.once
 def test_requests_are_listed_through_each_phase(private_condor, monkeypatch):
     """A submit to a stopped schedd runs and then settles, and the others wait behind it."""
-    monkeypatch.setattr(settling, "_LIFE", 600)  # The submit needs no other call first.
     condor = private_condor()
     with WorkerPool(workers=1) as pool:
         pool.submit(JOB).result()

@@ -1,4 +1,4 @@
-"""With no key store, keys cost few lookups, and reading less of the history misses no key."""
+"""By default, keys cost few lookups, and reading less of the history misses no key."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ import pytest
 import condor_isolate
 from condor_isolate import WorkerPool
 from condor_isolate._core.client import Caller
-from condor_isolate._keys import registers as survey
+from condor_isolate._keys import catching_up
 from condor_isolate.testing import LocalCondor
 from support import stopped, wait_for
 from support.dropin import dropin, shared_pool  # noqa: F401
@@ -24,6 +24,12 @@ def condor():
     with LocalCondor() as condor:
         write_history(condor, RECORDS)
         yield condor
+
+
+@pytest.fixture(autouse=True)
+def _new_record(monkeypatch, tmp_path):
+    """Each test begins with no default record."""
+    monkeypatch.setenv("_CONDOR_ISOLATE_STATE_HOME", str(tmp_path / "state"))
 
 
 @pytest.fixture
@@ -51,7 +57,7 @@ def lookups(monkeypatch):
             lookups.names.append(invocation.name)
             reply = yield from inner
             if invocation.name == "keys_in_history":
-                lookups.keys_read.append(len(reply.digests) // 8)
+                lookups.keys_read.append(len(reply.clusters))
             return reply
 
         return outer()
@@ -61,20 +67,22 @@ def lookups(monkeypatch):
 
 
 def submit_and_end_elsewhere(condor, tag):
-    with WorkerPool(env=condor.env, workers=1) as other:
+    """The other pool has a record of its own, as on another machine."""
+    elsewhere = {"ISOLATE_STATE_HOME": str(condor.work_dir / f"state of {tag}")}
+    with WorkerPool(env=condor.env, workers=1, config=elsewhere) as other:
         result = other.submit(job(tag), key=tag).result()
     finish(condor, tag)
     return result
 
 
 def test_the_history_is_read_whole_only_once(condor, pool, lookups, tag):
-    """Later keys read only the records that are newer, and no new key is searched for."""
+    """Later keys read only newer records, if any jobs have ended, and no new key is searched for."""
     pool.submit(job(tag), key=f"{tag} 1").result()
     pool.submit(job(tag), key=f"{tag} 2").result()
     finish(condor, tag)
     pool.submit(job(tag), key=f"{tag} 3").result()
     pool.submit(job(tag), key=f"{tag} 4").result()
-    assert lookups.keys_read[0] >= RECORDS and lookups.keys_read[1:] == [0, 2, 0]
+    assert lookups.keys_read[0] >= RECORDS and lookups.keys_read[1:] == [2]
     assert "find_in_history" not in lookups.names
     assert pool.submit(job("old"), key="old 0").result().cluster() == FIRST_CLUSTER
 
@@ -112,7 +120,7 @@ def test_submits_that_arrive_together_share_a_lookup(condor, lookups, tag, many)
         for future in futures:
             future.result()
     assert len(ids(condor, tag)) == 30
-    assert 1 <= lookups.names.count("keys_in_queue") == len(lookups.keys_read) <= 5
+    assert 1 <= lookups.names.count("keys_in_queue") <= 5
 
 
 def test_threads_of_the_dropin_share_a_lookup(condor, dropin, lookups, tag):  # noqa: F811
@@ -125,7 +133,7 @@ def test_threads_of_the_dropin_share_a_lookup(condor, dropin, lookups, tag):  # 
             calls = [threads.submit(schedd.submit, jobs[n], key=f"{tag} {n}") for n in range(30)]
             wait_for(lambda: len(condor_isolate.dropin_requests()) == len(jobs))
         assert len({call.result().cluster() for call in calls}) == 30
-    assert 1 <= len(lookups.keys_read) <= 5
+    assert 1 <= lookups.names.count("keys_in_queue") <= 5
 
 
 def test_a_key_that_came_and_went_since_the_last_look_is_found(condor, pool, tag):
@@ -175,22 +183,11 @@ def test_a_long_scan_holds_up_no_other_call(condor, lookups, tag, workers):
 
 
 @pytest.mark.once
-def test_what_is_remembered_of_the_history_is_bounded(condor, pool, lookups, tag, monkeypatch):
-    """Past its limit the index is dropped and the history read anew, which loses no key."""
-    monkeypatch.setattr(survey, "_MAX_NEWER_KEYS", 2)
-    first = [pool.submit(job(tag), key=f"{tag} {n}").result().cluster() for n in range(3)]
-    finish(condor, tag)
-    again = [pool.submit(job(tag), key=f"{tag} {n}").result().cluster() for n in range(3)]
-    whole = lookups.keys_read[0]
-    assert again == first and lookups.keys_read == [whole, 0, 0, 3, whole + 3, 0]
-
-
-@pytest.mark.once
 def test_the_keys_of_failed_submits_do_not_pile_up(pool, tag, monkeypatch):
     """Submits that run out of time before their survey leave only a bounded number of keys."""
-    monkeypatch.setattr(survey, "_MAX_WAITING", 5)
+    monkeypatch.setattr(catching_up, "_MAX_WAITING", 5)
     for number in range(20):
         with pytest.raises(condor_isolate.CallTimeout):
             pool.submit(job(tag), key=f"{tag} {number}", timeout=0).result()
-    (waiting,) = (each for each in pool._client._caches.values() if type(each) is survey._Waiting)
-    assert len(waiting.surveys) == 5
+    (line,) = (each for each in pool._client._caches.values() if type(each) is catching_up._Line)
+    assert len(line.waiting) == 5

@@ -2,7 +2,6 @@
 
 import pytest
 
-from condor_isolate._keys import exactly_once
 from condor_isolate.testing import LocalCondor
 from support.postgres import Postgres
 
@@ -16,7 +15,7 @@ def queue_only():
 @pytest.fixture
 def condor(queue_only, monkeypatch):
     monkeypatch.setenv("CONDOR_CONFIG", str(queue_only.config_file))
-    monkeypatch.setattr(exactly_once, "_FIRST_DEADLINE", 5.0)
+    monkeypatch.setattr("condor_isolate._keys.store._ATTEMPT_SECONDS", 5.0)
     return queue_only
 
 

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from condor_isolate import WorkerPool
-from condor_isolate._keys import exactly_once
+from condor_isolate._keys import store as store_module
 from condor_isolate._keys.databases import Session
 from condor_isolate._keys.store import KeyStore
 from support.settling import job
@@ -35,7 +35,7 @@ def die_at(step):
 
 if __name__ == "__main__":
     store, tag, *steps = sys.argv[1:]
-    exactly_once._FIRST_DEADLINE = 2.0
+    store_module._ATTEMPT_SECONDS = 2.0
     for step in steps:
         die_at(step)
     with WorkerPool(workers=1, key_store=store or None) as pool:

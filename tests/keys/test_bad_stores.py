@@ -13,7 +13,7 @@ import pytest
 
 from condor_isolate import KeyStoreError, WorkerPool
 from condor_isolate._keys import databases
-from condor_isolate._keys.store import KeyStore
+from condor_isolate._keys.store import named_store
 from support import run_program, wait_for
 from support.settling import ids, job
 
@@ -54,12 +54,12 @@ def test_a_request_that_waits_for_the_store_is_not_settling(condor, tmp_path, ta
 def test_bad_files(refusal, tmp_path):
     """A file that is locked, of a later schema, no database or in no folder is refused."""
     path = tmp_path / "keys.db"
-    KeyStore(str(path)).check()
+    named_store(str(path)).check()
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         refusal(path, "locked")
-        other.executescript("UPDATE condor_isolate_schema SET version = 2")
-    refusal(path, "schema version 2")
+        other.executescript("UPDATE condor_isolate_schema SET version = 3")
+    refusal(path, "schema version 3")
     (tmp_path / "notes").write_text("Some notes.\n" * 100)
     refusal(tmp_path / "notes", "not a database")
     assert (tmp_path / "notes").read_text() == "Some notes.\n" * 100
@@ -84,7 +84,7 @@ def test_file_that_cannot_be_written(refusal, tmp_path, monkeypatch, setting, ca
 def test_bad_servers(refusal, postgres, monkeypatch):
     """A server that is read-only, closed or silent is refused, as is a missing driver."""
     url = postgres.new_database()
-    KeyStore(url).check()
+    named_store(url).check()
     refusal(url + "?options=-cdefault_transaction_read_only%3Don", "read-only")
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))

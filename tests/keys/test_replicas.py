@@ -105,7 +105,7 @@ def test_server_trouble_in_mid_submit(condor, postgres, tag, monkeypatch, troubl
     store, begin, fired = postgres.new_database(), KeyStore.begin, []
 
     def begin_and_disturb(*args):
-        deadline = begin(*args)
+        is_written = begin(*args)
         monkeypatch.setattr(KeyStore, "begin", begin)
         if trouble == "disconnect":
             others = "pg_stat_activity WHERE datname LIKE 'keys%'"
@@ -115,9 +115,9 @@ def test_server_trouble_in_mid_submit(condor, postgres, tag, monkeypatch, troubl
         if trouble in ("restart", "crash"):
             postgres.start()
         fired.append(trouble)
-        return deadline
+        return is_written
 
-    monkeypatch.setattr("condor_isolate._keys.exactly_once._FIRST_DEADLINE", 60.0)
+    monkeypatch.setattr("condor_isolate._keys.store._ATTEMPT_SECONDS", 60.0)
     monkeypatch.setattr(KeyStore, "begin", begin_and_disturb)
     try:
         first = submitted(store, tag)
@@ -137,7 +137,7 @@ def test_waiter_is_bound_by_its_own_timeout(condor, store, tag, tripwire, monkey
             submitted(store, tag, timeout=1.5)
         waited.append(ids(condor, tag))
 
-    monkeypatch.setattr("condor_isolate._keys.exactly_once._FIRST_DEADLINE", 60.0)
+    monkeypatch.setattr("condor_isolate._keys.store._ATTEMPT_SECONDS", 60.0)
     waited = []
     tripwire.kill(BEFORE_COMMIT, wait_in_vain)
     with WorkerPool(workers=1, key_store=store, env=tripwire.env) as pool:

@@ -9,8 +9,9 @@ import pytest
 
 from condor_isolate import WorkerPool
 from condor_isolate._keys.databases import Session
-from condor_isolate._keys.store import KeyStore
-from condor_isolate._keys.worker import attempts
+from condor_isolate._keys.store import named_store
+from condor_isolate._keys.locks import KeyLock
+from condor_isolate._keys.worker import locking
 from support import run_program, wait_for
 from support.settling import finish, ids, ids_of, job
 
@@ -144,7 +145,7 @@ def test_shutdown_closes_the_connection(condor, postgres, tag, wait):
 
 def test_lock_file_is_ours_and_bounded(tmp_path, monkeypatch):
     """Others' files, links and folders with our prefix are left alone. One small file serves."""
-    monkeypatch.setattr(attempts, "_FOLDERS", [str(tmp_path)])
+    monkeypatch.setattr(locking, "_FOLDERS", [str(tmp_path)])
     prefix = f"{tmp_path}/condor-isolate-keys-{os.geteuid()}-"
     (tmp_path / "target").write_text("untouched")
     os.symlink(tmp_path / "target", prefix + "link")
@@ -154,10 +155,11 @@ def test_lock_file_is_ours_and_bounded(tmp_path, monkeypatch):
         os.chown(prefix + "theirs", 1, 1)
     before = set(tmp_path.iterdir())
     for key in (f"1:{n:032x}" for n in range(500)):
-        (version,) = attempts.key_versions.function([key])
-        with attempts.guarding(key, attempts.Guard(version=version, caller=os.urandom(8))):
-            pass
-        assert attempts.key_versions.function([key]) != [version]
+        lock = KeyLock(key, locking.account_files)
+        version = lock.version_if_free()
+        assert lock.take_if_unchanged(version)
+        lock.release()
+        assert lock.version_if_free() != version
     (file,) = set(tmp_path.iterdir()) - before
     assert file.stat().st_size <= 2**20
     assert Path(prefix + "link").read_text() == "untouched"
@@ -167,22 +169,24 @@ def test_fork_inherits_no_hold(tmp_path):
     """A key is held against the holder's own child, and is free as soon as the holder dies."""
     program = """
         import os, sys
-        from condor_isolate._keys.worker import attempts
+        from condor_isolate._keys.locks import KeyLock
+        from condor_isolate._keys.worker import locking
         from support import wait_for
 
-        attempts._FOLDERS, key = sys.argv[1:], "1:" + "0" * 32
-        (version,) = attempts.key_versions.function([key])
-        guard = attempts.Guard(version=version, caller=os.urandom(8))
+        locking._FOLDERS = sys.argv[1:]
+        held, other = (KeyLock("1:" + "0" * 32, locking.account_files) for _ in range(2))
+        version = held.version_if_free()
+        held.take_if_unchanged(version)
         reader, writer = os.pipe()
-        with attempts.guarding(key, guard):
-            if os.fork():
-                os.read(reader, 1)
-                os._exit(0)
-            print(attempts.key_versions.function([key]))
-            os.write(writer, b".")
-            print(wait_for(lambda: attempts.key_versions.function([key])[0]) != guard.version)
+        if os.fork():
+            os.read(reader, 1)
+            os._exit(0)
+        held.release()
+        print(other.version_if_free())
+        os.write(writer, b".")
+        print(wait_for(other.version_if_free) != version)
     """
-    assert run_program(program, tmp_path).stdout == "[None]\nTrue\n"
+    assert run_program(program, tmp_path).stdout == "None\nTrue\n"
 
 
 def test_configure_gives_the_drop_in_a_store(condor, tmp_path, tag):
@@ -197,7 +201,7 @@ def test_configure_gives_the_drop_in_a_store(condor, tmp_path, tag):
         print(htcondor2.Schedd().submit(submit, key=sys.argv[2]).cluster())
     """
     cluster = int(run_program(program, tmp_path / "keys.db", tag).stdout)
-    rows = KeyStore(str(tmp_path / "keys.db")).database.run(
+    rows = named_store(str(tmp_path / "keys.db")).database.run(
         lambda session: session.rows("SELECT cluster FROM condor_isolate_clusters", ())
     )
     assert (cluster,) in rows

@@ -10,8 +10,8 @@ from compat import submits
 from compat.test_released_keys import plant_all
 
 from condor_isolate import WorkerPool
-from condor_isolate._keys.store import Intent, KeyStore, Scope
-from condor_isolate._keys.worker.lookup import Found
+from condor_isolate._keys.store import named_store
+from condor_isolate._keys.worker.scopes import Scope
 from support import TESTS
 
 pytestmark = pytest.mark.once
@@ -25,11 +25,14 @@ def test_schema_version_1(store, request):
     else:
         with contextlib.closing(sqlite3.connect(store)) as connection:
             connection.executescript(dump)
-    opened, scope = KeyStore(store), Scope("schedd@example.org", "1:user")
-    assert opened.has_scope(scope)
-    assert opened.read(scope, "1:done").clusters == [Found(12, "1:jobs:", 3, None, None, None)]
-    in_doubt = opened.read(scope, "1:in doubt")
-    assert (in_doubt.intent, in_doubt.is_overdue) == (Intent("1:jobs:", "1:try", "11.0"), True)
+    opened = named_store(store)
+    assert opened.needs_migration()
+    read = partial(opened.read, Scope("schedd@example.org", 1600000000, "", "1:user"), "")
+    (done,) = read("1:done").clusters
+    assert (done.cluster, done.label, done.size) == (12, "1:jobs:", 3)
+    intent = read("1:in doubt").intent
+    assert (intent.label, intent.attempt, intent.anchor) == ("1:jobs:", "1:try", "11.0")
+    assert intent.seconds == 16
     assert opened.forget(opened.now()) == 1
 
 

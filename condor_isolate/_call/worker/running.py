@@ -17,6 +17,7 @@ from ..._core.worker import codec
 from ..._core.worker.runtime import state
 from ..._credentials.worker import retire_if_changed
 from ..._jobs.worker.marks import SubmittedJobs
+from ..._daemons.worker.calling import forget_sessions
 from . import objects
 
 _extend = objects.extending(codec.extend)
@@ -52,6 +53,7 @@ def call_function(target: str, arguments: bytes | None) -> object:
     `arguments` has a list and a dict. They and the result are encoded as `objects.py` says. If the
     function raises, the result is a `Raised`.
     """
+    forget_sessions()
     environment_before = dict(raw_environment())
     path_before = sys.path.copy()
     try:

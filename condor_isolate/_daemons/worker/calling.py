@@ -100,6 +100,11 @@ class ScheddCache:
         self.sessions: dict[str, Any] = {}
 
 
+def forget_sessions() -> None:
+    """Call this before the program's own code may ping a schedd, which begins a new session."""
+    state.learnt(ScheddCache).sessions.clear()
+
+
 # Making a call
 
 

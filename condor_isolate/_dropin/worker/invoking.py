@@ -20,7 +20,7 @@ from ..._core.wire.values import Tagged, encode, record
 from ..._core.worker import codec
 from ..._core.worker.runtime import bindings, resolve
 from ..._daemons.worker import constraints
-from ..._daemons.worker.calling import Located, ScheddRef, with_collector, with_schedd
+from ..._daemons.worker.calling import Located, ScheddRef, forget_sessions, with_collector, with_schedd
 from ..._daemons.worker.replays import change_jobs, rule_for
 from . import locations
 from .arguments import MethodCall, make_call, unpack, unpack_call
@@ -96,6 +96,8 @@ def _call(
         call = unpack_call(packed)
         if isinstance(target, bindings.htcondor.Schedd):
             call = _with_shallow_constraint(call)
+        if call.name == "ping":
+            forget_sessions()
         watch = None
         if watched:
             watch = Watch(target, call)

@@ -22,6 +22,7 @@ from .formats import digest
 
 _LONGEST_SESSION = 60  # seconds for which an answer is used, even if the session lasts longer
 _MARGIN = 2  # seconds, as the bindings and the schedd reckon a session's end in whole seconds
+_LONGEST_START = 5  # seconds between the start of a new schedd and the birth of its queue
 _FIRST_TO_COUNT = (23, 9)  # the oldest release that is known to count its users' departed jobs
 _COUNTERS = [
     "TotalRemovedJobs",
@@ -122,7 +123,7 @@ def _scope_in(ad: Ad, user: str) -> Scope:
         raise ClassifiedError(error, ErrorKind.UNREACHABLE)
     born = ad["JobQueueBirthdate"]
     first_run = ""
-    if ad["DaemonStartTime"] <= born:
+    if 0 <= born - ad["DaemonStartTime"] < _LONGEST_START:
         first_run = " ".join(re.findall(r":[0-9]+(?=[?>])|sock=[^&>]+", str(ad["MyAddress"])))
     return Scope(str(ad["Name"]).lower(), born, first_run, user)
 
