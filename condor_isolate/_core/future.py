@@ -83,7 +83,8 @@ class Future(concurrent.futures.Future[T]):
     _supervisor: Supervisor
     _request: Request | None = None  # what to withdraw if the future is cancelled
     _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
-    _withdraw: Callable[[], None] | None = None  # takes back a submit that has begun
+    _withdraw: Callable[[int], None] | None = None  # takes back the jobs at `_position`
+    _position = 0  # among the futures of one request
     #: If the future is in a batch, an await returns its result only once the batch has ended.
     _batch: Batch | None = None
 
@@ -236,7 +237,7 @@ class Future(concurrent.futures.Future[T]):
             with self._condition:  # If it has finished, its listeners have been told so already.
                 self._state = "CANCELLED_AND_NOTIFIED"
             self._tell_listeners()
-            self._withdraw()
+            self._withdraw(self._position)
         if self._key is not None:  # The caller need not know whether the submit had begun.
             _set_key(interrupt, self._key())
 

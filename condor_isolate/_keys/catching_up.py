@@ -34,6 +34,7 @@ class _Coverage(NamedTuple):
     """A survey holds for a key until somebody attempts it, which changes the lock's version."""
 
     store: KeyStore
+    record_id: str
     scope: Scope
     lock_version: bytes | None
 
@@ -75,7 +76,7 @@ class Survey:
         every: bool,
     ) -> Plan[bool]:
         """Make a survey if the entry needs one. Returns whether the entry may have changed."""
-        coverage = _Coverage(store, scope, lock_version)
+        coverage = _Coverage(store, entry.record_id, scope, lock_version)
         if entry.caught_up and (store.is_named or self._coverage == coverage):
             return False
         if not store.is_named:
@@ -95,7 +96,8 @@ class Survey:
 
     def _lead(self, schedd: ScheddRef, ours: _Coverage, entry: Entry, every: bool) -> Plan[bool]:
         """Make a survey for this key and for others that wait. If it fails, each makes its own."""
-        store, scope, _ = ours
+        store = ours.store
+        scope = ours.scope
         covered = {self: ours}
         keys = None
         if not store.is_named:
@@ -105,7 +107,10 @@ class Survey:
         queue = yield from self._caller.plan(lookup.keys_in_queue(schedd, scope, keys), slow=True)
         yield from _adopt(store, entry, queue.clusters)
         if keys and not every and any(each.key == self._key for each in queue.clusters):
-            return True  # The history is not needed, so its failure must not matter.
+            # The history is not needed, so its failure must not matter.
+            if entry.caught_up is None:  # A key can be read only through its scope's row.
+                yield from ask(partial(store.note_caught_up, entry, scope, CaughtUp()))
+            return True
 
         before = entry.caught_up or CaughtUp()
         has_departures = queue.departures is None or queue.departures != before.departures
@@ -113,7 +118,7 @@ class Survey:
             newest = yield from self._read_history(schedd, ours, entry, before.newest)
             after = CaughtUp(newest, queue.departures)
             if after != entry.caught_up:
-                yield from ask(partial(store.note_caught_up, entry.scope_id, scope, after))
+                yield from ask(partial(store.note_caught_up, entry, scope, after))
         for member, coverage in covered.items():
             member._coverage = coverage
         return has_departures or bool(queue.clusters)

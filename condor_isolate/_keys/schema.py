@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
+
 from ..errors import KeyStoreError
 from .databases import Database, Session
 
 VERSION = 2
 
+# It has one row. Its random id tells this record from one that takes its place.
+_SCHEMA_TABLE = "CREATE TABLE condor_isolate_schema (version INTEGER NOT NULL, id TEXT NOT NULL)"
 _TABLES = (
     # A row says that the record has caught up with this scope. `newest` and `departures` say how
     # far: see `CaughtUp`. `born` is NULL in a scope of version 1, which knew a schedd only by name.
@@ -83,8 +87,7 @@ class KeySchema:
             statements = _FROM_VERSION_1
         for statement in statements:
             session.change(statement)
-        session.change(
-            "CREATE TABLE IF NOT EXISTS condor_isolate_schema (version INTEGER NOT NULL)"
-        )
-        session.change("DELETE FROM condor_isolate_schema")
-        session.change("INSERT INTO condor_isolate_schema VALUES (?)", [VERSION])
+        session.change("DROP TABLE IF EXISTS condor_isolate_schema")
+        session.change(_SCHEMA_TABLE)
+        record_id = os.urandom(8).hex()
+        session.change("INSERT INTO condor_isolate_schema VALUES (?, ?)", [VERSION, record_id])

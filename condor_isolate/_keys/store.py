@@ -62,6 +62,7 @@ class Entry(NamedTuple):
     is_adopted: bool  #: whether the key is known only from what the schedd still showed
     #: Whether it was used under the schedd's name before this queue was born.
     is_from_earlier_queue: bool
+    record_id: str  #: It changes if the record is lost and made anew.
 
     @property
     def is_blank(self) -> bool:
@@ -116,12 +117,14 @@ class KeyStore:
         )
 
         def read(session: Session) -> Entry:
+            # If the row is gone this fails, and a new connection makes the record anew.
+            [(record_id,)] = session.rows("SELECT id FROM condor_isolate_schema")
             scopes = session.rows(select_scopes, [scope.user, scope.schedd, given_name.lower()])
             ids = [row[0] for row in scopes]
             rows = []
             if ids:
                 rows = session.rows(select_key.format(", ".join("?" * len(ids))), [key, *ids])
-            return _entry(scope, key, scopes, rows)
+            return _entry(record_id, scope, key, scopes, rows)
 
         return self.database.run(read)
 
@@ -144,12 +147,14 @@ class KeyStore:
         session.change_each(add_key, [(scope_id, key, found.queued_at) for key, found in ordered])
         session.change_each(add_cluster, [(scope_id, key, *_columns(f)) for key, f in ordered])
 
-    def note_caught_up(self, scope_id: str, scope: Scope, caught_up: CaughtUp) -> None:
+    def note_caught_up(self, entry: Entry, scope: Scope, caught_up: CaughtUp) -> None:
+        """This does nothing if the record has been replaced since `entry` was read."""
         statement = (
-            "INSERT INTO condor_isolate_scopes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) "
+            "INSERT INTO condor_isolate_scopes SELECT ?, ?, CAST(? AS BIGINT), ?, ?, ?, ? "
+            "FROM condor_isolate_schema WHERE id = ? ON CONFLICT (id) "
             "DO UPDATE SET newest = excluded.newest, departures = excluded.departures"
         )
-        values = (scope_id, *scope, *caught_up)
+        values = (entry.scope_id, *scope, *caught_up, entry.record_id)
         self.database.write(lambda session: session.change(statement, values), durable=False)
 
     def begin(self, key: str, seen: str | None, intent: Intent, submitted: float) -> bool:
@@ -163,9 +168,10 @@ class KeyStore:
             FROM condor_isolate_scopes WHERE id = ?
             ON CONFLICT (scope, key) DO UPDATE SET adopted = 0
             WHERE condor_isolate_keys.version = excluded.version"""
+        # `submitted` stays, as this attempt may be for a queue that has been replaced.
         later_claim = f"""
             UPDATE condor_isolate_keys SET version = ?, adopted = 0, changed = {self._now},
-                submitted = ?, label = ?, attempt = ?, anchor = ?, seconds = ?
+                label = ?, attempt = ?, anchor = ?, seconds = ?
             WHERE {_THE_KEY} AND version IN (?, ?)"""
         scope_id, version, *details = intent
 
@@ -174,7 +180,7 @@ class KeyStore:
                 self._drop(session, f"{self._now} - ?", _DEFAULT_LIFE, _EXPIRED_AT_ONCE)
             if seen is None:
                 return session.change(first_claim, (key, version, submitted, *details, scope_id))
-            values = (version, submitted, *details, scope_id, key, seen, version)
+            values = (version, *details, scope_id, key, seen, version)
             return session.change(later_claim, values)
 
         return bool(self.database.write(claim))
@@ -288,9 +294,9 @@ def temporary_record() -> KeyStore:
 # Between rows and records
 
 
-def _entry(scope: Scope, key: str, scopes: list[Row], rows: list[Row]) -> Entry:
+def _entry(record_id: str, scope: Scope, key: str, scopes: list[Row], rows: list[Row]) -> Entry:
     """Read the rows of one key, from all scopes that have the schedd's name and the user's."""
-    entry = Entry(digest(scope), None, None, [], None, False, False)
+    entry = Entry(digest(scope), None, None, [], None, False, False, record_id)
     for scope_id, born, first_run, *caught_up in scopes:
         if born == scope.born and scope.first_run in ("", first_run):
             entry = entry._replace(scope_id=scope_id, caught_up=CaughtUp(*caught_up))

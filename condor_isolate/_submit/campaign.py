@@ -123,7 +123,9 @@ class Campaign:
         self._spooler = Spooler(self.submitter)
         self._withdrawal = Withdrawal(self.submitter, self.submitter.key.id)
         self._batch = Batch(caller.client.supervisor)
-        self._token = self.submitter.token  # All the futures share this one bound method.
+        # All the futures share these two bound methods, which spares the garbage collector.
+        self._token = self.submitter.token
+        self._withdraw = self._withdrawal.withdraw
 
     def add(self, given: object) -> None:
         """Add the next job. A mistake in its description fails only its own future."""
@@ -131,7 +133,8 @@ class Campaign:
         future = new_future(self._caller.client.supervisor, self._token)
         self.futures.append(future)
         if not self.submitter.key.used:
-            future._withdraw = partial(self._withdrawal.withdraw, position)
+            future._withdraw = self._withdraw
+            future._position = position
             future._batch = self._batch
         try:
             job = description.read(given)

@@ -63,7 +63,7 @@ class Withdrawal:
 
         return checked_attempt
 
-    def withdraw(self, position: int = ONLY_POSITION) -> None:
+    def withdraw(self, position: int) -> None:
         """Have a job removed, without waiting for that. Any thread may call this."""
         self._withdrawn.add(position)
         if self._is_scheduled:

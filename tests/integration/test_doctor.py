@@ -55,7 +55,6 @@ def test_a_schedd_without_history_that_then_stalls(private_condor, doctor):
     assert (status, checks["history"]["status"]) == (0, "warning")
     assert checks["history"]["detail"].startswith("off")
     assert "HISTORY" in checks["history"]["advice"]
-    assert "only while its jobs are queued" in checks["history"]["advice"]
     assert doctor("--strict")[0] == 1
     with stopped(condor.pid()):
         status, checks = doctor("--timeout", "1")
@@ -90,7 +89,7 @@ def test_a_history_that_is_too_long_to_count(private_condor, doctor):
 def test_the_key_store(condor, doctor, tag, tmp_path, monkeypatch):
     """A new store is not made, a used one is counted, and the flag overrides the variable."""
     store, other = tmp_path / "keys.sqlite", tmp_path / "notes"
-    assert "no key store" in doctor()[1]["keys"]["detail"]
+    assert f"the default record {condor.config_file.parent}" in doctor()[1]["keys"]["detail"]
     monkeypatch.setenv("CONDOR_ISOLATE_KEY_STORE", str(store))
     assert "does not exist yet" in doctor()[1]["keys"]["detail"]
     assert not store.exists()

@@ -76,7 +76,7 @@ def submit_and_end_elsewhere(condor, tag):
 
 
 def test_the_history_is_read_whole_only_once(condor, pool, lookups, tag):
-    """Later keys read only newer records, if any jobs have ended, and no new key is searched for."""
+    """Later keys read only newer records, if jobs have ended, and no new key is searched for."""
     pool.submit(job(tag), key=f"{tag} 1").result()
     pool.submit(job(tag), key=f"{tag} 2").result()
     finish(condor, tag)

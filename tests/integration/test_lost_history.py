@@ -64,18 +64,24 @@ def test_absence_is_still_proved(private_condor, tag, old_files):
 
 
 def test_a_campaign_that_the_history_has_partly_forgotten(private_condor, tag):
-    """While the history reaches its start it is resumed. Later the missing jobs are in doubt."""
+    """Another machine resumes it while the history reaches its start. Later that is in doubt."""
     condor = private_condor(config=SMALL_FILES)
     rotate(condor)
     jobs = [job(f"{tag}{name}", **{name: "x"}) for name in ("kept", "gone", "later")]
-    with WorkerPool() as pool:
+
+    def machine(name):
+        return WorkerPool(config={"ISOLATE_STATE_HOME": str(condor.work_dir / name)})
+
+    with machine("first") as pool:
         first = [future.result() for future in pool.submit_many(jobs[:2], key=tag)]
-        finish(condor, f"{tag}gone")
-        rotate(condor)
+    finish(condor, f"{tag}gone")
+    rotate(condor)
+    with machine("second") as pool:
         second = [future.result() for future in pool.submit_many(jobs, key=tag)]
-        assert second[:2] == first
-        while holder(condor, f"{tag}gone"):
-            rotate(condor)
+    assert second[:2] == first
+    while holder(condor, f"{tag}gone"):
+        rotate(condor)
+    with machine("third") as pool:
         key = tag
         for _ in ("the caller's key", "the error's key"):
             kept, gone, later = pool.submit_many(jobs, key=key)
@@ -84,14 +90,15 @@ def test_a_campaign_that_the_history_has_partly_forgotten(private_condor, tag):
                 gone.result()
             assert key != tag or "submit the rest with a new key" in str(gone.exception())
             key = gone.exception().key
+    with machine("first") as pool:  # Its record has the job that is gone, and learns of the later.
+        assert [future.result() for future in pool.submit_many(jobs, key=tag)] == second
     assert ids(condor, f"{tag}gone") == []
 
 
-def test_a_campaign_with_the_history_off(private_condor, tag, caplog):
-    """The jobs that are not found are submitted, with a warning."""
+def test_a_campaign_with_the_history_off(private_condor, tag):
+    """The record shows which jobs are left to submit."""
     condor = private_condor(config={"HISTORY": ""})
     jobs = [job(tag, **{name: "x"}) for name in ("first", "second")]
     with WorkerPool() as pool:
         pool.submit_many(jobs[:1], key=tag)[0].result()
         assert [f.result() for f in pool.submit_many(jobs, key=tag)] == ids(condor, tag)
-    assert "shows no history" in caplog.text

@@ -1,7 +1,6 @@
 """Submits in doubt, on a real schedd. A relay puts each fault at its exact place."""
 
 import contextlib
-import logging
 import threading
 
 import pytest
@@ -387,21 +386,20 @@ def test_concurrent_submits_with_one_key(rig_for, usual, tag):
 
 
 @pytest.mark.once
-def test_callers_key_with_history_off(rig_for, forgetful, tag, caplog):
-    """The key still protects queued jobs, and the pool warns once."""
+def test_callers_key_with_history_off(rig_for, forgetful, tag):
+    """New keys and repeats need no history."""
     rig = rig_for(forgetful)
-    with caplog.at_level(logging.WARNING, "condor_isolate"):
-        clusters = [rig.submit(job(tag), key=tag + end).cluster() for end in "aab"]
-        rig.pool.shutdown()
+    clusters = [rig.submit(job(tag), key=tag + end).cluster() for end in "aab"]
     assert [(cluster, 0) for cluster in clusters[1:]] == ids(forgetful, tag)
     assert clusters[0] == clusters[1]
-    assert sum("shows no history" in message for message in caplog.messages) == 1
 
 
 @pytest.mark.once
 def test_history_out_of_order(rig, tag):
     """It fails a submit whose key it might hold, and no other."""
-    first = ids_of(rig.submit(job(tag), key=tag))
+    elsewhere = {"ISOLATE_STATE_HOME": str(rig.condor.work_dir / tag)}
+    with WorkerPool(workers=1, env=rig.condor.env, config=elsewhere) as other_machine:
+        first = ids_of(other_machine.submit(job(tag), key=tag).result())
     finish(rig.condor, tag)
     rig.relay.disguise()
     fault = rig.relay.at(start_of("history"), cut, times=100)

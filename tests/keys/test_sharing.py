@@ -9,8 +9,8 @@ import pytest
 
 from condor_isolate import WorkerPool
 from condor_isolate._keys.databases import Session
-from condor_isolate._keys.store import named_store
 from condor_isolate._keys.locks import KeyLock
+from condor_isolate._keys.store import named_store
 from condor_isolate._keys.worker import locking
 from support import run_program, wait_for
 from support.settling import finish, ids, ids_of, job

@@ -16,8 +16,8 @@ from ..._core.wire.values import Tagged, encode, record
 from ..._core.worker import codec
 from ..._core.worker.runtime import state
 from ..._credentials.worker import retire_if_changed
-from ..._jobs.worker.marks import SubmittedJobs
 from ..._daemons.worker.calling import forget_sessions
+from ..._jobs.worker.marks import SubmittedJobs
 from . import objects
 
 _extend = objects.extending(codec.extend)

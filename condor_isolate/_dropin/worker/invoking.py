@@ -20,7 +20,13 @@ from ..._core.wire.values import Tagged, encode, record
 from ..._core.worker import codec
 from ..._core.worker.runtime import bindings, resolve
 from ..._daemons.worker import constraints
-from ..._daemons.worker.calling import Located, ScheddRef, forget_sessions, with_collector, with_schedd
+from ..._daemons.worker.calling import (
+    Located,
+    ScheddRef,
+    forget_sessions,
+    with_collector,
+    with_schedd,
+)
 from ..._daemons.worker.replays import change_jobs, rule_for
 from . import locations
 from .arguments import MethodCall, make_call, unpack, unpack_call

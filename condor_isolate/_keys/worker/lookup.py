@@ -31,6 +31,7 @@ BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that
 # The job router, and a grid job that goes to a schedd, copy all attributes into another cluster.
 _COPY_MARKS = ("RoutedFromJobId", "SubmitterGlobalJobId")
 _NO_COPY = [f"{name} =?= undefined" for name in _COPY_MARKS]
+_IS_OWN_KEY = f"{USER} =!= undefined"  # Jobs with a random key name no user.
 _IS_WITHDRAWN = f'(substr(RemoveReason, 0, {len(WITHDRAWN)}) =?= "{WITHDRAWN}")'
 # What a search for every cluster reads of a job. It is enough to evaluate the search's constraint.
 _PROJECTION = [
@@ -155,11 +156,11 @@ def keys_in_queue(schedd: ScheddRef, scope: Scope, keys: list[str] | None) -> Qu
 
     def look(found: Located) -> QueueNews:
         check_scope(found, scope)
-        constraint = _has_own_key(found, scope)
+        which = _IS_OWN_KEY
         if keys is not None:
             listed = ", ".join(map(bindings.classad.quote, keys))
-            constraint = f"isString({KEY}) && member({KEY}, {{{listed}}}) && {constraint}"
-        ads = queued(found, constraint, _PROJECTION, -1)
+            which = f"member({KEY}, {{{listed}}})"
+        ads = queued(found, _keyed_jobs(found, scope, which), _PROJECTION, -1)
         return QueueNews(_keyed_clusters(ads), departures(found, scope.user))
 
     return with_schedd(schedd, look)
@@ -174,15 +175,16 @@ def keys_in_history(schedd: ScheddRef, scope: Scope, after: str | None) -> Histo
         newest = history.newest(found)
         if newest == after:
             return HistoryNews([], newest)
-        ads = history.all_records(found, _has_own_key(found, scope), _PROJECTION, after, newest)
+        constraint = _keyed_jobs(found, scope, _IS_OWN_KEY)
+        ads = history.all_records(found, constraint, _PROJECTION, after, newest)
         return HistoryNews(_keyed_clusters(ads), newest)
 
     return with_schedd(schedd, read)
 
 
-def _has_own_key(found: Located, scope: Scope) -> str:
-    keyed = f"isString({KEY}) && {USER} =!= undefined && {jobs_of(found, scope.user)}"
-    return " && ".join([keyed, *_originals()])
+def _keyed_jobs(found: Located, scope: Scope, which: str) -> str:
+    """Matches the user's jobs that count under their keys, if the term `which` holds."""
+    return " && ".join([f"isString({KEY})", which, jobs_of(found, scope.user), *_originals()])
 
 
 def _keyed_clusters(ads: list[Ad]) -> list[KeyedCluster]:
