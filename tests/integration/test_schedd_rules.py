@@ -13,10 +13,12 @@ from condor_isolate import WorkerPool
 from condor_isolate._core.client import ask
 from condor_isolate._daemons.worker.calling import ScheddRef
 from condor_isolate._daemons.worker.history import newest_record
+from condor_isolate._keys.worker.lookup import BROKEN_TRANSFER, keys_in_queue
+from condor_isolate._keys.worker.scopes import current_scope
 from condor_isolate.testing import LocalCondor
 from support import wait_for
 from support.relay import Relay, commit, commit_reply, cut
-from support.settling import add_history, finish, ids, job, kill, kill_busy
+from support.settling import add_history, await_end, finish, ids, job, kill, kill_busy
 
 pytestmark = pytest.mark.once
 
@@ -186,3 +188,80 @@ def test_history_off_is_an_error(private_condor):
     private_condor(config={"HISTORY": ""})
     with WorkerPool(workers=1) as pool, pytest.raises(Exception, match="HISTORY undefined"):
         pool.history().result()
+
+
+def scope(pool):
+    return ask(pool._client, current_scope(ScheddRef(None))).scope
+
+
+def test_reinstall_makes_a_new_queue(private_condor, tag):
+    """A restart keeps the queue's birth date. Deleting its log changes that, and the numbers."""
+    condor = private_condor()
+    (first,) = queue(condor, tag)
+    with WorkerPool(workers=1) as pool:
+        born = scope(pool).born
+        wait_for(lambda: time.time() > born + 1, what="the next second")
+        kill(condor.pid())
+        condor.wait_ready()
+        assert scope(pool).born == born
+        pid = condor.pid()
+        (condor.config_file.parent / "spool/job_queue.log").unlink()
+        kill(pid)
+        condor.wait_ready()
+        assert scope(pool).born > born
+    assert queue(condor, f"{tag}-again") == [first]
+
+
+def test_first_call_after_a_restart_fails(private_condor):
+    """So a worker cannot reach a new queue while it still remembers the scope of the old one."""
+    condor = private_condor()
+    with WorkerPool(workers=1) as pool:
+        pool.query().result()
+        kill(condor.pid())
+        condor.wait_ready()
+        pool.query().result()
+        assert pool.stats()["retries"]
+
+
+def test_numbers_wrap(private_condor, tag):
+    """A number is given out again, but only once its cluster has left the queue."""
+    condor = private_condor(config={"SCHEDD_CLUSTER_MAXIMUM_VALUE": 2})
+    (first,) = queue(condor, tag)
+    finish(condor, tag)
+    queue(condor, f"{tag}-second")
+    assert queue(condor, f"{tag}-third") == [first]
+    with pytest.raises(RuntimeError, match="Cannot allocate a cluster id"):
+        queue(condor, f"{tag}-fourth")
+
+
+def test_departures_are_counted(private_condor, tag):
+    """Once a job has left the queue the user's counters differ, also after a crash."""
+    condor = private_condor()
+    queue(condor, tag)
+    with WorkerPool(workers=1) as pool:
+
+        def departures():
+            return ask(pool._client, keys_in_queue(ScheddRef(None), scope(pool), [])).departures
+
+        before = departures()
+        if before is None:
+            pytest.skip("this schedd or these bindings do not show the counters")
+        finish(condor, tag)
+        after = departures()
+        kill(condor.pid())
+        condor.wait_ready()
+        assert before != after == departures()
+
+
+def test_broken_transfer_removes_the_job(condor, pool, tag):
+    """If the files cannot be sent in full, the schedd removes the job, and says why."""
+    file = condor.work_dir / f"{tag}.submit"
+    missing = condor.work_dir / f"{tag}.missing"
+    file.write_text(
+        f'executable = /bin/true\n+Tag = "{tag}"\ntransfer_input_files = {missing}\nqueue\n'
+    )
+    with pytest.raises(Exception, match="spool"):
+        condor.run("condor_submit", "-disable", "-spool", file)
+    await_end(condor, tag)
+    (ad,) = condor.jobs(f'Tag == "{tag}"', ["RemoveReason"], history=True)
+    assert ad["RemoveReason"] == BROKEN_TRANSFER

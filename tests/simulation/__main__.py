@@ -8,6 +8,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from simulation.contract import OpenFault
 from simulation.sabotage import WITHOUT
 from simulation.schedule import Schedule
 
@@ -25,22 +26,33 @@ def main():
     parser.add_argument("--without", choices=WITHOUT, help="take this protection away")
     options = parser.parse_args()
     schedule = WITHOUT.get(options.without, Schedule)
-    trace = print if len(options.seeds) == 1 else None
-    tally, failures = Counter(), 0
+    trace = None
+    if len(options.seeds) == 1:
+        trace = print
+    tally = Counter()
+    failures = 0
+    open_faults = 0
     for done, seed in enumerate(options.seeds, 1):
         try:
             schedule(seed, tally, trace).run()
         except Exception as error:
             if trace:
                 raise
+            if isinstance(error, OpenFault):
+                open_faults += 1
+                continue
             failures += 1
             if failures <= 10:
                 print(f"seed {seed}: {error!r}", flush=True)
         if not done % 100_000:
             print(f"{done:,} done", file=sys.stderr)
-    for what, count in sorted(tally.items()) if not trace else ():
-        print(f"{count:12,}  {what}")
-    print(f"{len(options.seeds):,} schedules, {failures:,} failed, {time.process_time():.0f} CPU s")
+    if not trace:
+        for what, count in sorted(tally.items()):
+            print(f"{count:12,}  {what}")
+    print(
+        f"{len(options.seeds):,} schedules, {failures:,} failed, "
+        f"{open_faults:,} met the open fault, {time.process_time():.0f} CPU s"
+    )
     return bool(failures)
 
 

@@ -1,162 +1,398 @@
-"""Schedules in which the product lacks one of its protections."""
+"""Schedules in which the product lacks one of its protections.
+
+Most replace a method of the product. Those of `Operations` replace the model's copy of a worker's
+code, so they show that the protection is needed, but not that the product has it.
+"""
+
+import copy
+from functools import partial
 
 from condor_isolate._core.plans import Crash
 from condor_isolate._core.scheduler import Scheduler, WorkerState
+from condor_isolate._keys.catching_up import Survey
 from condor_isolate._keys.exactly_once import Submitter
+from condor_isolate._keys.locks import KeyLock
+from condor_isolate._keys.registers import RecordedRegister, _Rival
 from condor_isolate._keys.settling import Search
-from condor_isolate._keys.worker import lookup
-from simulation.keys import Machine, Store
+from condor_isolate._keys.store import KeyStore
+from condor_isolate._keys.stores import Stores, ask
+from condor_isolate._keys.worker import attempts, locking, lookup, scopes
+from condor_isolate._keys.worker.lookup import Found, QueueNews
+from simulation.operations import Operations
+from simulation.program import Process
 from simulation.schedule import Schedule
-from simulation.workers import Workers
+
+#: By the protection's name, the kind of `Schedule` that lacks it.
+WITHOUT = {}
+
+_CALM = (0.0,)
+_ROUGH = (0.06, 0.12)
+_REINSTALL = (("reinstall", 1), ("finish a job", 0.5))
+_LOSS = (("lose store", 1),)
+_FINISHING = (("finish a job", 1),) * 4
+_FORGETTING = (("finish a job", 1), ("fill history", 1))
 
 
-class NoLookup(Submitter):
-    def settle(self, label, anchor, story):
-        yield from ()
+def without(name, place, attribute, mode="one", **narrowing):
+    """Put the function in place of `place.attribute`. Its first argument is what it replaces.
+
+    `narrowing` sets attributes of `Schedule`, so that few seeds are needed to meet the fault.
+    """
+
+    def register(function):
+        real = getattr(place, attribute)
+
+        def replacement(*arguments, **named):
+            return function(real, *arguments, **named)
+
+        if isinstance(real, property):
+            replacement = property(replacement)
+        settings = {"modes": (mode,), "strikes": (), "kinds": ("submit",), "slowness": 0}
+        settings.update(narrowing, sabotage=[(place, attribute, replacement)])
+        WITHOUT[name] = type("Sabotaged", (Schedule,), settings)
+        return function
+
+    return register
 
 
-class HistoryFirst(Search):
-    def _prove(self, anchor):
-        self.postponed = True
-        yield from super()._prove(anchor)
-        self.postponed = False
-        self._add((yield from self._insist(lookup.find_in_queue(self._schedd, self._terms))))
-
-    def _insist(self, lookup):
-        if lookup.name == "find_in_queue" and self.postponed:
-            return []
-        return (yield from super()._insist(lookup))
+def _answering(value):
+    """A plan that takes no step."""
+    yield from ()
+    return value
 
 
-class NoAnchor(Search):
-    """Takes a reply without the key for proof."""
-
-    def _prove(self, anchor):
-        return super()._prove(anchor and "any")
-
-    def _insist(self, lookup):
-        reply = yield from super()._insist(lookup)
-        return reply._replace(reached_anchor=True) if lookup.name == "find_in_history" else reply
-
-
-class AnchorIsEnough(Search):
-    """Takes a scan that reached the anchor for proof, however many old files the schedd keeps."""
-
-    def _insist(self, lookup):
-        reply = yield from super()._insist(lookup)
-        return reply._replace(old_files=2) if lookup.name == "measure_history" else reply
-
-
-class OneScan(Search):
-    """Takes the first scan's answer for that of the second."""
-
-    scanned = None
-
-    def _insist(self, lookup):
-        if lookup.name != "find_in_history":
-            return (yield from super()._insist(lookup))
-        self.scanned = self.scanned or (yield from super()._insist(lookup))
-        return self.scanned
-
-
-def _searching(kind, **parts):
-    class Sabotaged(Submitter):
-        def _search(self, terms):
-            search = super()._search(terms)
-            search.__class__ = kind
-            return search
-
-    return _schedule(submitter_class=Sabotaged, **parts)
-
-
-class Impatient(Scheduler):
-    """Takes a worker for dead as soon as it has been told to die."""
-
-    def advance(self, now):
-        wake = super().advance(now)
-        for worker in [w for w in self.workers if w.state is WorkerState.DYING and w.request]:
-            self.died(worker, Crash("hang"), True, now)
-            wake = now
-        return wake
-
-    def died(self, worker, *details):
-        if worker in self.workers:
-            super().died(worker, *details)
-
-
-class NoLock(Machine):
-    def take(self, process, guard):
-        super().take(process, guard)
-        self.holder = None
-
-
-class NoVersion(Machine):
-    def is_current(self, guard):
-        return True
-
-
-class NoComparison(Store):
-    """Writes an intent whatever has happened since its caller looked."""
-
-    def begin(self, scope, key, seen, *intent):
-        return super().begin(scope, key, self.read(scope, key).version, *intent)
-
-
-class NoWaitForRival(Store):
-    def read(self, scope, key):
-        return super().read(scope, key)._replace(is_overdue=True)
-
-
-class NoSettlingOfRival(Store):
-    """Takes an intent whose deadline has passed for one that failed."""
-
-    def read(self, scope, key):
-        entry = super().read(scope, key)
-        return entry._replace(intent=None) if entry.is_overdue else entry
-
-
-class NoOutcome(Store):
-    """Leaves it to the schedd to remember the cluster."""
-
-    def end(self, scope, key, version, outcome):
-        super().end(scope, key, version, None)
-
-
-class NoAdoption(Store):
-    def adopt(self, scope, clusters):
-        pass
-
-
-class NoDeadline(Workers):
-    def guard(self, process, guard):
-        pass
-
-
-def _schedule(mode="one", **parts):
-    return type("Sabotaged", (Schedule,), {"modes": (mode,), **parts})
-
-
-def _run_with_small_files(schedule):
+def _with_small_files(schedule):
     """A scan skips the very file that matters so seldom that chance needs this help."""
     schedd = schedule.schedd
-    schedd.file_size, schedd.cap, schedd.rotations = 8, 50, 2
-    schedule.programs[0].risk, schedule._calm = 0.12, False
+    schedd.file_size = 8
+    schedd.cap = 50
+    schedd.rotations = 2
+    schedd.fill(8 - len(schedd.files[-1]))  # A job's record and its anchor will be in two files.
     Schedule.run(schedule)
 
 
-WITHOUT = {
-    "lookup": _schedule(submitter_class=NoLookup),
-    "queue-first": _searching(HistoryFirst),
-    "waiting": _schedule(scheduler_class=Impatient),
-    "anchor": _searching(NoAnchor),
-    "lost-file": _searching(AnchorIsEnough),
-    "second-scan": _searching(OneScan, run=_run_with_small_files),
-    "lock": _schedule("machine", machine_class=NoLock),
-    "version": _schedule("machine", machine_class=NoVersion),
-    "comparison": _schedule("store", store_class=NoComparison),
-    "waiting-for-rival": _schedule("store", store_class=NoWaitForRival),
-    "settling-of-rival": _schedule("store", store_class=NoSettlingOfRival),
-    "deadline": _schedule("store", workers_class=NoDeadline),
-    "outcome": _schedule("store", store_class=NoOutcome),
-    "adoption": _schedule("store", store_class=NoAdoption),
-}
+def _with_many_small_files(schedule):
+    schedd = schedule.schedd
+    schedd.file_size = 3
+    schedd.cap = 50
+    schedd.rotations = 20
+    Schedule.run(schedule)
+
+
+# Settling
+
+
+@without("lookup", Submitter, "settle", risks=_ROUGH)
+def _assume_failure(real, *arguments):
+    return _answering(None)
+
+
+@without("queue-first", Search, "_prove", risks=_ROUGH, strikes=_FINISHING)
+def _read_history_first(real, search, anchor):
+    insist = search._insist
+
+    def all_but_the_queue(call):
+        if call.name == "find_in_queue":
+            return _answering([])
+        return insist(call)
+
+    search._insist = all_but_the_queue
+    yield from real(search, anchor)
+    search._add((yield from insist(lookup.find_in_queue(search._schedd, search._terms))))
+
+
+@without("waiting", Scheduler, "advance", risks=_ROUGH)
+def _take_dying_for_dead(real, scheduler, now):
+    wake = real(scheduler, now)
+    for worker in list(scheduler.workers):
+        if worker.state is WorkerState.DYING and worker.request:
+            scheduler.died(worker, Crash("hang"), True, now)
+            worker.request = None
+            scheduler.workers.append(worker)  # It leaves for good when it really dies.
+            wake = now
+    return wake
+
+
+@without("anchor", Search, "_insist", risks=_ROUGH, strikes=_FORGETTING)
+def _take_any_scan_for_proof(real, search, call):
+    reply = yield from real(search, call)
+    if call.name == "find_in_history":
+        return reply._replace(reached_anchor=True)
+    return reply
+
+
+@without(
+    "lost-file",
+    Search,
+    "_check_nothing_is_lost",
+    risks=_ROUGH,
+    run=_with_many_small_files,
+    strikes=_FORGETTING,
+)
+def _take_reaching_the_anchor_for_proof(real, search, anchor):
+    if anchor:
+        return _answering(None)
+    return real(search, anchor)
+
+
+@without(
+    "second-scan",
+    Search,
+    "_insist",
+    risks=(0.12,),
+    run=_with_small_files,
+    strikes=_FINISHING,
+)
+def _scan_once(real, search, call):
+    if call.name != "find_in_history":
+        return (yield from real(search, call))
+    if not hasattr(search, "first_scan"):
+        search.first_scan = yield from real(search, call)
+    return search.first_scan
+
+
+# Keeping callers apart on one machine
+
+
+@without("lock", KeyLock, "_take_in", "two records")
+def _ignore_other_holders(real, lock, path):
+    real(lock, path)
+    return True
+
+
+@without("folder-lock", locking, "is_locked_by_another", "sqlite", risks=_CALM, slowness=0.5)
+def _see_only_the_share(real, file, offset, length):
+    """A folder can only be locked for reading, so that alone keeps nobody out."""
+    return length == 1
+
+
+@without("lock-version", KeyLock, "_version", "two records")
+def _have_one_version(real, lock):
+    return b""
+
+
+@without(
+    "share-in-lock", attempts, "_join_lock", "sqlite", risks=(0.02,), slowness=1, interruptions=6
+)
+def _leave_the_lock_to_the_parent(real, share, cleanup):
+    pass
+
+
+# Keeping callers apart across machines
+
+
+@without("comparison", KeyStore, "begin", "postgresql")
+def _claim_whatever_has_happened(real, record, key, seen, intent, submitted):
+    select = "SELECT max(version) FROM condor_isolate_keys WHERE scope = ? AND key = ?"
+    rows = record.database.run(lambda session: session.rows(select, [intent.scope_id, key]))
+    return real(record, key, rows[0][0], intent, submitted)
+
+
+@without("waiting-for-rival", _Rival, "has_time_left", "postgresql", risks=_CALM, slowness=0.3)
+def _never_wait(real, *arguments):
+    return _answering(False)
+
+
+@without(
+    "settling-of-rival",
+    RecordedRegister,
+    "_settle",
+    "postgresql",
+    risks=_ROUGH,
+    strikes=_FORGETTING,
+)
+def _take_rival_for_failed(real, register, schedd, intent):
+    return ask(partial(register._store.end, register._key, intent, None))
+
+
+@without("deadline", Process, "set_alarm", "postgresql", risks=(0.02,), interruptions=6)
+def _never_die(real, process, seconds):
+    pass
+
+
+@without(
+    "steady-clock",
+    _Rival,
+    "has_time_left",
+    "postgresql",
+    risks=_CALM,
+    slowness=0.5,
+    strikes=(("step database's clock", 1),),
+)
+def _trust_the_database_clock(real, rival, intent, read_at):
+    if intent is None:
+        return False
+    select = (
+        "SELECT count(*) FROM condor_isolate_keys "
+        "WHERE version = ? AND simulated_time() < changed + seconds + 1"
+    )
+    run = Stores.of(rival._caller.client).named.database.run
+    rows = yield from ask(partial(run, lambda session: session.rows(select, [intent.version])))
+    return bool(rows[0][0])
+
+
+@without("extension", Scheduler, "_ask_for_extensions", "postgresql", risks=_CALM, slowness=0.5)
+def _never_extend(real, scheduler, now):
+    for worker in scheduler.workers:
+        worker.extend_at = None
+
+
+@without("extension-in-intent", KeyStore, "extend", "postgresql", risks=_CALM, slowness=0.5)
+def _extend_only_the_worker(real, record, key, intent, seconds):
+    return real(record, key, intent, 0)
+
+
+# Remembering, and catching up
+
+
+@without("outcome", KeyStore, "end", "sqlite", strikes=_FORGETTING)
+def _record_no_cluster(real, record, key, intent, outcome):
+    real(record, key, intent, None)
+
+
+@without("default-record", KeyStore, "end", "default", strikes=_FORGETTING)
+def _leave_remembering_to_the_schedd(real, record, key, intent, outcome):
+    real(record, key, intent, None)
+
+
+@without("adoption", Survey, "_lead", "sqlite", strikes=_LOSS)
+def _catch_up_without_looking(real, survey, schedd, ours, entry, every):
+    caller = survey._caller
+    survey._caller = copy.copy(caller)
+    survey._caller.plan = partial(_without_clusters, caller.plan)
+    try:
+        return (yield from real(survey, schedd, ours, entry, every))
+    finally:
+        survey._caller = caller
+
+
+def _without_clusters(plan, invocation, **options):
+    news = yield from plan(invocation, **options)
+    return news._replace(clusters=[])
+
+
+@without("catching-up-by-default", Survey, "catch_up", "two records")
+def _catch_up_once(real, survey, schedd, record, scope, entry, *more):
+    if entry.caught_up:
+        return _answering(False)
+    return real(survey, schedd, record, scope, entry, *more)
+
+
+@without(
+    "queue-before-counters",
+    Operations,
+    "keys_in_queue",
+    "two records",
+    risks=_CALM,
+    strikes=_FINISHING,
+)
+def _read_counters_first(real, worker, call, target, scope, keys):
+    yield from worker._check_scope(scope)
+    departures = yield from worker._departures()
+    clusters = yield from worker._queued_with(keys)
+    return QueueNews(clusters, departures)
+
+
+@without("claim-in-replaced-store", KeyStore, "begin", "postgresql", risks=_CALM, strikes=_LOSS)
+def _claim_without_the_scope(real, record, key, seen, intent, submitted):
+    select = "SELECT 1 FROM condor_isolate_scopes"
+    if not record.database.run(lambda session: session.rows(select)):
+        return True
+    return real(record, key, seen, intent, submitted)
+
+
+@without(
+    "survey-of-replaced-store", KeyStore, "note_caught_up", "sqlite", risks=_CALM, strikes=_LOSS
+)
+def _trust_any_survey(real, record, entry, scope, caught_up):
+    real(record, record.read(scope, scope.schedd, ""), scope, caught_up)
+
+
+@without(
+    "arrival-of-files",
+    RecordedRegister,
+    "_follow_transfers",
+    "default",
+    kinds=("spool",),
+    risks=_ROUGH,
+)
+def _assume_files_arrived(real, register, schedd, clusters):
+    clusters[:] = [found._replace(awaits_files=False) for found in clusters]
+    return _answering(False)
+
+
+# Knowing the queue and the cluster
+
+
+@without("birth-date", scopes, "_scope_in", "default", risks=_CALM, strikes=_REINSTALL)
+def _know_the_schedd_by_name(real, ad, user):
+    return real(ad, user)._replace(born=0, first_run="")
+
+
+@without(
+    "earlier-queue",
+    RecordedRegister,
+    "_check_queue_is_the_same",
+    "sqlite",
+    risks=_CALM,
+    strikes=_REINSTALL,
+)
+def _start_afresh_on_a_new_queue(real, register, entry):
+    pass
+
+
+@without(
+    "scope-check", Operations, "_check_scope_of_attempt", "default", risks=_CALM, strikes=_REINSTALL
+)
+def _submit_to_any_queue(real, worker, stamp):
+    return _answering(None)
+
+
+@without(
+    "confirming-scope", RecordedRegister, "_learn_scope", "default", risks=_CALM, strikes=_REINSTALL
+)
+def _take_assumed_scope_for_certain(real, register, schedd, may_assume):
+    yield from real(register, schedd, may_assume=may_assume)
+    return False
+
+
+@without(
+    "first-submit-date",
+    KeyStore,
+    "begin",
+    "sqlite",
+    risks=(0.02,),
+    kinds=("campaign",),
+    strikes=_REINSTALL,
+    interruptions=6,
+)
+def _date_the_key_by_its_last_attempt(real, record, key, seen, intent, submitted):
+    update = "UPDATE condor_isolate_keys SET submitted = ? WHERE version = ?"
+    is_claimed = real(record, key, seen, intent, submitted)
+    record.database.run(lambda session: session.change(update, [submitted, intent.version]))
+    return is_claimed
+
+
+@without(
+    "queue-after-proof",
+    Search,
+    "_check_queue_is_the_same",
+    "sqlite",
+    risks=_ROUGH,
+    strikes=_REINSTALL,
+)
+def _take_proof_from_any_queue(real, search):
+    return _answering(None)
+
+
+@without(
+    "cluster-identity",
+    Found,
+    "identity",
+    "default",
+    risks=_CALM,
+    kinds=("campaign",),
+    strikes=_FINISHING,
+)
+def _know_a_cluster_by_number(real, found):
+    return found.cluster, ""

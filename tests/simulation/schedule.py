@@ -1,154 +1,164 @@
-"""One seeded schedule: what the users do, what goes wrong, and what must hold in the end."""
+"""One seeded schedule: which programs there are, what their users do, and what goes wrong."""
 
 from collections import Counter
+from contextlib import ExitStack
 from heapq import heappop
 
-from condor_isolate import (
-    CallTimeout,
-    KeyStoreError,
-    OutcomeUnknown,
-    PoolClosed,
-    WorkerCrashed,
-    WorkerStartError,
-)
-from condor_isolate._core.client import Snapshot
-from condor_isolate._core.options import Options
-from condor_isolate._core.plans import Call, Lane, Policy, Request
-from condor_isolate._core.scheduler import Limits, Scheduler
-from condor_isolate._core.wire.protocol import Invocation, Replay
-from condor_isolate._daemons.schedd_caller import Client, ScheddCaller
-from condor_isolate._keys.exactly_once import Submitter, submit_once
-from condor_isolate._keys.registers import _Opened
+from condor_isolate import OutcomeUnknown
+from condor_isolate._core.plans import Policy
+from condor_isolate._keys.worker.attempts import Stamp
 from condor_isolate._keys.worker.formats import key_for
-from condor_isolate._submit.worker import submitting
+from condor_isolate._keys.worker.scopes import Scope
+from simulation.calls import LABEL, UserCall
 from simulation.clock import Clock
-from simulation.keys import Machine, Store
+from simulation.contract import Contract
+from simulation.databases import Databases
+from simulation.kernel import Kernel
+from simulation.operations import USER
+from simulation.program import Program
 from simulation.schedd import Schedd
-from simulation.workers import MAX_KILL_LAG, DaemonError, Workers
 
-_MAX_EVENTS = 20_000
-_DEFINITE = (CallTimeout, PoolClosed, WorkerCrashed, WorkerStartError, KeyStoreError, DaemonError)
-
-
-class ModelClient(Client):
-    """What the requests of one process share."""
-
-    def __init__(self, policy, store):
-        self.policy, self._caches = policy, {}
-        self.options = Options(key_store=store and "model")
-        self.cache(_Opened).store = store
-
-
-class UserCall(ScheddCaller):
-    """One call of the API. It is both the request's `Caller` and its sink."""
-
-    what, where, _of_ids = "", None, None
-
-    def __init__(self, schedule, program, kind, key, retry_of):
-        self.schedule, self.program, self.kind, self.key = schedule, program, kind, key
-        self.client, self.hang_timeout = program.client, schedule.hang_timeout
-        self.lane = Lane("schedd")
-        self.number = len(schedule.calls) + 1
-        self.first = retry_of.first if retry_of else self  # the call that a token came from
-        self.refused = self.first.refused if retry_of else schedule.clock.random() < 0.04
-        self.identity = "other" if schedule.clock.random() < 0.1 else ""
-        self.snapshot = Snapshot(b"", self.identity, 0)
-        self.request = self.attribute = self.outcome = None
-        self.fate = "waiting"
-        self.effects = 0
-
-    def call(self, invocation):
-        frame = invocation.name, invocation.args, self
-        return Call(frame, None, identity=self.identity, hang_timeout=self.hang_timeout)
-
-    def begin(self):
-        if self.fate == "waiting":
-            self.fate = "running"
-        return self.fate == "running"
-
-    def finish(self, value, error):
-        assert self.outcome is None, f"{self} was resolved twice"
-        self.outcome = value, error
-        self.schedule.finished(self, error)
-
-    def __str__(self):
-        return f"{self.kind} #{self.number}"
+#: What the programs of a schedule have in common.
+MODES = {
+    "one": "There is one program, whose calls seldom have a key.",
+    "default": "They share a machine and its default record.",
+    "two records": "They share only the account's lock, as with a process of release 0.2.0.",
+    "two machines": "They share only the schedd.",
+    "sqlite": "They share a machine, and name one SQLite file.",
+    "postgresql": "Each has its own machine, and they name one PostgreSQL database.",
+}
+_KEY_STORES = {"sqlite": "/store/keys.sqlite", "postgresql": "postgresql://store"}
+_MAX_EVENTS = 30_000
+_MAX_CALLS = 7  # after which users neither retry nor repeat
 
 
 class Schedule:
-    scheduler_class, submitter_class, workers_class = Scheduler, Submitter, Workers
-    machine_class, store_class = Machine, Store
-    #: What the programs share. "one" is a single program, whose calls seldom have a key.
-    modes = ("one", "one", "one", "machine", "store")
+    # A seed picks from each of these. A sabotage narrows them, to meet its fault sooner.
+    modes = ("one", "one", "one", "postgresql", *MODES)
+    kinds = ("submit", "submit", "submit", "spool", "campaign")  # of the calls with one key
+    risks = (0.0, 0.03, 0.06, 0.12)
+    #: The chance that a schedule has each of the faults that strike between two steps.
+    strikes = (
+        ("reinstall", 0.15),
+        ("restart", 0.05),
+        ("lose store", 0.15),
+        ("step schedd's clock", 0.1),
+        ("step database's clock", 0.1),
+        ("finish a job", 0.3),
+        ("fill history", 0.15),
+    )
+    interruptions = 1 / 3  # the chance of a stop or a kill at each step, as a multiple of the risk
+    slowness = 0.04  # the chance that a call's attempts are slow, though healthy
+    sabotage = ()  # what to replace in the product or the model: the place, the name, the value
 
     def __init__(self, seed, tally=None, trace=None):
-        self.clock = clock = Clock(seed, Counter() if tally is None else tally, trace)
+        if tally is None:
+            tally = Counter()
+        clock = Clock(seed, tally, trace)
         pick = clock.pick
+        self.clock = clock
         self.policy = Policy(pick(0, 1, 3, 3), pick(0, 1, 5), pick(0.05, 3, 30, 30), clock.random)
         self.hang_timeout = pick(1, 1, 10)
-        self.schedd = Schedd(clock, self._check_commit)
-        mode = pick(*self.modes)
-        self.machine = self.machine_class(clock)
-        self.store = self.store_class(clock) if mode == "store" else None
-        self.programs = [self._new_program() for _ in range(1 if mode == "one" else pick(2, 3))]
-        self.calls, self.jobs = [], []
-        key = "key" if mode != "one" or clock.random() < 0.2 else None
-        if mode != "one" and clock.random() < 0.05:
-            self.jobs.append(self.schedd.add_job(key_for(key).attribute, "label"))
-        callers = (
-            self.programs * pick(1, 1, 2)
-            if mode != "one"
-            else self.programs * pick(1, 1, 1, 2, 2, 3)
-        )
-        self._open = len(callers)  # calls that are to come, or unresolved
-        for program in callers:
-            program.has_rivals = mode != "one"
-            kind = "submit" if clock.random() < 0.85 else pick("query", "write")
-            clock.after(pick(0, 0, clock.soon()), self._start, program, kind, key)
-        first = self.programs[0]
-        self._calm = mode == "one" and not first.risk and not first.broken_until
-        for chance, fault in (
-            (0.12, self.schedd.restart),
-            (0.08, self.schedd.stall),
-            (0.1, first.crash_any),
-            (0.08, self._cancel),
-            (0.05, self._shut_down),
-            (0.04, self._exit),
-        ):
-            if clock.random() < chance:
-                self._calm = False
-                clock.after(0.05 + clock.soon(), fault)
+        self.mode = pick(*self.modes)
+        self.has_rivals = self.mode != "one"
+        self.key_store = _KEY_STORES.get(self.mode)
+        clock.note(f"mode: {self.mode}")
+        self.contract = Contract(self)
+        self.schedd = Schedd(clock, self.contract.check_commit)
+        self.kernel = Kernel(clock, seed)
+        self.databases = Databases(clock, self.kernel)
+        self.programs = self._make_programs()
+        self.calls = []
+        self._open = 0  # calls that are to come, or unresolved
+        self._plan_calls()
+        self._has_faults = False
+        self._plan_faults()
 
-    def _new_program(self):
-        clock, pick = self.clock, self.clock.pick
-        program = self.workers_class(clock, self.schedd, self.machine, self.hang_timeout)
-        limits = Limits(pick(1, 1, 2), pick(None, None, None, 3), None, pick(None, None, 1.0))
-        program.scheduler = self.scheduler_class(limits, program)
-        program.client, program.on_killed = ModelClient(self.policy, self.store), self._killed
-        return program
+    def _make_programs(self):
+        if self.mode == "one":
+            return [Program(self, "here", "/home")]
+        places = [("here", "/home")] * self.clock.pick(2, 3)
+        if self.mode == "two records":
+            places[1] = ("here", "/other home")
+        elif self.mode == "two machines":
+            places[1] = ("there", "/home there")
+        elif self.mode == "postgresql":
+            places = [(f"machine {number}", "/home") for number in range(len(places))]
+        return [Program(self, machine, home) for machine, home in places]
 
     def run(self):
         """Raises `AssertionError` if a guarantee is broken."""
-        clock, events = self.clock, self.clock.events
+        replacements = [*self.kernel.replacements(), *self.databases.replacements(), *self.sabotage]
+        with ExitStack() as cleanup:
+            cleanup.callback(self.databases.close)
+            for place, name, value in replacements:
+                cleanup.callback(setattr, place, name, getattr(place, name))
+                setattr(place, name, value)
+            cleanup.callback(self._close_tasks)
+            self._run_events()
+            self.contract.check_end()
+
+    def _close_tasks(self):
+        """After a failed check, a worker's guard must end while the model kernel is in place."""
+        for program in self.programs:
+            for process in program.processes.values():
+                process.close_task()
+
+    def _run_events(self):
+        clock = self.clock
+        events = clock.events
         for _ in range(_MAX_EVENTS):
-            living = [program for program in self.programs if not program.is_killed]
-            wakes = [max(p.wake, p.stopped_until) for p in living if p.wake is not None]
+            wakes = [max(p.wake, p.stopped_until) for p in self.programs if p.wake is not None]
             if events and (not wakes or events[0][0] < min(wakes)):
                 clock.now, _, action, arguments = heappop(events)
                 action(*arguments)
             elif wakes:
                 clock.now = max(clock.now, min(wakes))
             else:
-                return self._check_end()
-            for program in living:
+                return
+            for program in self.programs:
+                if program.is_killed:
+                    continue
                 if program.news:
-                    program.news, program.wake = False, clock.now
-                if program.wake is not None and not program.is_killed:
-                    if max(program.wake, program.stopped_until) <= clock.now:
-                        program.wake = program.scheduler.advance(clock.now)
+                    program.news = False
+                    program.wake = clock.now
+                if (
+                    program.wake is not None
+                    and max(program.wake, program.stopped_until) <= clock.now
+                ):
+                    program.wake = program.scheduler.advance(clock.now)
         raise AssertionError("the schedule does not end")
 
     # What users do
+
+    def _plan_calls(self):
+        clock = self.clock
+        pick = clock.pick
+        # Every call with one key asks for the same jobs. A second key meets the first in surveys.
+        self._kind_of = {"key": pick(*self.kinds), "other key": "submit"}
+        keys = pick(["key"], ["key"], ["key", "key", "other key"])
+        callers = self.programs * pick(1, 1, 2)
+        if not self.has_rivals:
+            callers = self.programs * pick(1, 1, 1, 2, 2, 3)
+            if clock.chance(0.8):
+                keys = [None]
+        if self.has_rivals and self._kind_of["key"] == "submit" and clock.chance(0.08):
+            self._add_job_from_before()
+        for program in callers:
+            key = pick(*keys)
+            kind = self._kind_of.get(key) or pick("submit", "submit", "submit", "submit", "spool")
+            if clock.chance(0.1):
+                kind = pick("query", "write")
+            self._call_after(pick(0, 0, clock.soon()), program, kind, key)
+
+    def _add_job_from_before(self):
+        """It was queued with the key before there was any record."""
+        stamp = Stamp(key_for("key").attribute, LABEL, Scope("", 0, "", USER), "1:0")
+        self.contract.jobs.append(self.schedd.add_job(stamp.attributes()))
+
+    def _call_after(self, seconds, *details):
+        self._open += 1
+        self.clock.after(seconds, self._start, *details)
 
     def _start(self, program, kind, key, retry_of=None):
         clock = self.clock
@@ -158,62 +168,64 @@ class Schedule:
             return clock.at(program.stopped_until, self._start, program, kind, key, retry_of)
         call = UserCall(self, program, kind, key, retry_of)
         self.calls.append(call)
-        clock.note("retry with a token" if retry_of else "call", call)
-        mutex, lane = None, Lane("schedd")
-        if kind == "submit":
-            if retry_of and clock.random() < 0.5:
-                call.client = ModelClient(self.policy, self.store)  # as after a restart
-            submitter = self.submitter_class(call, key)
-            plan = submit_once(
-                submitter, lambda to, stamp: submitting.submit(to, stamp, None), "label"
-            )
-            mutex, call.attribute = submitter.key.id, submitter.key.attribute
-        elif kind == "query":
-            plan = call.plan(Invocation("", "query", Replay.READ, (None,), {}))
-            lane = Lane(clock.pick("schedd", "collector"))
+        if retry_of:
+            clock.note("retry with a token", call, "for", retry_of)
         else:
-            plan, lane = call.plan(Invocation("", "write", Replay.ONCE, (), {})), None
-        deadline = clock.now + 0.05 + clock.soon() if clock.random() < 0.15 else None
-        call.request = Request(
-            plan, call, lane=lane, mutex=mutex, made_at=clock.now, deadline=deadline
-        )
-        program.scheduler.accept(call.request, clock.now)
+            clock.note("call", call, f"key={key!r} in program {self.programs.index(program)}")
+        program.scheduler.accept(call.make_request(), clock.now)
         program.news = True
 
-    def finished(self, call, error):
-        clock, deadline = self.clock, call.request.deadline
-        outcome = "success" if error is None else type(error).__name__
-        clock.note("cancelled" if call.fate == "cancelled" else outcome, call, error or "")
-        deadline = deadline and max(deadline, call.program.stopped_until)
-        assert deadline is None or clock.now <= deadline + MAX_KILL_LAG + 1e-6, f"{call} was late"
-        if isinstance(error, WorkerStartError):
-            self._check_patience(call)
-        if call.kind == "submit" and isinstance(error, OutcomeUnknown) and len(self.calls) < 5:
-            return clock.after(clock.soon(), self._start, call.program, "submit", error.key, call)
+    def finished(self, call):
+        clock = self.clock
+        if call.fate == "cancelled":
+            clock.note("cancelled", call)
+        for result in call.results:
+            if result.error is None:
+                clock.note("success", call, result.cluster or "")
+            else:
+                clock.note(type(result.error).__name__, call, result.error)
+        self.contract.check_finished(call)
+        self.maybe_strike(0.3)
+        if call.submits and len(self.calls) < _MAX_CALLS:
+            self._follow_up(call)
         self._one_less()
+
+    def _follow_up(self, call):
+        """The user retries with a token, or makes the same call again, perhaps much later."""
+        clock = self.clock
+        doubts = [each.error for each in call.results if isinstance(each.error, OutcomeUnknown)]
+        if doubts and clock.chance(0.85):
+            self._call_after(clock.soon(), call.program, call.kind, doubts[0].key, call)
+        elif clock.chance(0.25):
+            # An anchor is renewed after one minute, and is of no use after ten.
+            pause = clock.pick(clock.soon(), 5, 70, 700)
+            self._call_after(pause, clock.pick(*self.programs), call.kind, call.first.key)
 
     def _one_less(self):
         self._open -= 1
         if not self._open:
             self.clock.after(0, self._shut_down)
 
-    def _killed(self, program):
-        """A service restarts, and sends its unanswered submits again."""
-        self.programs.append(successor := self._new_program())
+    def replace(self, program):
+        """A service that was killed restarts, and sends its unanswered submits again."""
+        successor = Program(self, program.machine, program.home)
+        self.programs.append(successor)
         if program.scheduler.closed:
             successor.scheduler.close()
         for call in self.calls:
-            if call.program is program and call.outcome is None:
-                self.clock.after(self.clock.soon(), self._start, successor, "submit", "key")
+            if call.program is program and call.results is None:
+                if call.submits:
+                    self._call_after(self.clock.soon(), successor, call.kind, call.first.key)
+                self._one_less()
 
     def _cancel(self):
         for call in self.calls:
-            if call.fate == "waiting" and call.outcome is None:
+            if call.fate == "waiting" and call.results is None:
                 call.fate = "cancelled"
-                self.clock.after(self.clock.pick(0, 0.1), self._withdraw, call)
-
-    def _withdraw(self, call):
-        call.program.tell(call.program.scheduler.withdraw, call.request)
+                withdraw = call.program.scheduler.withdraw
+                self.clock.after(
+                    self.clock.pick(0, 0.1), call.program.tell, withdraw, call.own_request
+                )
 
     def _shut_down(self):
         for program in self.programs:
@@ -223,53 +235,49 @@ class Schedule:
     def _exit(self):
         self.clock.note("exit")
         for call in self.calls:
-            call.program.tell(call.program.scheduler.abort, call.request)
+            call.program.tell(call.program.scheduler.abort, call.own_request)
         self._shut_down()
 
-    # What must hold
+    # What goes wrong, beyond the risks that each program runs at each step
 
-    def _check_patience(self, call):
-        """A pool that has had a worker waits a minute for the next, and any other only seconds."""
-        waited = self.clock.now - max(call.request.made_at, call.program.broken_from)
-        if call.program.ever_started:
-            self.clock.note("outage outlasts a request")
-            assert waited >= 59.9, f"{call} was given up after {waited:.1f} s of an outage"
-        else:
-            assert waited < 15 or call.program.stopped_until, (
-                f"{call} waited {waited:.1f} s for a pool that never worked"
-            )
+    def _plan_faults(self):
+        clock = self.clock
+        for chance, fault in (
+            (0.12, self.schedd.restart),
+            (0.08, self.schedd.stall),
+            (0.1, self.programs[0].crash_any),
+            (0.08, self._cancel),
+            (0.05, self._shut_down),
+            (0.04, self._exit),
+        ):
+            if clock.chance(chance):
+                self._has_faults = True
+                clock.after(0.05 + clock.soon(), fault)
+        actions = {
+            "reinstall": self.schedd.reinstall,
+            "restart": self.schedd.restart,
+            "lose store": self.databases.lose_one,
+            "step schedd's clock": self.schedd.step_clock,
+            "step database's clock": self.databases.step_clock,
+            "finish a job": self.schedd.finish_one,
+            "fill history": lambda: self.schedd.fill(min(self.schedd.cap, 10)),
+        }
+        self._strikes = []
+        for name, chance in self.strikes:
+            if clock.chance(chance):
+                self._strikes += [actions[name]] * clock.pick(1, 1, 2)
 
-    def _check_commit(self, job):
-        for earlier in self.jobs:
-            # Without a store, separate calls are protected while the schedd remembers the job.
-            same = earlier.call and earlier.call.first is job.call.first
-            if same or (earlier.key == job.key and (self.store or self.schedd.remembers(earlier))):
-                raise AssertionError(f"{job.call} doubled cluster {earlier.cluster}")
-        self.jobs.append(job)
+    def maybe_strike(self, chance=0.04):
+        """A step has just ended. Most races last milliseconds, so a fault must be aimed at one."""
+        if self._strikes and self.clock.chance(min(chance * len(self._strikes), 0.5)):
+            self._has_faults = True
+            strike = self.clock.pick(*self._strikes)
+            self._strikes.remove(strike)
+            self.clock.after(0, strike)
 
-    def _check_end(self):
-        for call in self.calls:
-            if call.program.is_killed and call.outcome is None:
-                continue
-            assert call.outcome is not None, f"{call} was never resolved"
-            value, error = call.outcome
-            made = [job for job in self.jobs if job.call and job.call.first is call.first]
-            assert call.effects <= 1, f"{call} took effect twice"
-            if call.fate == "cancelled":
-                assert not call.effects, f"{call} was cancelled, but took effect"
-                assert all(job.call is not call for job in made), f"{call} was not cancelled"
-            elif error is None and call.kind == "submit":
-                ours = [job.cluster for job in self.jobs if job.key == call.attribute]
-                assert value.cluster in ours, f"{call} succeeded without its job"
-            elif error is None:
-                assert call.effects == (call.kind == "write"), f"{call} did nothing"
-            elif not isinstance(error, OutcomeUnknown):
-                assert isinstance(error, _DEFINITE), f"{call} raised {error!r}"
-                assert not made and not call.effects, f"{call} failed, but took effect"
-            else:
-                assert call.kind != "query", f"{call} is a read, and cannot be in doubt"
-            if error and self._calm and self.schedd.starts == 0 and len(self.calls) == 1:
-                assert call.refused or call.request.deadline, f"{call} failed with no fault"
-        for program in self.programs:
-            assert program.is_killed or program.scheduler.finished, "a pool did not end"
-            assert not program.processes, "a worker was left behind"
+    def was_calm(self):
+        """Whether the schedule has had one call, and nothing that could make it fail."""
+        program = self.programs[0]
+        is_alone = not self.has_rivals and len(self.calls) == 1
+        is_at_risk = self._has_faults or program.risk or program.broken_until or self.schedd.starts
+        return is_alone and not is_at_risk
