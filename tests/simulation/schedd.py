@@ -265,7 +265,7 @@ class Schedd:
                 self.clock.note("history deleted")
                 self.files = [[]]
             for job in self._recorded:
-                job.is_in_kept_history |= job in self.scan()
+                job.is_in_kept_history |= any(job in file for file in self.files)
             self.clock.after(1 + self.clock.soon(), self._start)
 
     def _stop(self):
