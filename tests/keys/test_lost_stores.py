@@ -1,0 +1,126 @@
+"""A record that is lost under a running pool is taken for a new one, and no write is lost."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from condor_isolate import WorkerPool
+from keys.helpers import execute, home_at, order, records_in
+from support import run_program, stopped, wait_for
+from support.postgres import Postgres
+from support.settling import ids
+
+pytestmark = pytest.mark.any_daemons
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """These tests cause checkpoints, which would write every other test's database to the disk.
+
+    Only processes crash here, so this server loses nothing by leaving its writes to the kernel.
+    """
+    with Postgres() as server:
+        server.execute("ALTER SYSTEM SET fsync = off")
+        server.execute("SELECT pg_reload_conf()")
+        yield server
+
+
+def order_in_another_process(store, home, *tags):
+    """Within one process, SQLite would share what it knows of a file between the connections."""
+    program = """
+        import sys
+        from condor_isolate import WorkerPool
+
+        store, home, *tags = sys.argv[1:]
+        config = {"ISOLATE_STATE_HOME": home}
+        with WorkerPool(workers=1, key_store=store or None, config=config) as pool:
+            for tag in tags:
+                job = {"executable": "/bin/true", "MY.Tag": f'"{tag}"'}
+                print(pool.submit(job, key=tag, timeout=30).result().cluster())
+    """
+    clusters = run_program(program, store or "", home, *tags).stdout.split()
+    return [[(int(cluster), 0)] for cluster in clusters]
+
+
+def assert_loss_doubles_nothing(condor, store, home, tag, lose):
+    """After one loss another process comes first, and after a second the running pool does."""
+    earlier, theirs, ours = (f"{tag} {number}" for number in range(3))
+    with WorkerPool(workers=1, key_store=store, config=home_at(home), timeout=30) as pool:
+        given = {earlier: order(pool, earlier)}
+        lose()
+        (given[theirs],) = order_in_another_process(store, home, theirs)
+        assert order(pool, theirs) == given[theirs]
+        lose()
+        given[ours] = order(pool, ours)
+        assert {key: order(pool, key) for key in given} == given
+        assert order_in_another_process(store, home, *given) == list(given.values())
+    assert {key: ids(condor, key) for key in given} == given
+
+
+def delete_all_files(file):
+    for each in file.parent.glob(f"{file.name}*"):
+        each.unlink()
+    assert not file.exists()
+
+
+def delete_the_main_file(file):
+    file.unlink()
+
+
+def truncate_the_main_file(file):
+    os.truncate(file, 0)
+
+
+@pytest.mark.parametrize("store", [None, "sqlite"], indirect=True)
+@pytest.mark.parametrize("lose", [delete_all_files, delete_the_main_file, truncate_the_main_file])
+def test_a_file_is_lost(condor, store, tmp_path, tag, caplog, lose):
+    def lose_the_file():
+        lose(Path(store or records_in(tmp_path)[0]))
+
+    assert_loss_doubles_nothing(condor, store, tmp_path, tag, lose_the_file)
+    assert "cannot be used" not in caplog.text
+
+
+@pytest.mark.parametrize("how", ["recreated", "emptied"])
+def test_a_database_is_lost(condor, postgres, tmp_path, tag, how):
+    store = postgres.new_database()
+    name = store.rpartition("/")[2]
+
+    def lose():
+        assert execute(store, "SELECT key FROM condor_isolate_keys")
+        if how == "recreated":
+            postgres.execute(f"DROP DATABASE {name} WITH (FORCE)")
+            postgres.execute(f"CREATE DATABASE {name}")
+        else:
+            execute(store, "TRUNCATE condor_isolate_scopes, condor_isolate_keys CASCADE")
+
+    assert_loss_doubles_nothing(condor, store, tmp_path, tag, lose)
+
+
+def test_a_server_that_commits_lazily_crashes(condor, postgres, tag):
+    """With synchronous_commit off, a commit is lost unless the log's writer has run since."""
+    store = postgres.new_database()
+    postgres.execute(f"ALTER DATABASE {store.rpartition('/')[2]} SET synchronous_commit = off")
+    keys = [f"{tag} {number}" for number in range(3)]
+
+    def idle_writer():
+        return postgres.execute(
+            "SELECT pid FROM pg_stat_activity "
+            "WHERE backend_type = 'walwriter' AND wait_event_type = 'Activity'"
+        )
+
+    with WorkerPool(workers=1, key_store=store) as pool:
+        order(pool, f"{tag} earlier")
+        postgres.execute("CHECKPOINT")
+        [(writer,)] = wait_for(idle_writer)
+        with stopped(writer):
+            first = [order(pool, key) for key in keys]
+            execute(store, "CREATE TABLE lazy ()")
+            os.kill(writer, signal.SIGKILL)
+        postgres.stop(signal.SIGQUIT)
+        postgres.start()
+        assert execute(store, "SELECT to_regclass('lazy')") == [(None,)], "no commit was lost"
+        assert [order(pool, key) for key in keys] == first
+    assert [ids(condor, key) for key in keys] == first
