@@ -295,6 +295,7 @@ class IOLoop:
         self._may_start_threads = may_start_threads
         self._overdue = OverdueWatch()
         self._blocking = CallbackQueue("blocking", None)
+        self._urgent = CallbackQueue("urgent", None)
         self._asleep = False
         self._poll = select.poll()
         self._open_wakeup_sockets()
@@ -472,10 +473,12 @@ class IOLoop:
                 reply = Reply(failure=Failed(error))
             self._post_to_self(lambda: self.scheduler.returned(request, step, reply, monotonic()))
 
-        if self._may_start_threads:
-            self._blocking.put(run)
-        else:
+        if not self._may_start_threads:
             run()
+        elif step.is_urgent:
+            self._urgent.put(run)
+        else:
+            self._blocking.put(run)
 
     def finish(self, request: Request, value: object, error: Exception | None) -> None:
         self._observer.request_finished(monotonic() - request.made_at, failed=error is not None)

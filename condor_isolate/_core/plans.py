@@ -175,6 +175,7 @@ class Blocking(NamedTuple):
     """
 
     function: Callable[[], object]
+    is_urgent: bool = False  #: Urgent ones have a thread of their own.
 
 
 class Exclusive(NamedTuple):

@@ -330,8 +330,10 @@ class Scheduler:
                 request.run.successes += 1
             self._resume_plan(request, now, reply.value, reply.failure)
         for worker in self.workers:
-            if worker.extending is step and worker.state is WorkerState.BUSY and reply.value:
-                self._effects.extend(worker)
+            if worker.extending is step:
+                worker.extending = None
+                if worker.state is WorkerState.BUSY and reply.value:
+                    self._effects.extend(worker)
 
     # What follows from all that
 
@@ -370,8 +372,9 @@ class Scheduler:
                 extension = worker.request.run.call.extension
                 assert extension
                 worker.extend_at = now + extension.every
-                worker.extending = Blocking(extension.is_granted)
-                self._effects.run_blocking(worker.request, worker.extending)
+                if worker.extending is None:
+                    worker.extending = Blocking(extension.is_granted, is_urgent=True)
+                    self._effects.run_blocking(worker.request, worker.extending)
 
     def _worker_deadlines(self, now: float) -> list[float]:
         """When each worker will count as hung or stalled, need more time, or lose its turn."""

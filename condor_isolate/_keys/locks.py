@@ -37,7 +37,7 @@ class KeyLock:
         self._places = places
         self._open: dict[str, Descriptor] = {}
         self._pid = os.getpid()
-        self.share = Share([], 0)  #: what the worker of the attempt is to lock
+        self.share = Share({}, 0)  #: what the worker of the attempt is to lock
 
     def take(self) -> bytes | None:
         """Return the key's version, or None if another caller has the lock."""
@@ -102,10 +102,11 @@ class KeyLock:
     def _share_with_worker(self) -> None:
         """Lock a byte that a worker can lock as well. The key is not free until both let go."""
         offset = self._offset + 1 + int.from_bytes(os.urandom(4), "big") % _SHARES
+        self.share = Share({}, offset)
         for path, descriptor in self._open.items():
             with self._naming(path):
                 locking.lock(descriptor.number, fcntl.F_RDLCK, offset)
-        self.share = Share(list(self._open), offset)
+                self.share.inodes[path] = os.fstat(descriptor.number).st_ino
 
     def release(self) -> None:
         """This never raises, and does nothing if the lock is not held."""

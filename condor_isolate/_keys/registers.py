@@ -25,7 +25,7 @@ from functools import partial
 from typing import NamedTuple
 
 from .._core.plans import Expired, Extension, Failed, Note, Now, Plan, ReportKind, Room, Sleep
-from .._core.wire.protocol import EXTENSION_SIGNAL, ErrorKind
+from .._core.wire.protocol import EXTENSION_SECONDS, ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from ..errors import KeyStoreError
@@ -170,13 +170,49 @@ class _Reading(NamedTuple):
     lock_version: bytes | None  #: None if another caller had the lock
 
 
+class _Claim:
+    """One attempt's hold on its key: the lock and the intent. `take` and `end` block."""
+
+    def __init__(self, store: KeyStore, key: str, intent: Intent) -> None:
+        self.lock = store.lock(key)
+        self._store = store
+        self._key = key
+        self._intent = intent
+        self._began = 0.0
+
+    def take(self, seen: _Reading, submitted: float) -> _Reading | None:
+        """Return how the key then stands, or None if a rival has come between."""
+        # The clock is read first, so the worker's time is up before any rival's wait is.
+        self._began = time.clock_gettime(time.CLOCK_BOOTTIME)
+        lock_version = self.lock.take_if_unchanged(seen.lock_version)
+        if lock_version is None:
+            return None
+        if not self._store.begin(self._key, seen.entry.version, self._intent, submitted):
+            self.lock.release()
+            return None
+        return _Reading(seen.entry._replace(version=self._intent.version), lock_version)
+
+    def permit(self) -> Permit:
+        seconds = self._intent.seconds
+        if seconds is None:
+            return Permit(Guard(self.lock.share))
+        deadline = Deadline(begin_by=self._began + seconds / 2, die_at=self._began + seconds)
+        extend = partial(self._store.extend, self._key, self._intent, EXTENSION_SECONDS)
+        return Permit(Guard(self.lock.share, deadline), Extension(seconds / 4, extend))
+
+    def end(self, outcome: Found | None) -> None:
+        try:
+            self._store.end(self._key, self._intent, outcome)
+        finally:
+            self.lock.release()
+
+
 class RecordedRegister(Register):
     """Serves a key of the caller's own, which has an entry in a `KeyStore`."""
 
     scope: Scope
     # `look` sets these.
     _store: KeyStore
-    _lock: KeyLock
     _clock_offset: float
     _last: _Reading
 
@@ -190,7 +226,7 @@ class RecordedRegister(Register):
         self._has_looked = False
         self._record_failure: KeyStoreError | None = None  # that of the default record, if any
         self._recorded: list[Found] = []  # what the default record gave before it failed
-        self._intent: Intent | None = None  # our own, until its outcome is known
+        self._claim: _Claim | None = None  # that of the latest attempt
 
     def expect_look(self) -> None:
         if not self._stores.named:
@@ -199,13 +235,11 @@ class RecordedRegister(Register):
     # Looking
 
     def look(self, schedd: ScheddRef, *, every: bool) -> Plan[Known]:
-        self._intent = None
         while True:
             if self._record_failure:
                 self._store = self._stores.temporary
             else:
                 self._store = yield from self._stores.main(self._caller)
-            self._lock = self._store.lock(self._key)
             try:
                 known = yield from self._look(schedd, every)
             except Failed as failed:
@@ -231,7 +265,7 @@ class RecordedRegister(Register):
             schedd, may_assume=not (every or self._has_looked)
         )
         self._has_looked = True
-        rival = _Rival(self._caller)
+        rival = _Rival(self._stores)
         while True:
             read_at = yield Now()
             entry = yield from self._read(schedd)
@@ -249,7 +283,7 @@ class RecordedRegister(Register):
                     continue
                 if (yield from self._catch_up(schedd, every)):
                     continue
-            self._check_queue_is_the_same(entry)
+            self._refuse_key_of_earlier_queue(entry)
             if not (yield from self._follow_transfers(schedd, entry.clusters)):
                 self._survey.leave()
                 return self._known(entry)
@@ -270,7 +304,7 @@ class RecordedRegister(Register):
 
     def _read(self, schedd: ScheddRef) -> Plan[Entry]:
         read = partial(self._store.read, self.scope, str(schedd.name), self._key)
-        self._last = yield from ask(partial(_read_under_lock, self._lock, read))
+        self._last = yield from ask(partial(_read_under_lock, self._store.lock(self._key), read))
         if not self._record_failure:
             self._recorded = self._last.entry.clusters
         return self._last.entry
@@ -302,7 +336,7 @@ class RecordedRegister(Register):
         entry, lock_version = self._last
         return self._survey.catch_up(schedd, self._store, self.scope, entry, lock_version, every)
 
-    def _check_queue_is_the_same(self, entry: Entry) -> None:
+    def _refuse_key_of_earlier_queue(self, entry: Entry) -> None:
         """A named store promises that a key lasts. The default record starts afresh instead."""
         is_known_here = entry.version is not None and not entry.is_adopted
         if self._store.is_named and entry.is_from_earlier_queue and not is_known_here:
@@ -347,56 +381,30 @@ class RecordedRegister(Register):
     # Attempting
 
     def begin(self, label: str, attempt: str | None, anchor: str | None) -> Plan[Permit]:
-        if self._intent:  # A new intent would hide that an earlier attempt is in doubt.
-            raise Contended
+        self._claim = None
         yield Room()
         now = yield Now()
         entry = self._last.entry
         seconds = self._store.attempt_seconds
         intent = Intent(entry.scope_id, os.urandom(8).hex(), label, str(attempt), anchor, seconds)
-        self._intent = intent
+        claim = _Claim(self._store, self._key, intent)
+        self._claim = claim
         try:
-            permit = yield from ask(partial(self._claim, intent, now + self._clock_offset))
+            reading = yield from ask(partial(claim.take, self._last, now + self._clock_offset))
         except KeyStoreError as error:
             self._do_without_record(error)
             yield from self.end(None)  # The intent may have been written all the same.
             raise Contended from None
-        if permit is None:
-            self._intent = None
+        if reading is None:
             raise Contended
-        return permit
-
-    def _claim(self, intent: Intent, submitted: float) -> Permit | None:
-        """This blocks. It gives None if a rival has come between."""
-        entry, seen = self._last
-        began = boot_time()  # It is read first, so the worker's time is up before any rival's wait.
-        lock_version = self._lock.take_if_unchanged(seen)
-        if lock_version is None:
-            return None
-        if not self._store.begin(self._key, entry.version, intent, submitted):
-            self._lock.release()
-            return None
-        self._last = _Reading(entry._replace(version=intent.version), lock_version)
-        if intent.seconds is None:
-            return Permit(Guard(self._lock.share))
-        deadline = Deadline(began + intent.seconds / 2, began + intent.seconds)
-        extend = partial(self._store.extend, self._key, intent, int(EXTENSION_SIGNAL))
-        return Permit(Guard(self._lock.share, deadline), Extension(intent.seconds / 4, extend))
+        self._last = reading
+        return claim.permit()
 
     def end(self, outcome: Found | None) -> Plan[None]:
-        intent = self._intent
-        self._intent = None
-        lock = self._lock
-
-        def write() -> None:
-            try:
-                if intent:
-                    self._store.end(self._key, intent, outcome)
-            finally:
-                lock.release()
-
+        if self._claim is None:
+            return
         try:
-            yield from ask(write)
+            yield from ask(partial(self._claim.end, outcome))
         except KeyStoreError as error:
             if outcome:
                 yield Note(ReportKind.WARNING, f"the outcome of a submit was not recorded: {error}")
@@ -404,7 +412,8 @@ class RecordedRegister(Register):
             pass  # The write goes on without us.
 
     def give_up(self) -> Plan[None]:
-        return _quietly(self._lock.release)
+        assert self._claim
+        return _quietly(self._claim.lock.release)
 
     # Spooling
 
@@ -421,17 +430,11 @@ class RecordedRegister(Register):
         return ask(partial(self._store.discard, self._last.entry.scope_id, self._key, found))
 
 
-class _FirstSeen:
-    """When a pool first saw one intent. Calls with a short timeout then add up their waits."""
-
-    at: float | None = None
-
-
 class _Rival:
     """One caller's wait for the attempts of others."""
 
-    def __init__(self, caller: ScheddCaller) -> None:
-        self._caller = caller
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
         self._waits = 0
         self._looked_at: float | None = None
 
@@ -439,10 +442,8 @@ class _Rival:
         """Whether the attempt could still commit at `read_at`, before its intent was read."""
         if intent is None or intent.seconds is None:
             return False
-        first_seen = self._caller.client.cache(_FirstSeen, intent.scope_id, intent.version)
-        if first_seen.at is None:
-            first_seen.at = yield Now()
-        return read_at < first_seen.at + intent.seconds + _GRACE
+        now = yield Now()
+        return read_at < self._stores.first_seen(intent, now) + intent.seconds + _GRACE
 
     def is_time_to_look(self) -> Plan[bool]:
         now = yield Now()
@@ -476,8 +477,3 @@ def _quietly(work: Callable[[], object]) -> Plan[None]:
     """Have `work` done, whether or not it succeeds and the request can wait for it."""
     with suppress(KeyStoreError, Expired):
         yield from ask(work)
-
-
-def boot_time() -> float:
-    """A steady clock that also counts while the machine is suspended."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -89,8 +89,11 @@ class KeyStore:
         *,
         is_named: bool,
         attempt_seconds: float | None = None,
+        for_extensions: Database | None = None,
     ) -> None:
+        """`for_extensions` is a second connection, on which these wait for no other key's work."""
         self.database = database
+        self._for_extensions = for_extensions or database
         #: Every caller of a key uses a named store, whereas the default record is one of many.
         self.is_named = is_named
         self.attempt_seconds = attempt_seconds
@@ -100,6 +103,11 @@ class KeyStore:
     def lock(self, key: str) -> KeyLock:
         """The key's lock, not yet taken. This does not block."""
         return KeyLock(key, self._lock_places)
+
+    def release(self) -> None:
+        """Keep no idle connection from here on. This does not block."""
+        self.database.release()
+        self._for_extensions.release()
 
     def read(self, scope: Scope, given_name: str, key: str) -> Entry:
         """`given_name` is the schedd's name as the client has it, under which version 1 kept it."""
@@ -160,7 +168,8 @@ class KeyStore:
     def begin(self, key: str, seen: str | None, intent: Intent, submitted: float) -> bool:
         """Write an intent durably, if the key's version is still `seen`. Else return False.
 
-        A store that has been replaced since lacks the scope, or the key's version, so this fails.
+        This also fails if the key still has an intent, which a new one would hide. And it fails in
+        a store that has been replaced since, as that lacks the scope or the key's version.
         """
         first_claim = f"""
             INSERT INTO condor_isolate_keys
@@ -172,12 +181,12 @@ class KeyStore:
         later_claim = f"""
             UPDATE condor_isolate_keys SET version = ?, adopted = 0, changed = {self._now},
                 label = ?, attempt = ?, anchor = ?, seconds = ?
-            WHERE {_THE_KEY} AND version IN (?, ?)"""
+            WHERE {_THE_KEY} AND (version = ? AND label IS NULL OR version = ?)"""
         scope_id, version, *details = intent
 
         def claim(session: Session) -> int:
             if not self.is_named:
-                self._drop(session, f"{self._now} - ?", _DEFAULT_LIFE, _EXPIRED_AT_ONCE)
+                _drop(session, f"changed <= {self._now} - ?", _DEFAULT_LIFE, _EXPIRED_AT_ONCE)
             if seen is None:
                 return session.change(first_claim, (key, version, submitted, *details, scope_id))
             values = (version, *details, scope_id, key, seen, version)
@@ -191,7 +200,7 @@ class KeyStore:
             f"UPDATE condor_isolate_keys SET seconds = seconds + ? WHERE {_THE_KEY} AND version = ?"
         )
         values = (seconds, intent.scope_id, key, intent.version)
-        return bool(self.database.write(lambda session: session.change(statement, values)))
+        return bool(self._for_extensions.write(lambda session: session.change(statement, values)))
 
     def end(self, key: str, intent: Intent, outcome: Found | None) -> None:
         """Record an attempt's cluster, and clear its intent unless a later one has replaced it."""
@@ -227,21 +236,12 @@ class KeyStore:
         """Drop some of the finished entries that last changed up to then. Returns how many."""
 
         def forget(session: Session) -> int:
-            dropped = self._drop(session, "?", before, _FORGOTTEN_AT_ONCE)
+            dropped = _drop(session, "label IS NULL AND changed <= ?", before, _FORGOTTEN_AT_ONCE)
             if dropped:  # The record no longer has all the keys of the history that it has read.
                 session.change("UPDATE condor_isolate_scopes SET newest = NULL, departures = NULL")
             return dropped
 
         return self.database.write(forget)
-
-    def _drop(self, session: Session, before: str, value: float, limit: int) -> int:
-        """`before` is SQL for a time, which takes the one `value`."""
-        finished = f"label IS NULL AND changed <= {before}"
-        delete = (
-            f"DELETE FROM condor_isolate_keys WHERE {finished} AND (scope, key) IN ("
-            f"SELECT scope, key FROM condor_isolate_keys WHERE {finished} LIMIT ?)"
-        )
-        return session.change(delete, (value, value, limit))
 
     def needs_migration(self) -> bool:
         """Unlike every other method, this leaves a store of an earlier version as it is."""
@@ -259,14 +259,28 @@ class KeyStore:
         return self.database.write(count)
 
 
+def _drop(session: Session, condition: str, value: float, limit: int) -> int:
+    """Delete up to `limit` keys. `condition` is SQL that takes the one `value`."""
+    delete = (
+        f"DELETE FROM condor_isolate_keys WHERE {condition} AND (scope, key) IN ("
+        f"SELECT scope, key FROM condor_isolate_keys WHERE {condition} LIMIT ?)"
+    )
+    return session.change(delete, (value, value, limit))
+
+
 # The three kinds
 
 
 def named_store(place: str) -> KeyStore:
     """`place` is a path or a URL. Nothing is opened yet."""
     if place.startswith(("postgresql://", "postgres://")):
-        server = PostgreSQL(place, _SCHEMA)
-        return KeyStore(server, list, is_named=True, attempt_seconds=_ATTEMPT_SECONDS)
+        return KeyStore(
+            PostgreSQL(place, _SCHEMA),
+            lock_places=lambda: [],
+            is_named=True,
+            attempt_seconds=_ATTEMPT_SECONDS,
+            for_extensions=PostgreSQL(place, _SCHEMA),
+        )
     file = SQLite(place, _SCHEMA)
     return KeyStore(file, lambda: [os.path.join(file.folder(), "")], is_named=True)
 
@@ -298,6 +312,7 @@ def _entry(record_id: str, scope: Scope, key: str, scopes: list[Row], rows: list
     """Read the rows of one key, from all scopes that have the schedd's name and the user's."""
     entry = Entry(digest(scope), None, None, [], None, False, False, record_id)
     for scope_id, born, first_run, *caught_up in scopes:
+        # A schedd that has restarted cannot say which twin it is, and is taken for the first.
         if born == scope.born and scope.first_run in ("", first_run):
             entry = entry._replace(scope_id=scope_id, caught_up=CaughtUp(*caught_up))
             break
@@ -309,10 +324,11 @@ def _entry(record_id: str, scope: Scope, key: str, scopes: list[Row], rows: list
         key_row = _KeyRow(*columns[:7])
         found = _cluster(scope, key, columns[7:])
         born = births[scope_id]
-        is_ours = scope_id == entry.scope_id or (born is None and key_row.submitted >= scope.born)
-        if not is_ours:
-            is_older = born is None or born < scope.born
-            if is_older and int(key_row.submitted) <= scope.born and (found or key_row.label):
+        # Version 1 did not record the queue, so its keys count for any that was there at the time.
+        is_inherited = born is None and key_row.submitted >= scope.born
+        if scope_id != entry.scope_id and not is_inherited:
+            may_have_jobs = found or key_row.label
+            if may_have_jobs and _may_be_successor(scope, born, key_row.submitted):
                 entry = entry._replace(is_from_earlier_queue=True)
             continue
         adoptions.append(key_row.adopted)
@@ -326,6 +342,12 @@ def _entry(record_id: str, scope: Scope, key: str, scopes: list[Row], rows: list
             clusters[found.identity] = found  # A row that has a mark comes after one that has none.
     is_adopted = bool(adoptions) and all(adoptions)
     return entry._replace(clusters=list(clusters.values()), is_adopted=is_adopted)
+
+
+def _may_be_successor(scope: Scope, other_born: int | None, submitted: float) -> bool:
+    """Whether this queue came after a namesake, and after a submit to that namesake."""
+    is_younger = other_born is None or other_born < scope.born
+    return is_younger and int(submitted) <= scope.born
 
 
 def _cluster(scope: Scope, key: str, columns: list[object]) -> Found | None:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from simulation.contract import OpenFault
 from simulation.sabotage import WITHOUT
 from simulation.schedule import Schedule
 
@@ -31,16 +30,12 @@ def main():
         trace = print
     tally = Counter()
     failures = 0
-    open_faults = 0
     for done, seed in enumerate(options.seeds, 1):
         try:
             schedule(seed, tally, trace).run()
         except Exception as error:
             if trace:
                 raise
-            if isinstance(error, OpenFault):
-                open_faults += 1
-                continue
             failures += 1
             if failures <= 10:
                 print(f"seed {seed}: {error!r}", flush=True)
@@ -49,10 +44,7 @@ def main():
     if not trace:
         for what, count in sorted(tally.items()):
             print(f"{count:12,}  {what}")
-    print(
-        f"{len(options.seeds):,} schedules, {failures:,} failed, "
-        f"{open_faults:,} met the open fault, {time.process_time():.0f} CPU s"
-    )
+    print(f"{len(options.seeds):,} schedules, {failures:,} failed, {time.process_time():.0f} CPU s")
     return bool(failures)
 
 

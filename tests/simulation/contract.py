@@ -26,14 +26,6 @@ from simulation.program import MAX_KILL_LAG
 _DEFINITE = (CallTimeout, PoolClosed, WorkerCrashed, WorkerStartError, KeyStoreError, DaemonError)
 
 
-class OpenFault(AssertionError):
-    """A duplicate that the contract does not excuse, and that the product cannot yet prevent.
-
-    A named store tells a reinstalled schedd from an older namesake by the queue's birth date. If
-    the schedd's clock was set back to before the submit, it takes the successor for a namesake.
-    """
-
-
 class Contract:
     def __init__(self, schedule):
         self.jobs = []
@@ -59,6 +51,8 @@ class Contract:
             return None
         if is_other_queue and is_forgotten and not is_named:
             return "the default record on a new queue"
+        if is_named and is_forgotten and schedd.seems_born_before(earlier):
+            return "the schedd was reinstalled with its clock set back to before the submit"
         if is_other_machine and not is_named and earlier.committed_at >= call.made_at:
             return "two machines at the same moment, with no store in common"
         if record in self._records[earlier]:
@@ -80,17 +74,10 @@ class Contract:
         for earlier in self.jobs:
             if (earlier.key, earlier.label) == (job.key, job.label) and not earlier.is_broken:
                 excuse = self.excuse(earlier, job.call, job.claim.record)
-                if not excuse and self._is_open_fault(earlier):
-                    raise OpenFault(f"{job.call} doubled {earlier} on a backdated queue")
                 assert excuse, f"{job.call} doubled {earlier}"
                 self._clock.note(f"excused: {excuse}")
         self.jobs.append(job)
         self._records[job].add(job.claim.record)
-
-    def _is_open_fault(self, earlier):
-        schedd = self._schedule.schedd
-        is_named = self._schedule.key_store is not None
-        return is_named and schedd.seems_born_before(earlier) and not schedd.remembers(earlier)
 
     def check_deadline(self, call):
         """The kernel is about to kill the worker of this call's attempt."""

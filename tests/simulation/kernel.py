@@ -8,6 +8,7 @@ import fcntl
 import os
 import signal
 from random import Random
+from types import SimpleNamespace
 
 from condor_isolate._keys import exactly_once, locks, registers, store
 from condor_isolate._keys.worker import attempts, formats, locking
@@ -88,6 +89,9 @@ class Kernel:
 
     def pwrite(self, opening, content, offset):
         self._contents[opening.file, offset] = content
+
+    def fstat(self, opening):
+        return SimpleNamespace(st_ino=opening.file)
 
     def getpid(self):
         return 1

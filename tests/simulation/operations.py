@@ -77,14 +77,12 @@ class Operations:
             self.clock.note("scope has changed")
             raise scopes.scope_has_changed()
 
-    def _scan(self, key=None, *, may_skip=True):
-        """A rotation disturbs at most one scan of each search for a key."""
+    def _scan(self, *, may_skip=True):
+        """A rotation can disturb any scan."""
         yield from self._connect()
         if not self.schedd.keeps_history:
             raise Failed(DaemonError("no history"), ErrorKind.HISTORY_OFF)
         rotating = may_skip and self.clock.chance(0.4)
-        if rotating and key is not None:
-            rotating = self.program.may_skip.pop(key, False)
         return self.schedd.scan(rotating)
 
     def _newest(self, scan):
@@ -129,14 +127,13 @@ class Operations:
 
     def find_in_queue(self, call, target, search):
         yield from self._connect()
-        self.program.may_skip[search.key] = True
         jobs = [job for job in self.schedd.queue.jobs if _matches(job, search)]
         clusters = _clusters(_limited(jobs, search))
         yield 0.003
         return clusters
 
     def find_in_history(self, call, target, search, anchor):
-        scan = yield from self._scan(search.key)
+        scan = yield from self._scan()
         met = _limited([job for job in scan if _matches(job, search) or job.id == anchor], search)
         clusters = _clusters([job for job in met if _matches(job, search)])
         yield 0.015
@@ -144,7 +141,7 @@ class Operations:
 
     def measure_history(self, call, target, anchor):
         schedd = self.schedd
-        scan = yield from self._scan(call.attribute)
+        scan = yield from self._scan()
         newer = len(list(takewhile(lambda job: job.id != anchor, scan)))
         yield 0.015
         return HistoryExtent(newer, newer, schedd.cap, schedd.file_size, schedd.rotations, False)

@@ -27,7 +27,7 @@ class Process:
         self.identity = None
         self.call = None  # the user's call that it serves
         self.task = None
-        self.on_extension = "die"  # what `EXTENSION_SIGNAL` does to it
+        self.on_extension = "ignore"  # what `EXTENSION_SIGNAL` does to it
         self.alarm_at = None
 
     def close_task(self):
@@ -59,7 +59,6 @@ class Program:
         self.wake = None  # when the scheduler wants to advance
         self.news = False  # whether the scheduler has heard something since it last advanced
         self.processes = {}
-        self.may_skip = {}  # by key: whether a rotation may yet disturb a scan of the search
 
         self.is_killed = False
         self.stopped_until = 0.0
@@ -224,8 +223,6 @@ class Program:
         if process.on_extension == "alarm":
             self.clock.note("deadline extended")
             process.set_alarm(int(EXTENSION_SIGNAL))
-        elif process.on_extension == "die":
-            self._die(process, "signal", EXTENSION_SIGNAL)
 
     def ring_alarm(self, process, set_for):
         if process.alive and process.alarm_at == set_for:

@@ -15,7 +15,7 @@ from condor_isolate._keys.locks import KeyLock
 from condor_isolate._keys.registers import RecordedRegister, _Rival
 from condor_isolate._keys.settling import Search
 from condor_isolate._keys.store import KeyStore
-from condor_isolate._keys.stores import Stores, ask
+from condor_isolate._keys.stores import ask
 from condor_isolate._keys.worker import attempts, locking, lookup, scopes
 from condor_isolate._keys.worker.lookup import Found, QueueNews
 from simulation.operations import Operations
@@ -226,7 +226,7 @@ def _trust_the_database_clock(real, rival, intent, read_at):
         "SELECT count(*) FROM condor_isolate_keys "
         "WHERE version = ? AND simulated_time() < changed + seconds + 1"
     )
-    run = Stores.of(rival._caller.client).named.database.run
+    run = rival._stores.named.database.run
     rows = yield from ask(partial(run, lambda session: session.rows(select, [intent.version])))
     return bool(rows[0][0])
 
@@ -332,7 +332,7 @@ def _know_the_schedd_by_name(real, ad, user):
 @without(
     "earlier-queue",
     RecordedRegister,
-    "_check_queue_is_the_same",
+    "_refuse_key_of_earlier_queue",
     "sqlite",
     risks=_CALM,
     strikes=_REINSTALL,

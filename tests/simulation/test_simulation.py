@@ -5,7 +5,6 @@ from collections import Counter
 import pytest
 from integration import test_schedd_rules
 
-from simulation.contract import OpenFault
 from simulation.sabotage import WITHOUT
 from simulation.schedd import RULES
 from simulation.schedule import MODES, Schedule
@@ -43,24 +42,9 @@ def test_schedules_keep_the_guarantees():
     for seed in range(1, 4001):
         try:
             Schedule(seed, tally).run()
-        except OpenFault:
-            continue  # The next test keeps that in sight.
         except Exception as error:
             raise AssertionError(f"replay this with: python tests/simulation {seed}") from error
     assert [what for what in EVERYTHING if tally[what] < 5] == []
-
-
-@pytest.mark.xfail(raises=OpenFault, strict=True, reason="the product cannot yet prevent this")
-def test_a_named_store_knows_a_backdated_queue():
-    """A schedd whose clock is set back, and which is then reinstalled, doubles no key."""
-
-    class Backdating(Schedule):
-        modes = ("sqlite",)
-        risks = (0.0,)
-        strikes = (("reinstall", 1), ("step schedd's clock", 1))
-
-    for seed in range(1, 501):
-        Backdating(seed).run()
 
 
 @pytest.mark.parametrize("protection", WITHOUT)

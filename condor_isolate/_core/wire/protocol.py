@@ -73,8 +73,9 @@ class ReplyBody(NamedTuple):
     must_retire: bool  #: whether the call left the worker unfit for another
 
 
-#: The parent sends this to put off a worker's deadline, to as many seconds from now as its number.
+#: The parent sends this to put off a worker's deadline, to `EXTENSION_SECONDS` from then.
 EXTENSION_SIGNAL = signal.SIGUSR2
+EXTENSION_SECONDS = int(EXTENSION_SIGNAL)  # Its handler can take no other number than the signal's.
 
 
 class ErrorKind(str, enum.Enum):

@@ -13,6 +13,8 @@ import resource
 import signal
 from contextlib import suppress
 
+from ..wire.protocol import EXTENSION_SIGNAL
+
 CHANNEL = 3  #: the socket for calls and replies
 _LIFELINE = 4  # Nothing is sent on this socket. Its end says that the parent has died.
 _PR_SET_PDEATHSIG = 1  # from <linux/prctl.h>; the standard library has no name for it
@@ -44,6 +46,9 @@ def _reset_signals() -> None:
     }:  # Python ignores these.
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
+    # An extension can come just before or after its deadline is set. Unlike SIG_IGN, a handler is
+    # not inherited by the programs that a worker starts.
+    signal.signal(EXTENSION_SIGNAL, lambda number, frame: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 

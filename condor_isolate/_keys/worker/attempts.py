@@ -82,7 +82,7 @@ def with_stamp(
     """Make one attempt at a submit. Every way to queue a cluster comes through here.
 
     `queue` gets the bindings' Schedd, and the attributes that it must put on the jobs. Whatever
-    may take long before that belongs in `first`, where it cannot use up the guard's time.
+    may take long before that belongs in `first`, for which the guard's deadline can be extended.
     """
 
     def attempt(found: Located) -> Q:
@@ -186,12 +186,14 @@ def _guarding(guard: Guard | None) -> Iterator[None]:
 
 def _join_lock(share: Share, cleanup: ExitStack) -> None:
     """Keep the key locked until the attempt ends, even if the parent dies a moment before us."""
-    for path in share.paths:
+    for path, inode in share.inodes.items():
         try:
             file = os.open(path, os.O_RDONLY)
-        except FileNotFoundError:
-            raise _too_late() from None
+        except OSError:
+            continue  # A worker in a container of its own may not see the parent's files.
         cleanup.callback(os.close, file)  # That also frees its lock.
+        if os.fstat(file).st_ino != inode:
+            continue
         locking.lock(file, fcntl.F_RDLCK, share.offset)
         if not locking.is_locked_by_another(file, share.offset, 1):
             raise _too_late()
@@ -217,17 +219,12 @@ def _allow_extensions(cleanup: ExitStack) -> None:
     takes the signal's number for its seconds. A signal that comes after the deadline revives
     nobody, so each puts the deadline off by no more than that number, however late it is.
     """
-    signal.signal(EXTENSION_SIGNAL, _ignore)
-    cleanup.callback(signal.signal, EXTENSION_SIGNAL, _ignore)
+    cleanup.callback(signal.signal, EXTENSION_SIGNAL, signal.getsignal(EXTENSION_SIGNAL))
     with suppress(ImportError):
         import ctypes
 
         c_library = ctypes.CDLL(None)
         c_library.signal(int(EXTENSION_SIGNAL), c_library.alarm)
-
-
-def _ignore(number: int, frame: object) -> None:
-    """Unlike SIG_IGN, this is not inherited by the programs that a worker starts."""
 
 
 def _too_late() -> ClassifiedError:

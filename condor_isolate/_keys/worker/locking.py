@@ -26,7 +26,7 @@ _FLOCK = struct.Struct("hhqqi0q")  # C's `struct flock`: type, whence, start, le
 class Share(NamedTuple):
     """A byte that a parent has locked for reading, and that its worker is to lock too."""
 
-    paths: list[str]
+    inodes: dict[str, int]  #: of the files and folders, by their paths
     offset: int
 
 
