@@ -198,6 +198,12 @@ class Room:
     """Wait until a call could be made at once, so as not to reserve anything long before that."""
 
 
+class Aside(NamedTuple):
+    """Start another request, for which nobody waits. A pool that is closed does not."""
+
+    request: Request
+
+
 class Now:
     """Learn the time."""
 
@@ -221,7 +227,7 @@ class Note(NamedTuple):
     cause: str | None = None
 
 
-Step = Union[Call, Blocking, Exclusive, Sleep, Room, Now, Limit, Phase, Note]
+Step = Union[Call, Blocking, Exclusive, Sleep, Room, Aside, Now, Limit, Phase, Note]
 Plan = Generator[Step, Any, T]
 
 

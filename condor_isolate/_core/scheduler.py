@@ -33,6 +33,7 @@ from typing import NamedTuple, Protocol
 
 from ..errors import PoolFull
 from .plans import (
+    Aside,
     Blocking,
     Call,
     Crash,
@@ -704,6 +705,9 @@ class Scheduler:
                     return self._cut_short_if_expired(request, now)
             elif isinstance(step, Now):
                 value = now
+            elif isinstance(step, Aside):
+                if not self.closed:
+                    self.accept(step.request, now)
             else:
                 self._take_note(step, request)
 

@@ -128,7 +128,7 @@ def _submit(dispatcher: Dispatcher, location: Mapping[str, str], call: MethodCal
     plan = submit_once(submitter, partial(queueing.submit_call, call=packed), label, is_same)
     queued = dispatcher.wait(caller, plan, submitter.key.id, submitter.token)
     try:
-        if spools and key is not None:
+        if spools:
             unsent = _Unsent(submitter.register, submitter.cluster_of(label, queued))
             dispatcher.client.cache(_UnsentClusters).add(location, unsent)
         if isinstance(queued, Found):
@@ -190,7 +190,7 @@ def _repeat_warnings(queued: QueuedByCall) -> None:
 
 
 class _Unsent(NamedTuple):
-    """A cluster that was submitted for spooling with a key."""
+    """A cluster that a submit for spooling has given."""
 
     register: Register
     cluster: Found
@@ -206,6 +206,11 @@ class _UnsentClusters:
         self._by_number[location["MyAddress"], unsent.cluster.cluster] = unsent
         for oldest in list(self._by_number)[:-_MAX_UNSENT]:
             self._by_number.pop(oldest, None)
+
+    def have_arrived(self, location: Mapping[str, str], clusters: list[int]) -> bool:
+        """Whether a repeated key has given all these clusters, and they have had their files."""
+        known = [self._by_number.get((location["MyAddress"], cluster)) for cluster in clusters]
+        return bool(known) and all(each and not each.cluster.awaits_files for each in known)
 
     def recording(
         self, location: Mapping[str, str], cluster: int, transfer: Plan[T]
@@ -227,10 +232,13 @@ def _spool(dispatcher: Dispatcher, location: Mapping[str, str], call: MethodCall
     caller = dispatcher.schedd_caller("spool", location)
     packed = dispatcher.pack(call)
     clusters = _clusters_in(given)
+    unsent = dispatcher.client.cache(_UnsentClusters)
+    if unsent.have_arrived(location, clusters):
+        return None
     try:
         plan: Plan[Any] = caller.write(lambda to: invoking.on_schedd(to, packed, False))
         for cluster in clusters:
-            plan = dispatcher.client.cache(_UnsentClusters).recording(location, cluster, plan)
+            plan = unsent.recording(location, cluster, plan)
         return result_of(dispatcher.wait(caller, plan))
     except OutcomeUnknown:
         if not clusters:

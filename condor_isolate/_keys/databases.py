@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import math
 import os
 import re
@@ -217,6 +218,7 @@ class SQLite(Database):
 
         self._make_ready()
         self._real_path = os.path.realpath(self.name)
+        self._clear_remains()
         connection = sqlite3.connect(
             self.name, timeout=_TIMEOUT, isolation_level=None, check_same_thread=False
         )
@@ -239,16 +241,36 @@ class SQLite(Database):
         return session
 
     def _is_replaced(self) -> bool:
-        return self._files() != self._files_at_opening
+        if self._files() == self._files_at_opening:
+            return False
+        with suppress(OSError):
+            self._clear_remains()  # Closing would write the old log into an emptied file.
+        return True
+
+    def _clear_remains(self) -> None:
+        """Delete the log of a database that is gone or empty, as it would spoil a new one."""
+        if self._files()[1] is None:
+            return
+        folder = os.open(os.path.dirname(self._real_path), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            database, log = self._files()
+            if log and not database:
+                for suffix in ("", "-shm", "-wal"):
+                    with suppress(FileNotFoundError):
+                        os.unlink(self._real_path + suffix)
+        finally:
+            os.closerange(folder, folder + 1)
 
     def _files(self) -> list[int | None]:
         """The inodes of the database and of its log. An emptied database counts as missing."""
         inodes: list[int | None] = [None, None]
+        with suppress(OSError):  # The log comes first, as it is made after the first page.
+            inodes[1] = os.stat(f"{self._real_path}-wal").st_ino
         with suppress(OSError):
             status = os.stat(self.name)
             if status.st_size:
                 inodes[0] = status.st_ino
-            inodes[1] = os.stat(f"{self._real_path}-wal").st_ino
         return inodes
 
     def has_table(self, session: Session, name: str) -> bool:
@@ -293,7 +315,7 @@ class TemporarySQLite(SQLite):
         return "MEMORY"
 
     def _files(self) -> list[int | None]:
-        return []
+        return [None, None]
 
 
 class PostgreSQL(Database):

@@ -24,6 +24,7 @@ from typing import TypeVar
 from .._core.future import BlockingSink
 from .._core.plans import (
     SUSPECT_KINDS,
+    Aside,
     Expired,
     Failed,
     Limit,
@@ -268,8 +269,7 @@ def renew_anchor_if_due(caller: ScheddCaller, schedd: ScheddRef) -> Plan[None]:
     renewer.label = "history"
     renewer.lane = caller.lane._replace(is_slow=True)
     renewer.deadline = now + _RENEWAL_TIMEOUT
-    with suppress(IsolateError):  # The pool is closed or full.
-        renewer.start(renewer.request(_renew_quietly(known, renewer, schedd), BlockingSink()))
+    yield Aside(renewer.request(_renew_quietly(known, renewer, schedd), BlockingSink()))
 
 
 def _renew_quietly(known: _Anchor, caller: ScheddCaller, schedd: ScheddRef) -> Plan[None]:

@@ -13,7 +13,7 @@ import pytest
 
 from condor_isolate import KeyStoreError, WorkerPool
 from condor_isolate._keys import databases
-from condor_isolate._keys.store import named_store
+from condor_isolate._keys.store import KeyStore, named_store
 from support import run_program, wait_for
 from support.settling import ids, job
 
@@ -129,3 +129,22 @@ def test_password_reaches_no_worker(condor, postgres, tag):
     shown = run_program(program, tag, env={"CONDOR_ISOLATE_KEY_STORE": postgres.new_database()})
     assert shown.stdout.count("CONDOR_CONFIG") >= 2
     assert "Xyzzy" not in shown.stdout + shown.stderr
+
+
+def test_a_campaign_whose_outcome_was_not_recorded(condor, tmp_path, tag, monkeypatch):
+    """The next cluster's intent must not take the place of the one that was left behind."""
+    end, failures = KeyStore.end, []
+
+    def fail_once(store, key, intent, outcome):
+        if not failures:
+            failures.append(outcome)
+            raise KeyStoreError("the disk is full")
+        end(store, key, intent, outcome)
+
+    monkeypatch.setattr(KeyStore, "end", fail_once)
+    jobs = [job(tag, **{name: "x"}) for name in ("first", "second")]
+    with WorkerPool(workers=1, key_store=tmp_path / "keys.db") as pool:
+        first = [future.result() for future in pool.submit_many(jobs, key=tag)]
+        again = [future.result() for future in pool.submit_many(jobs, key=tag)]
+    assert failures[0].cluster == first[0].cluster
+    assert first == again == ids(condor, tag)

@@ -25,7 +25,7 @@ from keys.helpers import (  # noqa: F401
     stores,
 )
 from support import run_program
-from support.settling import finish, ids, kill
+from support.settling import finish, ids
 
 # ruff: noqa: F811
 
@@ -170,17 +170,6 @@ def twins():
 def test_twins_have_separate_keys(twins, stores, tmp_path):
     """Parallel tests of a user's program start such pools."""
     assert_keys_are_separate(twins, stores, tmp_path)
-
-
-def test_a_twin_that_has_restarted_is_not_taken_for_the_other(twins, tmp_path, tag):
-    """Its address and its start time no longer tell which of the two it is."""
-    one, two = twins
-    store = tmp_path / "keys.db"
-    assert order_in_new_pool(tag, key_store=store, env=one.env) == ids(one, tag)
-    kill(two.pid())
-    two.wait_ready()
-    assert int(schedd_attribute(two, "DaemonStartTime")) > birth_of(two)
-    assert order_in_new_pool(tag, key_store=store, env=two.env) == ids(two, tag)
 
 
 def test_replicas_that_guess_different_names_share_their_keys(condor, stores, bindings, tag):

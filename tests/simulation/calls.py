@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import NamedTuple
 
-from condor_isolate import PoolClosed
 from condor_isolate._core.client import Client, Snapshot
 from condor_isolate._core.options import Options
 from condor_isolate._core.plans import Call, Lane, Request
@@ -152,17 +151,11 @@ class UserCall(ScheddCaller):
         return Call(frame, None, identity=identity, hang_timeout=self.hang_timeout, lane=self.lane)
 
     def request(self, plan, sink, mutex=None):
+        if self.label == "history":
+            self.schedule.clock.note("anchor renewed by a request of its own")
         now = self.schedule.clock.now
         details = {"label": self.label, "lane": self.lane, "deadline": self.deadline}
         return Request(plan, sink, mutex=mutex, made_at=now, **details)
-
-    def start(self, request):
-        """A plan starts a request of its own to renew the anchor."""
-        program = self.program
-        if program.scheduler.closed:
-            raise PoolClosed("the pool is closed")
-        program.clock.note("anchor renewed by a request of its own")
-        program.clock.after(0, program.tell, program.scheduler.accept, request)
 
     # As a sink
 

@@ -288,7 +288,8 @@ class Schedd:
     def seems_born_before(self, job):
         """Whether the clock was set back so far that the queue seems older than an earlier job."""
         latest_reading = EPOCH + job.committed_at + self.queue.largest_clock_error
-        return job.queue is not self.queue and self.queue.born <= latest_reading
+        born = self.queue.born
+        return job.queue is not self.queue and born is not None and born <= latest_reading
 
     def stall(self):
         self.clock.note("schedd stalled")

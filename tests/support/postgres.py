@@ -47,7 +47,7 @@ class Postgres:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         serve = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        self._command = [*serve, "--jit=off", "--dynamic_shared_memory_type=mmap"]
+        self._command = [*serve, "--jit=off", "--fsync=off", "--dynamic_shared_memory_type=mmap"]
         self.start()
         return self
 
