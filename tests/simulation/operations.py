@@ -127,6 +127,7 @@ class Operations:
 
     def find_in_queue(self, call, target, search):
         yield from self._connect()
+        self.program.unmeasured[search.key] = True
         jobs = [job for job in self.schedd.queue.jobs if _matches(job, search)]
         clusters = _clusters(_limited(jobs, search))
         yield 0.003
@@ -141,7 +142,10 @@ class Operations:
 
     def measure_history(self, call, target, anchor):
         schedd = self.schedd
-        scan = yield from self._scan()
+        # Unless the schedd keeps two old files, the guarantees end if a rotation disturbs both
+        # measurements of a search. So it then disturbs only the first.
+        is_first = self.program.unmeasured.pop(call.attribute, False)
+        scan = yield from self._scan(may_skip=is_first or schedd.rotations == 2)
         newer = len(list(takewhile(lambda job: job.id != anchor, scan)))
         yield 0.015
         return HistoryExtent(newer, newer, schedd.cap, schedd.file_size, schedd.rotations, False)

@@ -59,6 +59,7 @@ class Program:
         self.wake = None  # when the scheduler wants to advance
         self.news = False  # whether the scheduler has heard something since it last advanced
         self.processes = {}
+        self.unmeasured = {}  # by key: whether its search has yet to measure the history
 
         self.is_killed = False
         self.stopped_until = 0.0
