@@ -23,10 +23,12 @@ from speed_trials import job, warm_pool
 
 from condor_isolate.testing import LocalCondor
 from support import settling
+from support.following import LOGS_REQUESTS, requests_served
 from support.long_history import write_history
 
 RECORDS, QUEUED, STORED, BURST = 15_000, 10_000, 1_000_000, 300
 PAUSE = 2.0  # seconds before a lone submit
+MINUTES = 2.1  # for which reads of the history are counted
 DIRECT = """
 import sys, time, htcondor2
 from speed_trials import job
@@ -57,6 +59,10 @@ class Bench(ExitStack):
 
     def new_store(self):
         return self.condor.work_dir / f"keys-{next(self.numbers)}.sqlite"
+
+    def new_record(self):
+        """The setting for a default record that has yet to read the history."""
+        return {"ISOLATE_STATE_HOME": str(self.condor.work_dir / f"state-{next(self.numbers)}")}
 
     def new_pool(self, condor=None, **options):
         """A pool that has made a submit with no key."""
@@ -177,7 +183,7 @@ def query_behind(bench):
         return seconds(lambda: pool.query("ClusterId == 2", ["JobStatus"]).result())
 
     def behind():
-        with bench.new_pool() as pool:
+        with bench.new_pool(config=bench.new_record()) as pool:
             submits = bench.start(pool, 20)
             taken = query(pool)
             for each in submits:
@@ -201,8 +207,7 @@ def first_key(bench, *, store=False):
 
 def first_of_record(bench):
     def first():
-        home = bench.condor.work_dir / f"state-{next(bench.numbers)}"
-        with bench.new_pool(config={"ISOLATE_STATE_HOME": str(home)}) as pool:
+        with bench.new_pool(config=bench.new_record()) as pool:
             return bench.submits(pool)
 
     return first, bench.beside_no_key(bench.pool())[1]
@@ -263,6 +268,8 @@ ROWS = {
     "key-repeated": Row("The history's oldest key", "no key", repeated_key, 1),
     "key-adoption": Row("A store's first key", "no key", lambda b: first_key(b, store=True), 1),
 }
+READS = "lone-reads"  # a count, which has no peer
+NAMES = [*ROWS, READS]
 
 
 def measure(row, rounds):
@@ -279,9 +286,30 @@ def measure(row, rounds):
         return pairs
 
 
+def history_reads():
+    """How often the schedd is asked for its history, while a pool makes submits with no key."""
+    with LocalCondor(config=LOGS_REQUESTS) as condor, warm_pool(env=condor.env) as pool:
+        pool.submit(job(0)).result()
+        before = requests_served(condor, "SCHEDD_HISTORY")
+        end = time.monotonic() + MINUTES * 60
+        while time.monotonic() < end:
+            pool.submit(job(0)).result()
+            time.sleep(PAUSE)
+        time.sleep(1)  # A read can follow the last submit.
+        rate = (requests_served(condor, "SCHEDD_HISTORY") - before) / MINUTES
+    met = rate <= 1
+    print(
+        f"{'Reads of the history, no key':34}{rate:8.2f} a minute  <= 1{'' if met else '  MISSED'}"
+    )
+    return {"rate": rate, "met": met}
+
+
 def compare(names, rounds):
     results = {}
     for name in names:
+        if name == READS:
+            results[name] = history_reads()
+            continue
         row = ROWS[name]
         pairs = measure(row, rounds or 5)
         ratios = [ours / peer for ours, peer in pairs]

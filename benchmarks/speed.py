@@ -218,20 +218,20 @@ def scaling():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    known = [*ROWS, *key_speed.ROWS]
+    known = [*ROWS, *key_speed.NAMES]
     parser.add_argument("rows", nargs="*", help=f"of {', '.join(known)} (default: all)")
-    parser.add_argument("--keys", action="store_true", help="the rows about keys")
+    parser.add_argument("--keys", action="store_true", help="the rows about lone submits and keys")
     parser.add_argument("--only", action="append", default=[], metavar="ROW", help="like `rows`")
     parser.add_argument("--quick", action="store_true", help="smaller sizes, two rounds, no keys")
     parser.add_argument("--rounds", type=int, help="for every row, in place of its own number")
     parser.add_argument("--scaling", action="store_true", help="compare sizes, not peers")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
-    names = [*options.rows, *options.only, *(key_speed.ROWS if options.keys else ())]
+    names = [*options.rows, *options.only, *(key_speed.NAMES if options.keys else ())]
     names = names or (list(ROWS) if options.quick else known)
     if unknown := set(names) - set(known):
         parser.error(f"no such row: {', '.join(unknown)}")
-    plain, keyed = ([name for name in names if name in rows] for rows in (ROWS, key_speed.ROWS))
+    plain, keyed = ([name for name in names if name in rows] for rows in (ROWS, key_speed.NAMES))
     results = scaling() if options.scaling else {}
     if plain and not options.scaling:
         with ExitStack() as stack:

@@ -6,10 +6,10 @@ import re
 LOGS_REQUESTS = {"SCHEDD_DEBUG": "D_COMMAND", "MAX_SCHEDD_LOG": 10**9}
 
 
-def requests_served(condor):
+def requests_served(condor, kinds="JOB_ADS|SCHEDD_HISTORY"):
     """Return how many queries of its queue and of its history the schedd has had."""
     log = (condor.config_file.parent / "log/SchedLog").read_text(errors="replace")
-    return len(re.findall(r"Calling HandleReq .* \(QUERY_(?:JOB_ADS|SCHEDD_HISTORY)", log))
+    return len(re.findall(rf"Calling HandleReq .* \(QUERY_(?:{kinds})", log))
 
 
 def write_dag(folder):
