@@ -447,6 +447,8 @@ class WorkerPool:
             a position in the input.
 
         Raises:
+            OutcomeUnknown: An earlier submit with the key is in doubt and cannot be settled, or
+                was made before the schedd was reinstalled.
             KeyStoreError: The key store cannot be used.
         """
         caller = self._caller("find", schedd, timeout, hang_timeout, credentials)

@@ -38,7 +38,7 @@ with WorkerPool(workers=1, max_replays=100, key_store=store or None) as pool:
 def section(benchmark):
     count = 100 if benchmark.options.quick else 500
     rows = []
-    for mode in ("No store", "SQLite", "PostgreSQL"):
+    for mode in ("Default", "SQLite", "PostgreSQL"):
         benchmark.progress(f"keys: {mode}")
         with LocalCondor() as condor, contextlib.ExitStack() as stack:
             store = str(condor.work_dir / "keys.db") if mode == "SQLite" else ""

@@ -352,6 +352,8 @@ class Submitter:
         start = None
         if self._is_campaign and self.key.own:
             start = self.key.anchor
+            if self._known.clusters:  # The campaign began with an earlier call.
+                start = min(self._known.clusters).start
         return Stamp(self.key.attribute, label, self.register.scope, self._attempt_id, start)
 
     def cluster_of(self, label: str, queued: object) -> Found:

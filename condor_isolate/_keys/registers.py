@@ -10,7 +10,7 @@ It works by compare-and-set, so whoever attempts has seen the outcome of every e
 
 On one machine an attempt is over when its lock is free. Across machines the intent says how many
 seconds the attempt has, after which the kernel kills its worker. A rival counts those seconds on
-its own steady clock, from when it first saw the intent, so no wall clock decides anything.
+its own steady clock, and notes how far it got for the next rival. No wall clock decides anything.
 
 The record's methods block, so they run on another thread, in the order in which they are asked.
 """
@@ -111,7 +111,7 @@ class Register:
         return self.give_up()
 
     def give_up(self) -> Plan[None]:
-        """Leave the attempt for the key's next caller to settle. This never raises."""
+        """Leave an attempt that is over for the next caller to settle. This never raises."""
         yield from ()
 
     def note_files_arrived(self, found: Found) -> Plan[None]:
@@ -171,10 +171,10 @@ class _Reading(NamedTuple):
 
 
 class _Claim:
-    """One attempt's hold on its key: the lock and the intent. `take` and `end` block."""
+    """One attempt's hold on its key: the lock and the intent. All but `permit` block."""
 
     def __init__(self, store: KeyStore, key: str, intent: Intent) -> None:
-        self.lock = store.lock(key)
+        self._lock = store.lock(key)
         self._store = store
         self._key = key
         self._intent = intent
@@ -184,27 +184,32 @@ class _Claim:
         """Return how the key then stands, or None if a rival has come between."""
         # The clock is read first, so the worker's time is up before any rival's wait is.
         self._began = time.clock_gettime(time.CLOCK_BOOTTIME)
-        lock_version = self.lock.take_if_unchanged(seen.lock_version)
+        lock_version = self._lock.take_if_unchanged(seen.lock_version)
         if lock_version is None:
             return None
         if not self._store.begin(self._key, seen.entry.version, self._intent, submitted):
-            self.lock.release()
+            self._lock.release()
             return None
         return _Reading(seen.entry._replace(version=self._intent.version), lock_version)
 
     def permit(self) -> Permit:
         seconds = self._intent.seconds
         if seconds is None:
-            return Permit(Guard(self.lock.share))
+            return Permit(Guard(self._lock.share))
         deadline = Deadline(begin_by=self._began + seconds / 2, die_at=self._began + seconds)
         extend = partial(self._store.extend, self._key, self._intent, EXTENSION_SECONDS)
-        return Permit(Guard(self.lock.share, deadline), Extension(seconds / 4, extend))
+        return Permit(Guard(self._lock.share, deadline), Extension(seconds / 4, extend))
 
     def end(self, outcome: Found | None) -> None:
         try:
             self._store.end(self._key, self._intent, outcome)
         finally:
-            self.lock.release()
+            self._lock.release()
+
+    def give_up(self) -> None:
+        self._lock.release()
+        if self._intent.seconds is not None:
+            self._store.note_over(self._key, self._intent)
 
 
 class RecordedRegister(Register):
@@ -265,7 +270,7 @@ class RecordedRegister(Register):
             schedd, may_assume=not (every or self._has_looked)
         )
         self._has_looked = True
-        rival = _Rival(self._stores)
+        rival = _Rival()
         while True:
             read_at = yield Now()
             entry = yield from self._read(schedd)
@@ -312,6 +317,10 @@ class RecordedRegister(Register):
     def _wait_for(self, rival: _Rival, schedd: ScheddRef, intent: Intent | None) -> Plan[None]:
         """If the rival's jobs are in the queue, nobody need wait for the rival itself."""
         if intent and (yield from rival.is_time_to_look()):
+            if intent.seconds is not None:
+                now = yield Now()
+                waited = rival.waited(intent, now, until=now)
+                yield from ask(partial(self._store.note_waited, self._key, intent, waited))
             search = lookup.find_in_queue(schedd, self._terms_of(intent))
             clusters = yield from self._caller.plan(search)
             if clusters:
@@ -413,7 +422,7 @@ class RecordedRegister(Register):
 
     def give_up(self) -> Plan[None]:
         assert self._claim
-        return _quietly(self._claim.lock.release)
+        return _quietly(self._claim.give_up)
 
     # Spooling
 
@@ -433,9 +442,10 @@ class RecordedRegister(Register):
 class _Rival:
     """One caller's wait for the attempts of others."""
 
-    def __init__(self, stores: Stores) -> None:
-        self._stores = stores
+    def __init__(self) -> None:
         self._waits = 0
+        #: By an intent's version, a time on our steady clock at which it surely had been written.
+        self._written_by: dict[str, float] = {}
         self._looked_at: float | None = None
 
     def has_time_left(self, intent: Intent | None, read_at: float) -> Plan[bool]:
@@ -443,7 +453,11 @@ class _Rival:
         if intent is None or intent.seconds is None:
             return False
         now = yield Now()
-        return read_at < self._stores.first_seen(intent, now) + intent.seconds + _GRACE
+        return self.waited(intent, now, until=read_at) < intent.seconds + _GRACE
+
+    def waited(self, intent: Intent, now: float, *, until: float) -> float:
+        """The least age of an intent that has been read by `now`, at the time `until`."""
+        return until - self._written_by.setdefault(intent.version, now - intent.waited)
 
     def is_time_to_look(self) -> Plan[bool]:
         now = yield Now()

@@ -48,7 +48,8 @@ class Intent(NamedTuple):
     label: str
     attempt: str
     anchor: str | None
-    seconds: float | None  #: how long the attempt may last; None if it holds the key's lock
+    seconds: float | None  #: how long the attempt may last; None if the key's lock alone shows that
+    waited: float = 0.0  #: So many seconds have surely passed since it was written.
 
 
 class Entry(NamedTuple):
@@ -77,6 +78,7 @@ class _KeyRow(NamedTuple):
     attempt: str
     anchor: str | None
     seconds: float | None
+    waited: float
 
 
 class KeyStore:
@@ -118,7 +120,7 @@ class KeyStore:
             "ORDER BY first_run, id"
         )
         select_key = (
-            "SELECT scope, version, adopted, submitted, k.label, attempt, anchor, seconds, "
+            "SELECT scope, version, adopted, submitted, k.label, attempt, anchor, seconds, waited, "
             "cluster, c.label, size, start, resolved, mark, awaits_files "
             "FROM condor_isolate_keys k LEFT JOIN condor_isolate_clusters c USING (scope, key) "
             "WHERE key = ? AND scope IN ({}) ORDER BY cluster, digest"
@@ -173,14 +175,14 @@ class KeyStore:
         """
         first_claim = f"""
             INSERT INTO condor_isolate_keys
-            SELECT id, ?, ?, 0, {self._now}, ?, ?, ?, ?, CAST(? AS DOUBLE PRECISION)
+            SELECT id, ?, ?, 0, {self._now}, ?, ?, ?, ?, CAST(? AS DOUBLE PRECISION), ?
             FROM condor_isolate_scopes WHERE id = ?
             ON CONFLICT (scope, key) DO UPDATE SET adopted = 0
             WHERE condor_isolate_keys.version = excluded.version"""
         # `submitted` stays, as this attempt may be for a queue that has been replaced.
         later_claim = f"""
             UPDATE condor_isolate_keys SET version = ?, adopted = 0, changed = {self._now},
-                label = ?, attempt = ?, anchor = ?, seconds = ?
+                label = ?, attempt = ?, anchor = ?, seconds = ?, waited = ?
             WHERE {_THE_KEY} AND (version = ? AND label IS NULL OR version = ?)"""
         scope_id, version, *details = intent
 
@@ -201,6 +203,23 @@ class KeyStore:
         )
         values = (seconds, intent.scope_id, key, intent.version)
         return bool(self._for_extensions.write(lambda session: session.change(statement, values)))
+
+    def note_waited(self, key: str, intent: Intent, seconds: float) -> None:
+        """Let later callers go on from this wait, so that short waits add up."""
+        statement = (
+            f"UPDATE condor_isolate_keys SET waited = ? WHERE {_THE_KEY} AND version = ? "
+            "AND waited < ?"
+        )
+        values = (seconds, intent.scope_id, key, intent.version, seconds)
+        self.database.write(lambda session: session.change(statement, values), durable=False)
+
+    def note_over(self, key: str, intent: Intent) -> None:
+        """Say that an attempt in doubt can send no more, so that nobody waits for its time."""
+        statement = (
+            f"UPDATE condor_isolate_keys SET seconds = NULL WHERE {_THE_KEY} AND version = ?"
+        )
+        values = (intent.scope_id, key, intent.version)
+        self.database.write(lambda session: session.change(statement, values), durable=False)
 
     def end(self, key: str, intent: Intent, outcome: Found | None) -> None:
         """Record an attempt's cluster, and clear its intent unless a later one has replaced it."""
@@ -321,8 +340,8 @@ def _entry(record_id: str, scope: Scope, key: str, scopes: list[Row], rows: list
     clusters: dict[tuple[int, str], Found] = {}
     adoptions = []
     for scope_id, *columns in rows:
-        key_row = _KeyRow(*columns[:7])
-        found = _cluster(scope, key, columns[7:])
+        key_row = _KeyRow(*columns[:8])
+        found = _cluster(scope, key, columns[8:])
         born = births[scope_id]
         # Version 1 did not record the queue, so its keys count for any that was there at the time.
         is_inherited = born is None and key_row.submitted >= scope.born
@@ -335,8 +354,8 @@ def _entry(record_id: str, scope: Scope, key: str, scopes: list[Row], rows: list
         if scope_id == entry.scope_id:
             entry = entry._replace(version=key_row.version)
         if key_row.label:
-            version, _, _, label, attempt, anchor, seconds = key_row
-            intent = Intent(scope_id, version, str(label), attempt, anchor, seconds)
+            version, _, _, label, attempt, anchor, seconds, waited = key_row
+            intent = Intent(scope_id, version, str(label), attempt, anchor, seconds, waited)
             entry = entry._replace(intent=intent)
         if found:
             clusters[found.identity] = found  # A row that has a mark comes after one that has none.

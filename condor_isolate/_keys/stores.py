@@ -10,13 +10,12 @@ from typing import TypeVar
 from .._core.client import Caller, Client
 from .._core.plans import Blocking, Expired, Failed, Limit, Note, Now, Plan, ReportKind
 from ..errors import KeyStoreError
-from .store import Intent, KeyStore, default_record, named_store, temporary_record
+from .store import KeyStore, default_record, named_store, temporary_record
 from .worker import scopes
 
 T = TypeVar("T")
 
 _TIMEOUT = 30.0  # seconds for which we wait for one answer of the record
-_MAX_INTENTS = 10_000
 
 
 class _StateHome:
@@ -32,7 +31,6 @@ class Stores:
         self.named: KeyStore | None = None
         self.temporary = temporary_record()
         self._defaults: dict[str, KeyStore] = {}
-        self._first_seen: dict[tuple[str, str], float] = {}
         self._has_warned = False
         self._is_released = False
 
@@ -58,12 +56,6 @@ class Stores:
             if self._is_released:
                 self.release()
         return self._defaults[home.path]
-
-    def first_seen(self, intent: Intent, now: float) -> float:
-        """When this client first met an intent. So calls with short timeouts add up their waits."""
-        if len(self._first_seen) > _MAX_INTENTS:
-            del self._first_seen[next(iter(self._first_seen))]  # the oldest
-        return self._first_seen.setdefault((intent.scope_id, intent.version), now)
 
     def warn_of(self, failure: KeyStoreError) -> Plan[None]:
         """Say once that the default record has failed."""

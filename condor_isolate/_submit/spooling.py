@@ -101,7 +101,8 @@ def _files_in_doubt(submitter: Submitter, cluster: int, error: Exception) -> Out
     what = submitter.caller.what
     return OutcomeUnknown(
         f"{what} queued cluster {cluster}, but its files may not have arrived: {error}\n"
-        f"Submit again with key={submitter.token()!r} to finish it without duplicates.",
+        f"Submit again with key={submitter.token()!r} to finish it without duplicates. If its jobs "
+        "were removed by hand, they need a new key.",
         key=submitter.token(),
     )
 

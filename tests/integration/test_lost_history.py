@@ -102,3 +102,22 @@ def test_a_campaign_with_the_history_off(private_condor, tag):
     with WorkerPool() as pool:
         pool.submit_many(jobs[:1], key=tag)[0].result()
         assert [f.result() for f in pool.submit_many(jobs, key=tag)] == ids(condor, tag)
+
+
+def test_a_campaign_that_grew_after_the_history_forgot_its_start(private_condor, tag):
+    """The later cluster names the campaign's start, so another record knows what it cannot see."""
+    condor = private_condor(config=SMALL_FILES)
+    rotate(condor)
+    jobs = [job(f"{tag}{name}", **{name: "x"}) for name in ("gone", "later")]
+    with WorkerPool() as pool:
+        pool.submit_many(jobs[:1], key=tag)[0].result()
+    finish(condor, f"{tag}gone")
+    while holder(condor, f"{tag}gone"):
+        rotate(condor)
+    with WorkerPool() as pool:
+        grown = pool.submit_many(jobs, key=tag)[1].result()
+    with WorkerPool(key_store=condor.work_dir / "new.db") as pool:
+        gone, later = pool.submit_many(jobs, key=tag)
+        assert isinstance(gone.exception(), OutcomeUnknown)
+        assert later.result() == grown
+    assert ids(condor, f"{tag}gone") == []

@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from condor_isolate import CallTimeout, WorkerPool
+from condor_isolate import CallTimeout, OutcomeUnknown, WorkerPool
 from condor_isolate._keys.store import KeyStore
 from support import TESTS, alive, run_program, stopped, wait_for
 from support.relay import Relay, commit, cut
@@ -143,3 +143,31 @@ def test_waiter_is_bound_by_its_own_timeout(condor, store, tag, tripwire, monkey
     with WorkerPool(workers=1, key_store=store, env=tripwire.env) as pool:
         assert ids_of(pool.submit(job(tag), key=tag).result()) == ids(condor, tag)
     assert waited == [[]]
+
+
+def test_short_waits_for_a_dead_caller_add_up(condor, postgres, tag):
+    """Each call gives up before the attempt's time has passed, and is in a pool of its own."""
+    store = postgres.new_database()
+    died = run_program(REPLICA, store, tag, "after the intent", check=False)
+    assert died.returncode == -signal.SIGKILL
+    timeouts = []
+
+    def submit_briefly():
+        try:
+            return submitted(store, tag, timeout=2.5)
+        except CallTimeout as error:
+            timeouts.append(error)
+
+    assert wait_for(submit_briefly, 60) == ids(condor, tag)
+    assert timeouts
+
+
+def test_nobody_waits_for_an_attempt_that_its_caller_gave_up(condor, postgres, tag, monkeypatch):
+    """The caller has seen its worker die, so the attempt's time no longer matters."""
+    monkeypatch.setattr("condor_isolate._keys.store._ATTEMPT_SECONDS", 3600.0)
+    store = postgres.new_database()
+    with WorkerPool(workers=1, key_store=store) as pool:
+        pool.submit(job(f"{tag} first"), key=f"{tag} first").result()
+        with stopped(condor.pid()), pytest.raises(OutcomeUnknown):
+            pool.submit(job(tag), key=tag, timeout=2).result()
+    assert submitted(store, tag, timeout=60) == ids(condor, tag)

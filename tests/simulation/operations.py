@@ -142,10 +142,11 @@ class Operations:
 
     def measure_history(self, call, target, anchor):
         schedd = self.schedd
-        # Unless the schedd keeps two old files, the guarantees end if a rotation disturbs both
-        # measurements of a search. So it then disturbs only the first.
+        # Where a proof rests on them, the guarantees end if a rotation disturbs both measurements
+        # of a search. So it then disturbs only the first.
+        is_needless = bool(anchor) and schedd.rotations <= 2
         is_first = self.program.unmeasured.pop(call.attribute, False)
-        scan = yield from self._scan(may_skip=is_first or schedd.rotations == 2)
+        scan = yield from self._scan(may_skip=is_first or is_needless)
         newer = len(list(takewhile(lambda job: job.id != anchor, scan)))
         yield 0.015
         return HistoryExtent(newer, newer, schedd.cap, schedd.file_size, schedd.rotations, False)

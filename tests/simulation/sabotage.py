@@ -212,23 +212,28 @@ def _never_die(real, process, seconds):
 
 @without(
     "steady-clock",
-    _Rival,
-    "has_time_left",
+    RecordedRegister,
+    "_read",
     "postgresql",
     risks=_CALM,
     slowness=0.5,
     strikes=(("step database's clock", 1),),
 )
-def _trust_the_database_clock(real, rival, intent, read_at):
-    if intent is None:
-        return False
+def _trust_the_database_clock(real, register, schedd):
+    entry = yield from real(register, schedd)
+    if entry.intent is None:
+        return entry
     select = (
         "SELECT count(*) FROM condor_isolate_keys "
         "WHERE version = ? AND simulated_time() < changed + seconds + 1"
     )
-    run = rival._stores.named.database.run
-    rows = yield from ask(partial(run, lambda session: session.rows(select, [intent.version])))
-    return bool(rows[0][0])
+    run = register._store.database.run
+    rows = yield from ask(
+        partial(run, lambda session: session.rows(select, [entry.intent.version]))
+    )
+    if rows[0][0]:
+        return entry
+    return entry._replace(intent=entry.intent._replace(seconds=None))
 
 
 @without("extension", Scheduler, "_ask_for_extensions", "postgresql", risks=_CALM, slowness=0.5)
