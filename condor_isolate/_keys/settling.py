@@ -56,6 +56,8 @@ _TRIES_WITHOUT_PAUSE = 3
 # Any earlier record will do as an anchor, but the fewer records follow it, the more it can prove.
 _RENEW_AFTER = 60.0  # seconds. A submit then has it renewed, without waiting for that.
 _USELESS_AFTER = 600.0  # seconds. The history of a very busy schedd reaches back little further.
+# A smaller history shortens both in proportion, but not below this.
+_SHORTEST_LIFE = 1.0
 _RENEWAL_TIMEOUT = 5.0  # seconds, as a pool that is shut down waits for a renewal
 _ANCHOR_HANG_TIMEOUT = 30.0
 # A history that cannot be read must not hold up submits, so a submit goes on without an anchor
@@ -222,12 +224,12 @@ class _Anchor:
     """The anchor that was last read from one schedd."""
 
     record: str | None = None
-    renew_at = -math.inf
-    useless_at = -math.inf
+    read_at = -math.inf
+    renewal_began_at = -math.inf
+    share_of_default: float | None = None  #: of the history's size, once that has been asked
 
-    def keep_from(self, now: float) -> None:
-        self.renew_at = now + _RENEW_AFTER
-        self.useless_at = now + _USELESS_AFTER
+    def life(self, by_default: float) -> float:
+        return max(by_default * (self.share_of_default or 0), _SHORTEST_LIFE)
 
 
 def _known_anchor(caller: ScheddCaller, schedd: ScheddRef) -> _Anchor:
@@ -241,30 +243,43 @@ def remember_anchor(caller: ScheddCaller, schedd: ScheddRef, record: str) -> Pla
     """Take note of the newest record, which another lookup has just read."""
     known = _known_anchor(caller, schedd)
     known.record = record
-    known.keep_from((yield Now()))
+    known.read_at = yield Now()
 
 
 def current_anchor(caller: ScheddCaller, schedd: ScheddRef) -> Plan[str | None]:
     """A record that the history has had, `EMPTY`, or None if the history cannot be read."""
     known = _known_anchor(caller, schedd)
     now = yield Now()
-    if now >= known.useless_at:
+    age = now - known.read_at
+    if known.share_of_default is None and _SHORTEST_LIFE <= age < math.inf:
+        known.share_of_default = yield from _share_of_default(known, caller, schedd)
+    if age >= known.life(_USELESS_AFTER):
         yield from _renew(known, caller, schedd)
     return known.record
 
 
+def _share_of_default(known: _Anchor, caller: ScheddCaller, schedd: ScheddRef) -> Plan[float]:
+    """A history that does not show its records or its settings is taken to have the usual size."""
+    if known.record is not None:
+        with suppress(Failed, Lost):
+            limits: HistoryExtent = yield caller.call(history.history_limits(schedd))
+            return limits.share_of_default
+    return 1.0
+
+
 def distrust_anchor(caller: ScheddCaller, schedd: ScheddRef) -> None:
     """Have the next attempt wait for a new anchor, as this one may be out of reach."""
-    _known_anchor(caller, schedd).useless_at = -math.inf
+    _known_anchor(caller, schedd).read_at = -math.inf
 
 
 def renew_anchor_if_due(caller: ScheddCaller, schedd: ScheddRef) -> Plan[None]:
     """Start a request of its own for that, so that no submit waits for it."""
     known = _known_anchor(caller, schedd)
     now = yield Now()
-    if now < known.renew_at:
+    last_try = max(known.read_at, known.renewal_began_at)
+    if known.share_of_default is None or now < last_try + known.life(_RENEW_AFTER):
         return
-    known.renew_at = now + _RENEW_AFTER
+    known.renewal_began_at = now
     renewer = copy.copy(caller)
     renewer.label = "history"
     renewer.lane = caller.lane._replace(is_slow=True)
@@ -300,4 +315,4 @@ def _renew(known: _Anchor, caller: ScheddCaller, schedd: ScheddRef) -> Plan[None
         # Wait for an unreachable schedd, since the submit needs it. If only the history fails, go
         # on without a new anchor.
         yield from caller.plan(calling.ping(schedd))
-    known.keep_from((yield Now()))
+    known.read_at = yield Now()

@@ -147,6 +147,12 @@ class KeyStore:
             "INSERT INTO condor_isolate_keys (scope, key, version, adopted, changed, submitted) "
             f"VALUES (?, ?, '', 1, {self._now}, ?) ON CONFLICT DO NOTHING"
         )
+        # Whoever has read the key without a cluster must not claim it. An intent prevents that too.
+        change_version = (
+            f"UPDATE condor_isolate_keys SET version = ? WHERE {_THE_KEY} AND label IS NULL "
+            "AND NOT EXISTS (SELECT 1 FROM condor_isolate_clusters "
+            f"WHERE {_THE_KEY} AND cluster = ? AND digest = ?)"
+        )
         add_cluster = (
             "INSERT INTO condor_isolate_clusters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
             "ON CONFLICT (scope, key, cluster, digest) DO UPDATE SET awaits_files = 0 "
@@ -155,7 +161,10 @@ class KeyStore:
         # Rivals that lock rows in one order cannot deadlock.
         ordered = sorted(clusters, key=lambda each: (each.key, each.found.identity))
         session.change_each(add_key, [(scope_id, key, found.queued_at) for key, found in ordered])
-        session.change_each(add_cluster, [(scope_id, key, *_columns(f)) for key, f in ordered])
+        rows = [(scope_id, key, *_columns(found)) for key, found in ordered]
+        version = os.urandom(8).hex()
+        session.change_each(change_version, [(version, *row[:2], *row[:4]) for row in rows])
+        session.change_each(add_cluster, rows)
 
     def note_caught_up(self, entry: Entry, scope: Scope, caught_up: CaughtUp) -> None:
         """This does nothing if the record has been replaced since `entry` was read."""
@@ -229,9 +238,9 @@ class KeyStore:
         )
 
         def end(session: Session) -> None:
-            session.change(clear, (intent.scope_id, key, intent.version))
-            if outcome:
+            if outcome:  # While the intent is there, this leaves the version as it is.
                 self._add(session, intent.scope_id, [KeyedCluster(key, outcome)])
+            session.change(clear, (intent.scope_id, key, intent.version))
 
         # If a power cut loses this write, the intent is still there to be settled.
         self.database.write(end, durable=False)

@@ -11,6 +11,7 @@ import pytest
 
 from condor_isolate import WorkerPool
 from condor_isolate._core import inspection
+from condor_isolate._keys import settling
 from support import run_program, stopped, wait_for
 
 SECRET = "not-for-logs"
@@ -24,6 +25,7 @@ def phases(pool):
 @pytest.mark.once
 def test_requests_are_listed_through_each_phase(private_condor, monkeypatch):
     """A submit to a stopped schedd runs and then settles, and the others wait behind it."""
+    monkeypatch.setattr(settling, "_SHORTEST_LIFE", 600)  # The submit needs no other call first.
     condor = private_condor()
     with WorkerPool(workers=1) as pool:
         pool.submit(JOB).result()

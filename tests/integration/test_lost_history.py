@@ -121,3 +121,16 @@ def test_a_campaign_that_grew_after_the_history_forgot_its_start(private_condor,
         assert isinstance(gone.exception(), OutcomeUnknown)
         assert later.result() == grown
     assert ids(condor, f"{tag}gone") == []
+
+
+def test_a_small_history_gets_a_new_anchor_soon(private_condor, tag):
+    """The pool's first anchor is rotated away within seconds, and absence is still proved."""
+    condor = private_condor(config=SMALL_FILES)
+    add_history(condor, 1)
+    with Tripwire() as tripwire, WorkerPool(env=tripwire.env) as pool:
+        pool.submit(job("first")).result()
+        for _ in range(3):
+            rotate(condor)
+        fault = tripwire.kill(BEFORE_COMMIT)
+        assert ids_of(pool.submit(job(tag)).result()) == ids(condor, tag)
+    assert fault.fired == 1

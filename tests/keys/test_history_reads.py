@@ -66,10 +66,9 @@ def test_an_old_anchor_is_renewed_after_the_submit(condor, relay, tag, monkeypat
     """The relay holds the renewal up until the submit has given its result."""
     has_result = threading.Event()
     with WorkerPool(workers=1) as pool:
-        with monkeypatch.context() as patches:
-            patches.setattr("condor_isolate._keys.settling._RENEW_AFTER", 1.0)
-            pool.submit(job("earlier"), schedd=relay.location).result()
-            is_old_at = time.monotonic() + 1.0
+        pool.submit(job("earlier"), schedd=relay.location).result()
+        is_old_at = time.monotonic() + 1.0
+        monkeypatch.setattr("condor_isolate._keys.settling._RENEW_AFTER", 1.0)
         wait_for(lambda: time.monotonic() > is_old_at, what="the anchor to grow old")
         monkeypatch.setattr("condor_isolate._keys.settling._RENEWAL_TIMEOUT", 60.0)
         relay.messages.clear()

@@ -165,6 +165,7 @@ def test_short_waits_for_a_dead_caller_add_up(condor, postgres, tag):
 def test_nobody_waits_for_an_attempt_that_its_caller_gave_up(condor, postgres, tag, monkeypatch):
     """The caller has seen its worker die, so the attempt's time no longer matters."""
     monkeypatch.setattr("condor_isolate._keys.store._ATTEMPT_SECONDS", 3600.0)
+    monkeypatch.setattr("condor_isolate._keys.settling._SHORTEST_LIFE", 600.0)
     store = postgres.new_database()
     with WorkerPool(workers=1, key_store=store) as pool:
         pool.submit(job(f"{tag} first"), key=f"{tag} first").result()

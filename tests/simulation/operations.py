@@ -140,6 +140,13 @@ class Operations:
         yield 0.015
         return HistoryScan(clusters, any(job.id == anchor for job in met))
 
+    def history_limits(self, call, target):
+        """Some schedds seem to have a history of the usual size, so that their anchors grow old."""
+        yield from self._connect()
+        schedd = self.schedd
+        max_size = {3: 30_000, 8: 10**6}.get(schedd.file_size, 10**8)
+        return HistoryExtent(0, 0, 50_000, max_size, schedd.rotations, False)
+
     def measure_history(self, call, target, anchor):
         schedd = self.schedd
         # Where a proof rests on them, the guarantees end if a rotation disturbs both measurements

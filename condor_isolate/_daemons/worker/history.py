@@ -21,6 +21,7 @@ _NO_LIMIT = 2**31 - 1
 _SMALLEST_RECORD = 300  # bytes
 _BANNER = 120  # bytes of the line that follows each record in the file
 _DEFAULT_FILE_SIZE = 20 * 1024 * 1024
+_RECORDS_IN_A_FILE = 8000  # of the default size
 _OFF = r"undefined in remote configuration|history has been disabled|No history file"
 _BUSY = r"Cowardly refusing|Failed to launch history helper"
 
@@ -43,6 +44,11 @@ class HistoryExtent(NamedTuple):
         The margin is for attributes that the schedd writes but does not show.
         """
         return self.records < self.max_records and self.size < 0.85 * self.max_size
+
+    @property
+    def share_of_default(self) -> float:
+        """How far a proof can reach back, as a share of how far it can by default. At most 1."""
+        return min(self.max_size / _DEFAULT_FILE_SIZE, self.max_records / _RECORDS_IN_A_FILE, 1.0)
 
 
 def records(
@@ -157,6 +163,12 @@ def measure_history(schedd: ScheddRef, anchor: str) -> HistoryExtent:
         return measured
 
     return with_schedd(schedd, measure)
+
+
+@operation(Replay.READ)
+def history_limits(schedd: ScheddRef) -> HistoryExtent:
+    """The limits that the schedd's settings put on its history. This reads no record."""
+    return with_schedd(schedd, _limits)
 
 
 def _limits(found: Located) -> HistoryExtent:
