@@ -2,11 +2,15 @@
 
 import os
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from condor_isolate import WorkerPool
+from condor_isolate._keys.store import CaughtUp, Intent, named_store
+from condor_isolate._keys.worker.lookup import Found, KeyedCluster
+from condor_isolate._keys.worker.scopes import Scope
 from keys.helpers import execute, home_at, order, records_in
 from support import run_program, stopped, wait_for
 from support.postgres import Postgres
@@ -124,3 +128,22 @@ def test_a_server_that_commits_lazily_crashes(condor, postgres, tag):
         assert execute(store, "SELECT to_regclass('lazy')") == [(None,)], "no commit was lost"
         assert [order(pool, key) for key in keys] == first
     assert [ids(condor, key) for key in keys] == first
+
+
+def test_a_cluster_that_is_adopted_after_a_read_fails_the_claim(store):
+    """Two callers catch up with a new store, and the slower one sees a further cluster."""
+    record = named_store(store)
+    scope = Scope("schedd", 1, "", "user")
+    read = partial(record.read, scope, "schedd", "key")
+    record.note_caught_up(read(), scope, CaughtUp())
+    scope_id = read().scope_id
+    first, second = (KeyedCluster("key", Found(n, f"label {n}", 1, None)) for n in (1, 2))
+    intent = Intent(scope_id, "new version", "label 2", "attempt", None, None)
+
+    record.adopt(scope_id, [first])
+    stale = read().version
+    record.adopt(scope_id, [first])
+    assert read().version == stale
+    record.adopt(scope_id, [first, second])
+    assert not record.begin("key", stale, intent, 2.0)
+    assert record.begin("key", read().version, intent, 2.0)

@@ -255,6 +255,27 @@ def _record_no_cluster(real, record, key, intent, outcome):
     real(record, key, intent, None)
 
 
+def _with_a_failing_store(schedule):
+    for program in schedule.programs:
+        program.store_risk = 0.2
+    Schedule.run(schedule)
+
+
+@without(
+    "one-intent",
+    KeyStore,
+    "begin",
+    "sqlite",
+    risks=(0.001,),
+    kinds=("campaign",),
+    run=_with_a_failing_store,
+)
+def _write_over_an_intent(real, record, key, seen, intent, submitted):
+    clear = "UPDATE condor_isolate_keys SET label = NULL WHERE version = ?"
+    record.database.run(lambda session: session.change(clear, [seen]))
+    return real(record, key, seen, intent, submitted)
+
+
 @without("default-record", KeyStore, "end", "default", strikes=_FORGETTING)
 def _leave_remembering_to_the_schedd(real, record, key, intent, outcome):
     real(record, key, intent, None)
