@@ -230,7 +230,7 @@ class RecordedRegister(Register):
         self._survey = Survey(caller, key)
         self._has_looked = False
         self._record_failure: KeyStoreError | None = None  # that of the default record, if any
-        self._recorded: list[Found] = []  # what the default record gave before it failed
+        self._recorded: dict[Scope, list[Found]] = {}  # what that record gave before it failed
         self._claim: _Claim | None = None  # that of the latest attempt
 
     def expect_look(self) -> None:
@@ -311,7 +311,7 @@ class RecordedRegister(Register):
         read = partial(self._store.read, self.scope, str(schedd.name), self._key)
         self._last = yield from ask(partial(_read_under_lock, self._store.lock(self._key), read))
         if not self._record_failure:
-            self._recorded = self._last.entry.clusters
+            self._recorded[self.scope] = self._last.entry.clusters
         return self._last.entry
 
     def _wait_for(self, rival: _Rival, schedd: ScheddRef, intent: Intent | None) -> Plan[None]:
@@ -379,7 +379,8 @@ class RecordedRegister(Register):
         return has_news
 
     def _known(self, entry: Entry) -> Known:
-        clusters = {found.identity: found for found in [*self._recorded, *entry.clusters]}
+        recorded = self._recorded.get(self.scope, [])
+        clusters = {found.identity: found for found in [*recorded, *entry.clusters]}
         is_first_hand = not entry.is_adopted and bool(entry.version or entry.clusters)
         return Known(
             list(clusters.values()),
@@ -435,7 +436,8 @@ class RecordedRegister(Register):
         self._store.adopt(self._last.entry.scope_id, [cluster])
 
     def discard(self, found: Found) -> Plan[None]:
-        self._recorded = [each for each in self._recorded if each.identity != found.identity]
+        recorded = self._recorded.get(self.scope, [])
+        self._recorded[self.scope] = [each for each in recorded if each.identity != found.identity]
         return ask(partial(self._store.discard, self._last.entry.scope_id, self._key, found))
 
 

@@ -228,7 +228,13 @@ class _Anchor:
     renewal_began_at = -math.inf
     share_of_default: float | None = None  #: of the history's size, once that has been asked
 
+    @property
+    def lacks_size(self) -> bool:
+        return self.record is not None and self.share_of_default is None
+
     def life(self, by_default: float) -> float:
+        if self.record is None:
+            return by_default
         return max(by_default * (self.share_of_default or 0), _SHORTEST_LIFE)
 
 
@@ -251,20 +257,24 @@ def current_anchor(caller: ScheddCaller, schedd: ScheddRef) -> Plan[str | None]:
     known = _known_anchor(caller, schedd)
     now = yield Now()
     age = now - known.read_at
-    if known.share_of_default is None and _SHORTEST_LIFE <= age < math.inf:
-        known.share_of_default = yield from _share_of_default(known, caller, schedd)
+    if known.lacks_size and _SHORTEST_LIFE <= age < math.inf:
+        known.share_of_default = yield from _share_of_default(caller, schedd)
     if age >= known.life(_USELESS_AFTER):
         yield from _renew(known, caller, schedd)
     return known.record
 
 
-def _share_of_default(known: _Anchor, caller: ScheddCaller, schedd: ScheddRef) -> Plan[float]:
-    """A history that does not show its records or its settings is taken to have the usual size."""
-    if known.record is not None:
-        with suppress(Failed, Lost):
-            limits: HistoryExtent = yield caller.call(history.history_limits(schedd))
-            return limits.share_of_default
-    return 1.0
+def _share_of_default(caller: ScheddCaller, schedd: ScheddRef) -> Plan[float | None]:
+    """None if the question must be asked again. A schedd that will not say has the usual size."""
+    try:
+        limits: HistoryExtent = yield caller.call(history.history_limits(schedd))
+    except Lost:
+        return None
+    except Failed as failed:
+        if failed.kind in LASTING_KINDS:
+            return 1.0
+        return None
+    return limits.share_of_default
 
 
 def distrust_anchor(caller: ScheddCaller, schedd: ScheddRef) -> None:
@@ -277,7 +287,7 @@ def renew_anchor_if_due(caller: ScheddCaller, schedd: ScheddRef) -> Plan[None]:
     known = _known_anchor(caller, schedd)
     now = yield Now()
     last_try = max(known.read_at, known.renewal_began_at)
-    if known.share_of_default is None or now < last_try + known.life(_RENEW_AFTER):
+    if known.lacks_size or now < last_try + known.life(_RENEW_AFTER):
         return
     known.renewal_began_at = now
     renewer = copy.copy(caller)

@@ -60,7 +60,7 @@ class Entry(NamedTuple):
     version: str | None  #: None if it has nothing
     clusters: list[Found]
     intent: Intent | None
-    is_adopted: bool  #: whether the key is known only from what the schedd still showed
+    is_adopted: bool  #: whether its latest clusters are known only from what the schedd showed
     #: Whether it was used under the schedd's name before this queue was born.
     is_from_earlier_queue: bool
     record_id: str  #: It changes if the record is lost and made anew.
@@ -148,9 +148,10 @@ class KeyStore:
             f"VALUES (?, ?, '', 1, {self._now}, ?) ON CONFLICT DO NOTHING"
         )
         # Whoever has read the key without a cluster must not claim it. An intent prevents that too.
+        # And a caller who has added one cluster without this record may have added others.
         change_version = (
-            f"UPDATE condor_isolate_keys SET version = ? WHERE {_THE_KEY} AND label IS NULL "
-            "AND NOT EXISTS (SELECT 1 FROM condor_isolate_clusters "
+            f"UPDATE condor_isolate_keys SET version = ?, adopted = 1 WHERE {_THE_KEY} "
+            "AND label IS NULL AND NOT EXISTS (SELECT 1 FROM condor_isolate_clusters "
             f"WHERE {_THE_KEY} AND cluster = ? AND digest = ?)"
         )
         add_cluster = (

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from condor_isolate import OutcomeUnknown, WorkerPool
-from support import wait_for
-from support.settling import add_history, finish, ids, ids_of, job
+from support import stopped, wait_for
+from support.settling import add_history, finish, ids, ids_of, job, kill
 from support.tripwire import AFTER_COMMIT, BEFORE_COMMIT, Tripwire
 
 pytestmark = pytest.mark.once
@@ -134,3 +134,38 @@ def test_a_small_history_gets_a_new_anchor_soon(private_condor, tag):
         fault = tripwire.kill(BEFORE_COMMIT)
         assert ids_of(pool.submit(job(tag)).result()) == ids(condor, tag)
     assert fault.fired == 1
+
+
+def test_a_worker_that_is_lost_while_it_asks_for_the_historys_size(private_condor, tag):
+    """The pool asks again, and does not take the history for one of the usual size."""
+    condor = private_condor(config=SMALL_FILES)
+    add_history(condor, 1)
+    with Tripwire() as tripwire, WorkerPool(workers=1, env=tripwire.env) as pool:
+        pool.submit(job("first")).result()
+        rotate(condor)
+        rotate(condor)
+        with stopped(condor.pid()):
+            second = pool.submit(job("second"))
+            kill(wait_for(lambda: next((each.pid for each in pool.requests()), None)))
+        second.result()
+        for _ in range(3):
+            rotate(condor)
+        fault = tripwire.kill(BEFORE_COMMIT)
+        assert ids_of(pool.submit(job(tag)).result()) == ids(condor, tag)
+    assert fault.fired == 1
+
+
+def test_a_gap_that_another_machine_left_in_a_campaign(private_condor, tag):
+    """The other's later cluster shows that it may have queued the job between."""
+    condor = private_condor(config=SMALL_FILES)
+    rotate(condor)
+    jobs = [job(f"{tag}{name}", **{name: "x"}) for name in ("first", "gone", "last")]
+    with WorkerPool(config={"ISOLATE_STATE_HOME": str(condor.work_dir)}) as other:
+        with WorkerPool() as pool:
+            pool.submit_many(jobs[:1], key=tag)[0].result()
+            other.submit_many(jobs, key=tag)[2].result()
+            finish(condor, f"{tag}gone")
+            while holder(condor, f"{tag}gone"):
+                rotate(condor)
+            assert isinstance(pool.submit_many(jobs, key=tag)[1].exception(), OutcomeUnknown)
+    assert ids(condor, f"{tag}gone") == []

@@ -65,6 +65,9 @@ class Contract:
             return "the record was lost, and the schedd has forgotten the job"
         if is_forgotten and not is_same_request:
             return "the record never had the job, and the schedd has forgotten it"
+        if is_named and was_lost and earlier.call.program.is_killed:
+            if _was_lost_before_commit(earlier):
+                return "a store was lost while an attempt was under way, whose program then died"
         if is_other_machine and is_named:
             if _was_lost_before_commit(earlier) or _is_lost(record):
                 return "a PostgreSQL store was lost while an attempt was under way"

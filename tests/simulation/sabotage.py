@@ -276,6 +276,21 @@ def _write_over_an_intent(real, record, key, seen, intent, submitted):
     return real(record, key, seen, intent, submitted)
 
 
+@without(
+    "scope-of-failed-record",
+    RecordedRegister,
+    "_known",
+    "default",
+    risks=(0.001,),
+    strikes=_REINSTALL,
+    run=_with_a_failing_store,
+)
+def _carry_clusters_into_any_scope(real, register, entry):
+    carried = [found for clusters in register._recorded.values() for found in clusters]
+    register._recorded[register.scope] = carried
+    return real(register, entry)
+
+
 @without("default-record", KeyStore, "end", "default", strikes=_FORGETTING)
 def _leave_remembering_to_the_schedd(real, record, key, intent, outcome):
     real(record, key, intent, None)
