@@ -73,7 +73,8 @@ class WorkerPool:
             package. The default is this process's interpreter.
         config: HTCondor settings for the workers, such as {"COLLECTOR_HOST": "cm.example.org"}.
         env: Environment variables for the workers. A value of None unsets one.
-        timeout: Seconds for a whole call, waiting and replays included. None means no limit.
+        timeout: Seconds for a whole call, waiting and replays included. None means no limit. It
+            does not apply to `wait`.
         hang_timeout: Seconds for one attempt, after which its worker is killed and the call is
             replayed. The time doubles with each replay. None means no limit.
         max_replays: How often one request is replayed after its worker died or hung.
@@ -406,7 +407,7 @@ class WorkerPool:
                 those. A cluster's number alone is a `ValueError`.
             through_holds: Whether to go on waiting while a job is held.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
-            timeout: Seconds for the whole call, in place of the pool's.
+            timeout: The most seconds to wait. The pool's `timeout` does not limit a wait.
             hang_timeout: Seconds for one attempt, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
@@ -420,6 +421,8 @@ class WorkerPool:
                 the results inside the pool's `with` block.
         """
         caller = self._caller("wait", schedd, timeout, hang_timeout, credentials)
+        if timeout is None:
+            caller.deadline = None
         return self._waits.start(self, caller, selecting.single_jobs(jobs), bool(through_holds))
 
     def find(
@@ -697,7 +700,7 @@ class WorkerPool:
         timeout: float | None = None,
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
-    ) -> Future[None]:
+    ) -> Future[int]:
         """Fetch the output files of jobs that were submitted with `spool=True`.
 
         Such a job stays in the queue after it has completed, until you remove it with `act`.
@@ -711,7 +714,8 @@ class WorkerPool:
             credentials: Whom to act as, in place of this process.
 
         Returns:
-            A future of None, which resolves once the files have arrived.
+            A future of the number of spooled jobs whose files have arrived. If there was nothing
+            to fetch, that is 0, and the log has a warning.
         """
         caller = self._caller("retrieve", schedd, timeout, hang_timeout, credentials)
         return calls.retrieve(caller, _arguments.jobs_to_change(job_spec))

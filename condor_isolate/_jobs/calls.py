@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from .._core.future import Future
-from .._core.plans import Failed, Plan
+from .._core.plans import Failed, Note, Plan, ReportKind
 from .._core.wire.protocol import Ad, ErrorKind
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.replays import rule_for
@@ -69,11 +69,15 @@ def edit(caller: ScheddCaller, jobs: str | list[Chosen], attribute: str, value: 
     return on_each_schedd(caller, jobs, change, sum, changes_jobs=True)
 
 
-def retrieve(caller: ScheddCaller, jobs: str | list[Chosen]) -> Future[None]:
-    def fetch(on: OnOneSchedd) -> Plan[None]:
-        return on.caller.write(partial(changing.retrieve, jobs=on.jobs))
+def retrieve(caller: ScheddCaller, jobs: str | list[Chosen]) -> Future[int]:
+    def fetch(on: OnOneSchedd) -> Plan[int]:
+        count = yield from on.caller.write(partial(changing.retrieve, jobs=on.jobs))
+        if not count:
+            why = "none of the jobs is in the queue and was submitted with spool=True"
+            yield Note(ReportKind.WARNING, f"{on.caller.what} had nothing to fetch, as {why}")
+        return count
 
-    return on_each_schedd(caller, jobs, fetch, lambda results: None, changes_jobs=True)
+    return on_each_schedd(caller, jobs, fetch, sum, changes_jobs=True)
 
 
 def on_each_schedd(

@@ -65,15 +65,15 @@ class JobState:
         reason: Why the job is held, was removed, or is unknown.
 
     Example:
-        Report the jobs that did not succeed::
+        Report the jobs that failed::
 
             for future in pool.wait(result):
                 job = future.result()
-                if not job.ok:
+                if job.failed:
                     print(job.id, job.state, job.exit_code, job.signal, job.reason)
     """
 
-    __slots__ = ("_ad", "_client", "exit_code", "id", "reason", "signal", "state")
+    __slots__ = ("_ad", "_client", "_success_code", "exit_code", "id", "reason", "signal", "state")
 
     def __init__(self, report: JobReport, origin: Origin | None, client: Client | None) -> None:
         self.id = job_id(report.cluster, report.proc, origin)
@@ -83,11 +83,23 @@ class JobState:
         self.reason = report.reason
         self._ad: Any = report.ad  # It stays JSON until it is read, which takes far less memory.
         self._client = client
+        self._success_code = report.success_code
 
     @property
     def ok(self) -> bool:
-        """Whether the job has completed with exit code 0."""
-        return self.exit_code == 0
+        """Whether the job has completed with exit code 0, or with its `success_exit_code`."""
+        return self.exit_code == self._success_code
+
+    @property
+    def failed(self) -> bool:
+        """Whether the job is known to have ended without success, or is held or removed.
+
+        A job that is unknown, or has not ended, is neither `ok` nor `failed`.
+        """
+        if self.state in (JobStatus.HELD, JobStatus.REMOVED):
+            return True
+        has_result = self.exit_code is not None or self.signal is not None
+        return has_result and not self.ok
 
     @property
     def ad(self) -> ClassAd | None:
@@ -111,7 +123,8 @@ class JobState:
         return hash(self._fields())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (*self._fields(), self.ad), to_stored(self.id._origin)
+        fields = (*self._fields(), self.ad, NO_MARK, self._success_code)
+        return restore, fields, to_stored(self.id._origin)
 
     def __setstate__(self, stored: StoredOrigin) -> None:
         self.id._origin = from_stored(stored)

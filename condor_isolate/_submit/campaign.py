@@ -302,7 +302,9 @@ class Campaign:
             error = crashed
             may_be_one_job = crashed.cause != "hang"
         except Failed as failed:
-            if failed.kind in _NO_JOB_TO_BLAME:
+            # Halving fills what room there is. Once one job does not fit, no later one will.
+            is_full = failed.kind is ErrorKind.FULL and len(part.positions) == 1
+            if is_full or failed.kind in _NO_JOB_TO_BLAME:
                 raise
             error = failed.error
             may_be_one_job = not isinstance(error, CredentialsError)

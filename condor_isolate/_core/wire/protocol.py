@@ -99,6 +99,8 @@ class ErrorKind(str, enum.Enum):
     IN_DOUBT = "doubt"
     #: The schedd refused the commit, and nothing took effect.
     REFUSED = "refused"
+    #: The schedd has no room for the jobs, and nothing took effect.
+    FULL = "full"
     #: What was looked up about the key no longer holds, so nothing was queued.
     CONTENDED = "contended"
     #: The cluster is in neither the queue nor the history.

@@ -19,7 +19,7 @@ from typing import Any, cast
 from ..wire import ads as marks
 from ..wire.protocol import Ad
 from ..wire.values import AHEAD, Decoder, Readers, Tagged, check_size
-from .runtime import KeptAds, bindings, is_theirs, path_of, state
+from .runtime import UNREADABLE, KeptAds, bindings, is_theirs, path_of, state
 
 _CHUNK_CHARACTERS = 65536  # the size to aim for
 _ADS_IN_FIRST_CHUNK = 8
@@ -100,7 +100,11 @@ def _mended(ad: Ad, printed_ad: str) -> str:
             end = text.rindex("}")
         quoted_name = key[1]
         printed = _loads(text[key.end() : end].rstrip().rstrip(","))
-        exact = _exact(printed, ad[_loads(quoted_name)])
+        name = _loads(quoted_name)
+        try:
+            exact = _exact(printed, ad[name])
+        except UNREADABLE:
+            exact = _as_expression(ad, name)
         mends += f",{quoted_name}:{json.dumps(exact)}"
     if not mends:
         return text
@@ -122,15 +126,25 @@ def _exact(printed: Any, value: Any) -> object:
 
 def _walked(ad: Any, key: str) -> object:
     """One attribute of an ad that holds text which is not UTF-8."""
-    single = bindings.classad.ClassAd()
-    single[key] = ad.lookup(key)
+    single = _alone(ad, key)
     try:
         single.printJson()
     except UnicodeDecodeError:
-        # `repr` gives "[ key = value ]" with octal escapes, which keep the bytes as they are.
-        assignment = repr(single).strip()[1:-1]
-        return marks.expression(assignment.partition("=")[2].strip())
+        return _as_expression(ad, key)
     return _loads(ad_json(single))[key]
+
+
+def _as_expression(ad: Any, key: str) -> str:
+    """An attribute that has no value in Python. It fails only whoever evaluates it."""
+    # `repr` gives "[ key = value ]" with octal escapes, which keep the bytes as they are.
+    assignment = repr(_alone(ad, key)).strip()[1:-1]
+    return marks.expression(assignment.partition("=")[2].strip())
+
+
+def _alone(ad: Any, key: str) -> Any:
+    single = bindings.classad.ClassAd()
+    single[key] = ad.lookup(key)
+    return single
 
 
 def ads(many: Iterable[Ad]) -> list[Ad]:

@@ -88,15 +88,22 @@ def new_ad(content: Mapping[str, object] | str) -> Ad:
     return ad
 
 
+#: What the bindings raise for a value that they cannot turn into one of Python's.
+UNREADABLE = (ValueError, OverflowError, OSError, SystemError)
+
+
 def attribute(ad: Ad, name: str) -> object:
     """The value of an attribute, or None if the ad lacks it.
 
-    Anyone can put any bytes into an ad, and the bindings raise for text that is not UTF-8.
+    Anyone can put anything into an ad. The bindings raise for text that is not UTF-8, which is then
+    read as well as it can be, and for a date that Python cannot hold, which counts as missing.
     """
     try:
         return ad.get(name)
     except UnicodeDecodeError as error:
         return error.object.decode(errors="replace")
+    except UNREADABLE:
+        return None
 
 
 def resolve(path: str) -> Any:

@@ -30,7 +30,7 @@ _MAX_LOCATED = 1000
 #: When each schedd's address first answered, in seconds since the epoch.
 _answered_at: dict[str, float] = {}
 #: These errors give no reason to look for the schedd again.
-_ANSWERED = (ErrorKind.HISTORY_OFF, ErrorKind.CONTENDED)
+_ANSWERED = (ErrorKind.HISTORY_OFF, ErrorKind.CONTENDED, ErrorKind.FULL)
 
 
 @record

@@ -148,7 +148,7 @@ def measure_history(schedd: ScheddRef, anchor: str) -> HistoryExtent:
     def measure(found: Located) -> HistoryExtent:
         if not records(found, "true", ["ClusterId"], 1, anchor):
             return HistoryExtent(0, 0, 1, 1, 0, False)  # Nothing is lost, whatever the limits.
-        limits = _limits(found)
+        limits = limits_of(found)
         if anchor and limits.old_files <= SAFE_OLD_FILES:
             return limits
         most = int(min(limits.max_records, limits.max_size / _SMALLEST_RECORD + 1))
@@ -168,10 +168,10 @@ def measure_history(schedd: ScheddRef, anchor: str) -> HistoryExtent:
 @operation(Replay.READ)
 def history_limits(schedd: ScheddRef) -> HistoryExtent:
     """The limits that the schedd's settings put on its history. This reads no record."""
-    return with_schedd(schedd, _limits)
+    return with_schedd(schedd, limits_of)
 
 
-def _limits(found: Located) -> HistoryExtent:
+def limits_of(found: Located) -> HistoryExtent:
     """The extent of no records, with the limits that the schedd's settings give."""
     settings = found.settings()
 

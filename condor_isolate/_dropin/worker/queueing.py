@@ -55,9 +55,9 @@ def bound(packed: bytes) -> SubmitCall:
 def submit_call(schedd: ScheddRef, stamp: Stamp, call: bytes) -> QueuedByCall:
     """Call `Schedd.submit` or `submitMany`, with the stamp on the jobs."""
 
-    def attempt(receiver: object, attributes: dict[str, str]) -> QueuedByCall:
+    def attempt(found: Located, attributes: dict[str, str]) -> QueuedByCall:
         keyed = stamp.scope is not None
-        returned = reporting(lambda: queue(receiver, attributes, bound(call), keyed=keyed))
+        returned = reporting(lambda: queue(found.schedd, attributes, bound(call), keyed=keyed))
         queued: QueuedByCall = returned.result
         return queued._replace(warnings=returned.warnings)
 

@@ -109,10 +109,16 @@ def edit(schedd: ScheddRef, jobs: JobSpec, attribute: str, value: str) -> int:
 
 
 @operation(rule_for("Schedd", "retrieve").replay)
-def retrieve(schedd: ScheddRef, jobs: JobSpec) -> None:
-    """Fetch the output of spooled jobs."""
+def retrieve(schedd: ScheddRef, jobs: JobSpec) -> int:
+    """Fetch the output of spooled jobs, and return how many those were."""
     constraint = constraints.of_jobs(jobs)
-    with_schedd(schedd, lambda found: found.schedd.retrieve(constraint))
+
+    def fetch(found: Located) -> int:
+        ads = found.schedd.query(constraint, ["ProcId", "StageInFinish"])
+        found.schedd.retrieve(constraint)
+        return sum("StageInFinish" in ad for ad in ads)
+
+    return with_schedd(schedd, fetch)
 
 
 @operation(rule_for("Schedd", "reschedule").replay)

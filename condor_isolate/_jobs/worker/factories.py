@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import record
-from ..._core.worker.runtime import bindings
+from ..._core.worker.runtime import UNREADABLE, attribute, bindings
 from ..._daemons.worker import constraints
 from ..._daemons.worker.calling import ScheddRef, with_schedd
 from .marks import COUNT
@@ -70,7 +70,7 @@ def factory_states(schedd: ScheddRef, constraint: str) -> list[FactoryState]:
 
 def state_of(ad: Any) -> FactoryState:
     """Read a cluster's own ad, which has at least `FIELDS`."""
-    fields = {name: ad.eval(name) for name in FIELDS if name in ad}
+    fields = {name: _evaluated(ad, name) for name in FIELDS}
     numbers = {name: value for name, value in fields.items() if type(value) is int}
     built = numbers.get("JobMaterializeNextProcId", 0)
     total = numbers.get(COUNT, numbers.get("TotalSubmitProcs"))
@@ -87,6 +87,13 @@ def state_of(ad: Any) -> FactoryState:
         paused=paused,
         reason=reason,
     )
+
+
+def _evaluated(ad: Any, name: str) -> object:
+    try:
+        return ad.eval(name)
+    except (KeyError, *UNREADABLE):
+        return attribute(ad, name)
 
 
 def _has_room(numbers: dict[str, int]) -> bool:

@@ -80,7 +80,8 @@ def _mark_by_date(attributes: Mapping[str, object]) -> str:
 
 
 def of_ad(ad: Ad) -> str:
-    return mark_of({name: attribute(ad, name) for name in MARK_ATTRIBUTES if name in ad})
+    values = {name: attribute(ad, name) for name in MARK_ATTRIBUTES}
+    return mark_of({name: value for name, value in values.items() if value is not None})
 
 
 class SubmittedJobs:

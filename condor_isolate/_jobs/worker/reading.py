@@ -43,10 +43,22 @@ def history(
 
 
 def records_of(
-    found: Located, jobs: list[Selection], projection: list[str], limit: int, since: object = None
+    found: Located,
+    jobs: list[Selection],
+    projection: list[str],
+    limit: int,
+    since: object = None,
+    *,
+    whole_if: str | None = None,
 ) -> list[Any]:
-    """Up to `limit` records of these jobs, newest first."""
+    """Up to `limit` records of these jobs, newest first.
+
+    A record that matches `whole_if` comes for any job of its cluster.
+    """
     constraint = constraint_for_any(jobs)
+    if whole_if:
+        whole = [Selection(dict.fromkeys(each.procs), each.marks) for each in jobs]
+        constraint = f"({whole_if} ? {constraint_for_any(whole)} : {constraint})"
     if len(constraint) <= _LONGEST_CONSTRAINT:
         return scan(found, constraint, projection, limit, since)
     # Ask for all that lie between the first and the last, and choose among them here.

@@ -13,7 +13,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from ..._core.wire.protocol import EXTENSION_SIGNAL, ErrorKind
 from ..._core.wire.values import record
@@ -76,12 +76,12 @@ Q = TypeVar("Q", bound=_HasCluster)
 def with_stamp(
     schedd: ScheddRef,
     stamp: Stamp,
-    queue: Callable[[Any, dict[str, str]], Q],
+    queue: Callable[[Located, dict[str, str]], Q],
     first: Callable[[], None] = lambda: None,
 ) -> Q:
     """Make one attempt at a submit. Every way to queue a cluster comes through here.
 
-    `queue` gets the bindings' Schedd, and the attributes that it must put on the jobs. Whatever
+    `queue` gets the schedd, and the attributes that it must put on the jobs. Whatever
     may take long before that belongs in `first`, for which the guard's deadline can be extended.
     """
 
@@ -89,7 +89,7 @@ def with_stamp(
         if stamp.scope is not None:
             scopes.check_scope(found, stamp.scope)
         with judging_commit():
-            queued = queue(found.schedd, stamp.attributes())
+            queued = queue(found, stamp.attributes())
         if stamp.scope is not None:
             _check_owner(found, queued.cluster, stamp, stamp.scope.user)
         return queued

@@ -20,7 +20,7 @@ from ..._core.wire.protocol import Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker.runtime import bindings
 from ..._core.worker.scratch import captured
-from ..._daemons.worker.calling import ScheddRef, with_schedd
+from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._daemons.worker.selections import Selection, constraint_for
 from ..._jobs.worker.marks import KEY
 from ..._keys.worker.attempts import Stamp, with_stamp
@@ -109,7 +109,7 @@ def submit_dag(schedd: ScheddRef, stamp: Stamp, dag: Dag) -> Queued:
         if dag.issues_credentials:
             commands.update(issuing.issue(schedd, ""))
 
-    def queue(bound_schedd: Any, attributes: dict[str, str]) -> Queued:
+    def queue(found: Located, attributes: dict[str, str]) -> Queued:
         # This comment tells a file that a killed program left, with this key, from the user's own.
         comment = f"# {KEY} {attributes[KEY]}\n"
         is_users = dag.before.has_submit_file and file.exists() and comment not in _text_of(file)
@@ -125,7 +125,7 @@ def submit_dag(schedd: ScheddRef, stamp: Stamp, dag: Dag) -> Queued:
                 appending.write(comment)
             if dag.spool:
                 commands.update(_for_spooling(path, description))
-            return submitting.queue(Jobs(text, spool=dag.spool), commands, bound_schedd, attributes)
+            return submitting.queue(Jobs(text, spool=dag.spool), commands, found, attributes)
         except Exception:
             clear_lost_attempt(before)
             raise

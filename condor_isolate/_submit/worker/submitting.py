@@ -18,7 +18,7 @@ from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._jobs.worker.marks import COUNT, RESOLVED
 from ..._keys.worker.attempts import Stamp, with_stamp
 from ..._keys.worker.formats import resolved_value
-from . import issuing, items
+from . import issuing, items, limits
 from .items import NOTHING, Statement, Table
 from .language import INCLUDE, SUBMIT_FILE
 from .spooling import unsent_result
@@ -73,7 +73,7 @@ def submit(schedd: ScheddRef, stamp: Stamp, jobs: Jobs) -> Queued:
     return with_stamp(schedd, stamp, partial(queue, jobs, commands), first=issue_credentials)
 
 
-def queue(jobs: Jobs, commands: dict[str, str], schedd: Any, stamp: dict[str, str]) -> Queued:
+def queue(jobs: Jobs, commands: dict[str, str], found: Located, stamp: dict[str, str]) -> Queued:
     """Submit the jobs, with these further commands, and with the attributes of the stamp."""
     submit = _parsed(jobs.text)
     statement = _statement(submit, jobs)
@@ -109,13 +109,15 @@ def queue(jobs: Jobs, commands: dict[str, str], schedd: Any, stamp: dict[str, st
         if bindings.v1:
             if is_late and rows is None:  # Without a row, 23.0 ignores the count.
                 rows = iter([{"condor_isolate_first": b"x"}])
-            result = schedd.submit(submit, count, jobs.spool, None, rows)
+            with limits.named(found, total):
+                result = found.schedd.submit(submit, count, jobs.spool, None, rows)
         else:
             if not table:
                 submit.setQArgs("01")  # 24.0 fails on anything shorter, and `count` overrides it.
             if "\\" in jobs.text or "@=" in jobs.text or INCLUDE.search(jobs.text):
                 _escape_for_v2(submit)
-            result = schedd.submit(submit, count, jobs.spool)
+            with limits.named(found, total):
+                result = found.schedd.submit(submit, count, jobs.spool)
 
     reply = _outcome(result, late_total, stamp.get(RESOLVED))
     if jobs.spool:
