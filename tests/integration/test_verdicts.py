@@ -157,4 +157,4 @@ def test_a_site_that_drops_the_key(private_condor, tag, caplog):
     private_condor(config=rule)
     with WorkerPool() as pool:
         pool.submit(job(tag), key=tag).result()
-    assert "a repeated key will not find its jobs" in caplog.text
+    assert "may not find its jobs there and submit them again" in caplog.text

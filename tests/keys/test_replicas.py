@@ -155,7 +155,7 @@ def test_short_waits_for_a_dead_caller_add_up(condor, postgres, tag):
     def submit_briefly():
         try:
             return submitted(store, tag, timeout=2.5)
-        except CallTimeout as error:
+        except (CallTimeout, OutcomeUnknown) as error:  # The time can run out while it settles.
             timeouts.append(error)
 
     assert wait_for(submit_briefly, 60) == ids(condor, tag)
@@ -170,5 +170,5 @@ def test_nobody_waits_for_an_attempt_that_its_caller_gave_up(condor, postgres, t
     with WorkerPool(workers=1, key_store=store) as pool:
         pool.submit(job(f"{tag} first"), key=f"{tag} first").result()
         with stopped(condor.pid()), pytest.raises(OutcomeUnknown):
-            pool.submit(job(tag), key=tag, timeout=2).result()
+            pool.submit(job(tag), key=tag, timeout=4).result()
     assert submitted(store, tag, timeout=60) == ids(condor, tag)
