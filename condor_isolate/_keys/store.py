@@ -116,8 +116,7 @@ class KeyStore:
         # The scopes are read first, so the key can only be newer than what they say.
         select_scopes = (
             "SELECT id, born, first_run, newest, departures FROM condor_isolate_scopes "
-            "WHERE identity = ? AND (schedd = ? OR schedd = ? AND born IS NULL) "
-            "ORDER BY first_run, id"
+            "WHERE identity = ? AND (schedd = ? OR schedd = ? AND born IS NULL)"
         )
         select_key = (
             "SELECT scope, version, adopted, submitted, k.label, attempt, anchor, seconds, waited, "
@@ -172,7 +171,8 @@ class KeyStore:
         statement = (
             "INSERT INTO condor_isolate_scopes SELECT ?, ?, CAST(? AS BIGINT), ?, ?, ?, ? "
             "FROM condor_isolate_schema WHERE id = ? ON CONFLICT (id) "
-            "DO UPDATE SET newest = excluded.newest, departures = excluded.departures"
+            "DO UPDATE SET newest = excluded.newest, departures = excluded.departures "
+            "WHERE excluded.first_run IN ('', condor_isolate_scopes.first_run)"
         )
         values = (entry.scope_id, *scope, *caught_up, entry.record_id)
         self.database.write(lambda session: session.change(statement, values), durable=False)
@@ -339,13 +339,8 @@ def temporary_record() -> KeyStore:
 
 def _entry(record_id: str, scope: Scope, key: str, scopes: list[Row], rows: list[Row]) -> Entry:
     """Read the rows of one key, from all scopes that have the schedd's name and the user's."""
-    entry = Entry(digest(scope), None, None, [], None, False, False, record_id)
-    for scope_id, born, first_run, *caught_up in scopes:
-        # A schedd that has restarted cannot say which twin it is, and is taken for the first.
-        if born == scope.born and scope.first_run in ("", first_run):
-            entry = entry._replace(scope_id=scope_id, caught_up=CaughtUp(*caught_up))
-            break
-
+    scope_id, caught_up = _own_scope(scope, scopes)
+    entry = Entry(scope_id, caught_up, None, [], None, False, False, record_id)
     births = {scope_id: born for scope_id, born, *_ in scopes}
     clusters: dict[tuple[int, str], Found] = {}
     adoptions = []
@@ -371,6 +366,23 @@ def _entry(record_id: str, scope: Scope, key: str, scopes: list[Row], rows: list
             clusters[found.identity] = found  # A row that has a mark comes after one that has none.
     is_adopted = bool(adoptions) and all(adoptions)
     return entry._replace(clusters=list(clusters.values()), is_adopted=is_adopted)
+
+
+def _own_scope(scope: Scope, scopes: list[Row]) -> tuple[str, CaughtUp | None]:
+    """The id of this scope's row, and what that row says if it exists.
+
+    The first of several twins gets an id that does not depend on its run. Callers on either side
+    of a restart thus agree on it, even if neither has seen the other's row.
+    """
+    first_id = digest(scope._replace(first_run=""))
+    twins = [row for row in scopes if row[1] == scope.born]
+    for scope_id, _, first_run, *caught_up in sorted(twins, key=lambda row: row[0] != first_id):
+        # A schedd that has restarted cannot say which twin it is, and is taken for the first.
+        if scope.first_run in ("", first_run):
+            return scope_id, CaughtUp(*caught_up)
+    if twins:
+        return digest(scope), None
+    return first_id, None
 
 
 def _may_be_successor(scope: Scope, other_born: int | None, submitted: float) -> bool:

@@ -147,3 +147,16 @@ def test_a_cluster_that_is_adopted_after_a_read_fails_the_claim(store):
     record.adopt(scope_id, [first, second])
     assert not record.begin("key", stale, intent, 2.0)
     assert record.begin("key", read().version, intent, 2.0)
+
+
+def test_callers_on_either_side_of_a_restart_share_a_scope(store):
+    """Both read a new store before either has caught up, so neither sees the other's row."""
+    record = named_store(store)
+    scopes = [Scope("schedd", 1, first_run, "user") for first_run in (":9618", "")]
+    entries = [record.read(scope, "schedd", "key") for scope in scopes]
+    for scope, entry in zip(scopes, entries):
+        record.note_caught_up(entry, scope, CaughtUp())
+    intents = [
+        Intent(each.scope_id, f"v{n}", "label", "id", None, None) for n, each in enumerate(entries)
+    ]
+    assert [record.begin("key", None, intent, 2.0) for intent in intents] == [True, False]
