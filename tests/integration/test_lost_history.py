@@ -123,17 +123,22 @@ def test_a_campaign_that_grew_after_the_history_forgot_its_start(private_condor,
     assert ids(condor, f"{tag}gone") == []
 
 
+def assert_absence_is_proved_after_rotations(condor, pool, tripwire, tag):
+    """Every anchor that the pool has is rotated away, and then a submit loses its worker."""
+    for _ in range(3):
+        rotate(condor)
+    fault = tripwire.kill(BEFORE_COMMIT)
+    assert ids_of(pool.submit(job(tag)).result()) == ids(condor, tag)
+    assert fault.fired == 1
+
+
 def test_a_small_history_gets_a_new_anchor_soon(private_condor, tag):
     """The pool's first anchor is rotated away within seconds, and absence is still proved."""
     condor = private_condor(config=SMALL_FILES)
     add_history(condor, 1)
     with Tripwire() as tripwire, WorkerPool(env=tripwire.env) as pool:
         pool.submit(job("first")).result()
-        for _ in range(3):
-            rotate(condor)
-        fault = tripwire.kill(BEFORE_COMMIT)
-        assert ids_of(pool.submit(job(tag)).result()) == ids(condor, tag)
-    assert fault.fired == 1
+        assert_absence_is_proved_after_rotations(condor, pool, tripwire, tag)
 
 
 def test_a_worker_that_is_lost_while_it_asks_for_the_historys_size(private_condor, tag):
@@ -148,11 +153,7 @@ def test_a_worker_that_is_lost_while_it_asks_for_the_historys_size(private_condo
             second = pool.submit(job("second"))
             kill(wait_for(lambda: next((each.pid for each in pool.requests()), None)))
         second.result()
-        for _ in range(3):
-            rotate(condor)
-        fault = tripwire.kill(BEFORE_COMMIT)
-        assert ids_of(pool.submit(job(tag)).result()) == ids(condor, tag)
-    assert fault.fired == 1
+        assert_absence_is_proved_after_rotations(condor, pool, tripwire, tag)
 
 
 def test_a_gap_that_another_machine_left_in_a_campaign(private_condor, tag):

@@ -101,7 +101,7 @@ class ScheddCache:
 
 
 def forget_sessions() -> None:
-    """Call this before the program's own code may ping a schedd, which begins a new session."""
+    """Call this after a failure, and before the program's own code may ping a schedd."""
     state.learnt(ScheddCache).sessions.clear()
 
 
@@ -113,8 +113,7 @@ def with_schedd(
 ) -> T:
     """Run `action` on a schedd, and classify its error. For an edit, `edited` gives its jobs."""
     state.before_asking_daemon()
-    cache = state.learnt(ScheddCache)
-    located = cache.located
+    located = state.learnt(ScheddCache).located
     started = time.monotonic()
     is_acting = False
     try:
@@ -126,10 +125,10 @@ def with_schedd(
     except ClassifiedError as classified:
         if classified.kind not in _ANSWERED:
             located.pop(_key(ref), None)
-            cache.sessions.clear()
+            forget_sessions()
         raise
     except Exception as error:
-        cache.sessions.clear()
+        forget_sessions()
         stage = symptoms.stage_of(error)
         if stage is None or symptoms.is_refusal(error):
             raise

@@ -229,12 +229,16 @@ def _state_of(ad: Any, asked: _Schedd) -> str:
     if state == "removed" and _STATES.get(_number(ad, "LastJobStatus")) == "completed":
         return "completed"  # It stayed in the queue, as a spooled job does, and was cleared away.
     # A job that only waits for its input files needs no release, unless a restart has stranded it.
-    if state == "held" and _awaits_files(ad) and (_number(ad, "QDate") or 0) >= asked.started_at:
+    if (
+        state == "held"
+        and _is_held_for_files(ad)
+        and (_number(ad, "QDate") or 0) >= asked.started_at
+    ):
         return "idle"
     return state
 
 
-def _awaits_files(ad: Any) -> bool:
+def _is_held_for_files(ad: Any) -> bool:
     return _number(ad, "HoldReasonCode") == _HELD_FOR_SPOOLING
 
 
@@ -254,7 +258,7 @@ def _report(job: _Id, ad: Any, asked: _Schedd) -> JobReport:
     if state == "completed":
         report = report._replace(success_code=_number(ad, "JobSuccessExitCode") or 0)
         return _with_result(report, ad)
-    if state == "held" and _awaits_files(ad):
+    if state == "held" and _is_held_for_files(ad):
         return report._replace(reason=_STRANDED)
     if state == "held":
         return report._replace(reason=_text(ad, "HoldReason"))
