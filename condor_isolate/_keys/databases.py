@@ -254,8 +254,12 @@ class SQLite(Database):
         folder = os.open(os.path.dirname(self._real_path), os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
-            database, log = self._files()
-            if log and not database:
+            # The log is looked at first, as a new database gets it only after its first page.
+            has_log = os.path.exists(f"{self._real_path}-wal")
+            size = 0
+            with suppress(FileNotFoundError):  # Any other error says nothing about the file.
+                size = os.stat(self.name).st_size
+            if has_log and not size:
                 for suffix in ("", "-shm", "-wal"):
                     with suppress(FileNotFoundError):
                         os.unlink(self._real_path + suffix)
