@@ -33,6 +33,7 @@ unit: $(MAIN)/ready
 	$(MAIN)/bin/python -m pytest -q tests/unit $(ARGS)
 
 # The second run changes the bindings and the daemons at once, so that two runs cover both of each.
+# `make matrix` has the other pairs.
 test: $(MAIN)/ready $(LAST_V1)/ready
 	$(NEW_DAEMONS) $(MAIN)/bin/python $(PYTEST) --require v2
 	$(OLD_DAEMONS) $(LAST_V1)/bin/python $(PYTEST) --require v1 --require v2 --other-daemons

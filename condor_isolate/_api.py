@@ -5,6 +5,7 @@ They are listed here, and not in `__init__.py`, so that the package can import t
 
 from ._ads.classad import ClassAd, ExprTree, Value
 from ._core.future import Future
+from ._core.future_list import FutureList
 from ._core.inspection import PendingRequest
 from ._core.observer import PoolEvent
 from ._core.shared import configure, dropin_requests
@@ -12,9 +13,10 @@ from ._credentials.credentials import Credentials
 from ._dropin.install import install
 from ._events.event import JobEvent, JobEventType
 from ._events.stream import EventStream
+from ._following.state import JobState, JobStatus
+from ._following.watching import JobWatch
 from ._jobs.ids import JobId, SubmitResult
 from ._jobs.stalled import StalledCluster
-from ._jobs.state import JobState, JobStatus
 from ._pool import WorkerPool
 from .errors import (
     CallTimeout,
@@ -40,12 +42,14 @@ __all__ = [
     "EventStream",
     "ExprTree",
     "Future",
+    "FutureList",
     "IsolateError",
     "JobEvent",
     "JobEventType",
     "JobId",
     "JobState",
     "JobStatus",
+    "JobWatch",
     "KeyStoreError",
     "OutcomeUnknown",
     "PendingRequest",

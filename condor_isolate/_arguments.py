@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import stat
 from collections.abc import Iterable
 from typing import Union
 
 from ._ads.classad import ExprTree
 from ._core.options import number, plain_number
+from ._following.sources import Wishes
 from ._jobs import selecting
 from ._jobs.selecting import Chosen
+from .errors import EventLogError
 
 Constraint = Union[str, bool, ExprTree, None]
 
@@ -29,6 +33,18 @@ def projection(given: Iterable[str] | None) -> list[str]:
         if all(isinstance(name, str) for name in names):
             return names
     raise TypeError(f"a projection is a list of attribute names, not {given!r:.80}")
+
+
+def wishes(log: str | os.PathLike[str] | None, names: Iterable[str] | None) -> Wishes:
+    """How to look for jobs. Raises at once for a log that is missing or is no file."""
+    path = None
+    if log is not None:
+        path = os.path.abspath(os.fsdecode(log))
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise EventLogError(f"{path} is not a job event log: it is no regular file")
+    if names is None:
+        return Wishes(None, path)
+    return Wishes(projection(names), path)
 
 
 def optional_count(name: str, given: int | None) -> int | None:

@@ -18,6 +18,7 @@ from ._arguments import Constraint
 from ._call.functions import Functions, function_call
 from ._core.client import Caller, Client
 from ._core.future import Future
+from ._core.future_list import FutureList
 from ._core.inspection import PendingRequest
 from ._core.observer import PoolEvent
 from ._core.options import DEFAULTS, Options, number, plain_number
@@ -27,12 +28,15 @@ from ._credentials.credentials import Credentials
 from ._daemons.schedd_caller import ScheddCaller
 from ._daemons.worker import collectors
 from ._events.stream import EventStream
+from ._following.polling import Followers
+from ._following.sources import start_status
+from ._following.state import JobState
+from ._following.waiting import start_wait
+from ._following.watching import JobWatch
 from ._jobs import calls, selecting
 from ._jobs.ids import JobId, SubmitResult
 from ._jobs.selecting import GivenJobs, Job, Jobs
 from ._jobs.stalled import StalledCluster, stalled
-from ._jobs.state import JobState, start_status
-from ._jobs.waiting import Waits
 from ._jobs.worker import changing
 from ._keys.finding import start_find, start_forgetting
 from ._keys.stores import Stores
@@ -74,7 +78,7 @@ class WorkerPool:
         config: HTCondor settings for the workers, such as {"COLLECTOR_HOST": "cm.example.org"}.
         env: Environment variables for the workers. A value of None unsets one.
         timeout: Seconds for a whole call, waiting and replays included. None means no limit. It
-            does not apply to `wait`.
+            does not apply to `wait` and `watch`.
         hang_timeout: Seconds for one attempt, after which its worker is killed and the call is
             replayed. The time doubles with each replay. None means no limit.
         max_replays: How often one request is replayed after its worker died or hung.
@@ -159,7 +163,7 @@ class WorkerPool:
         )
         self._client = with_ads(Client(options))
         self._supervisor = self._client.supervisor
-        self._waits = Waits()
+        self._followers = Followers()
         self._functions = Functions(self._client)
         finalizer = weakref.finalize(self, self._supervisor.close)
         finalizer.atexit = False  # The supervisor has its own exit hook, which finishes submits.
@@ -264,7 +268,7 @@ class WorkerPool:
         timeout: float | None = None,
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
-    ) -> list[Future[JobId]]:
+    ) -> FutureList[JobId]:
         """Queue one job for each description, exactly once, in few transactions.
 
             jobs = [{"executable": "/bin/echo", "arguments": [n]} for n in range(500)]
@@ -293,8 +297,8 @@ class WorkerPool:
             credentials: Whom to act as, in place of this process.
 
         Returns:
-            A future of a `JobId` for each description, in input order. A bad description fails
-            only its own future, and the other jobs are queued.
+            A `FutureList` with a future of a `JobId` for each description, in input order. A bad
+            description fails only its own future, and the other jobs are queued.
 
         Raises:
             OutcomeUnknown: The pool could not find out whether this future's job was queued. Do
@@ -361,6 +365,8 @@ class WorkerPool:
         self,
         jobs: Jobs,
         *,
+        log: str | os.PathLike[str] | None = None,
+        projection: Iterable[str] | None = None,
         schedd: Schedd = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
@@ -371,28 +377,38 @@ class WorkerPool:
         Args:
             jobs: A `JobId`, a `SubmitResult` (all its jobs) or text such as "12.0", or a list of
                 those. A cluster's number alone is a `ValueError`.
+            log: An event log in which to look for jobs that the queue and the history no longer
+                show. An id from a submit or a key knows the log that its whole cluster shares.
+            projection: The attributes that `JobState.ad` needs. The default is all, which is
+                slower.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: Seconds for the whole call, in place of the pool's.
             hang_timeout: Seconds for one attempt, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
-            A future of a list with a `JobState` for each job, in input order. A job that is in
-            neither the queue nor the history has the state "unknown".
+            A future of a list with a `JobState` for each job, in input order. A job that has left
+            the queue is "unknown" if neither the history, its key's record nor a log has its end.
+
+        Raises:
+            OSError, EventLogError: `log` is missing, or is no file.
         """
         caller = self._caller("status", schedd, timeout, hang_timeout, credentials)
-        return start_status(caller, selecting.single_jobs(jobs))
+        wishes = _arguments.wishes(log, projection)
+        return start_status(caller, selecting.single_jobs(jobs), wishes)
 
     def wait(
         self,
         jobs: Jobs,
         *,
         through_holds: bool = False,
+        log: str | os.PathLike[str] | None = None,
+        projection: Iterable[str] | None = None,
         schedd: Schedd = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
-    ) -> list[Future[JobState]]:
+    ) -> FutureList[JobState]:
         """Wait for jobs to end or be held. This needs no event log, and holds no worker.
 
             for future in concurrent.futures.as_completed(pool.wait(ids)):
@@ -406,16 +422,21 @@ class WorkerPool:
             jobs: A `JobId`, a `SubmitResult` (all its jobs) or text such as "12.0", or a list of
                 those. A cluster's number alone is a `ValueError`.
             through_holds: Whether to go on waiting while a job is held.
+            log: An event log in which to look for jobs that the queue and the history no longer
+                show. An id from a submit or a key knows the log that its whole cluster shares.
+            projection: The attributes that `JobState.ad` needs. The default is all, which is
+                slower.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: The most seconds to wait. The pool's `timeout` does not limit a wait.
             hang_timeout: Seconds for one attempt, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
-            A future for each job, in input order, of the `JobState` in which the job completed,
-            was removed, was held, or turned out to be unknown to the schedd.
+            A `FutureList` with a future for each job, in input order, of the `JobState` in which
+            the job completed, was removed, was held, or turned out to be unknown.
 
         Raises:
+            OSError, EventLogError: `log` is missing, or is no file.
             CallTimeout: The job had not ended within `timeout`. The job is left alone.
             PoolClosed: The pool was shut down first. A shutdown does not wait for jobs, so take
                 the results inside the pool's `with` block.
@@ -423,7 +444,56 @@ class WorkerPool:
         caller = self._caller("wait", schedd, timeout, hang_timeout, credentials)
         if timeout is None:
             caller.deadline = None
-        return self._waits.start(self, caller, selecting.single_jobs(jobs), bool(through_holds))
+        wishes = _arguments.wishes(log, projection)
+        chosen = selecting.single_jobs(jobs)
+        return start_wait(self, self._followers, caller, chosen, bool(through_holds), wishes)
+
+    def watch(
+        self,
+        jobs: Jobs,
+        *,
+        through_holds: bool = False,
+        log: str | os.PathLike[str] | None = None,
+        projection: Iterable[str] | None = None,
+        schedd: Schedd = None,
+        timeout: float | None = None,
+        hang_timeout: float | None = None,
+        credentials: Credentials | None = None,
+    ) -> JobWatch:
+        """Follow jobs through their states, until each has ended or is held.
+
+            for state in pool.watch(ids):
+                print(state.id, state.state)
+
+        This shares the poll of `wait`, and outlasts the same faults. A state that begins and ends
+        between two polls is not seen.
+
+        Args:
+            jobs: A `JobId`, a `SubmitResult` (all its jobs) or text such as "12.0", or a list of
+                those. A cluster's number alone is a `ValueError`.
+            through_holds: Whether to go on watching a job that is held.
+            log: An event log in which to look for jobs that the queue and the history no longer
+                show. An id from a submit or a key knows the log that its whole cluster shares.
+            projection: The attributes that `JobState.ad` needs. The default is all, which is
+                slower.
+            schedd: A name or a location ad. The default is the ids' schedd, or the local one.
+            timeout: The most seconds to watch. The pool's `timeout` does not limit a watch.
+            hang_timeout: Seconds for one attempt, in place of the pool's.
+            credentials: Whom to act as, in place of this process.
+
+        Returns:
+            A `JobWatch`, for `for` and `async for`. It yields each job's present `JobState`, and
+            then one for each change. That class lists the errors that iterating can raise.
+
+        Raises:
+            OSError, EventLogError: `log` is missing, or is no file.
+        """
+        caller = self._caller("watch", schedd, timeout, hang_timeout, credentials)
+        if timeout is None:
+            caller.deadline = None
+        wishes = _arguments.wishes(log, projection)
+        chosen = selecting.single_jobs(jobs)
+        return JobWatch(self, self._followers, caller, chosen, bool(through_holds), wishes)
 
     def find(
         self,
@@ -940,7 +1010,7 @@ class WorkerPool:
             cancel_futures: Whether to cancel the requests that have not begun.
         """
         self._supervisor.close(cancel=cancel_futures)
-        self._waits.end()  # These must end first, or the next line would wait for their jobs.
+        self._followers.end()  # These must end first, or the next line would wait for their jobs.
         self._supervisor.close(wait=wait)
         Stores.of(self._client).release()
 

@@ -26,7 +26,7 @@ HOMES = {
     "_restore_dropin_ad": "_dropin.ads:restore",
     "_restore_dropin_error": "_dropin.generation:restore_error",
     "_restore_event": "_events.event:restore",
-    "_restore_job_state": "_jobs.state:restore",
+    "_restore_job_state": "_following.state:restore",
 }
 
 #: For each private module that stored pickles name, today's name of each thing that it had.

@@ -1,23 +1,49 @@
-"""Run a campaign of jobs and show its progress. Interrupt it, run it again, and it goes on.
+"""Run a sweep from a table, with a progress bar. Run it again, on any later day, and it goes on.
 
-pip install tqdm
-python examples/campaign.py my-first-campaign 1000
+    pip install pandas tqdm
+    python examples/campaign.py my-sweep ./simulate runs.csv
+
+Each row of the table is one job, and its cells are the program's arguments. A job that fails is
+submitted once more. A job whose end is unknown is not, as it may well have succeeded.
 """
 
 import sys
-from concurrent.futures import as_completed
 
+import pandas as pd
 from tqdm import tqdm
 
 from condor_isolate import WorkerPool
 
-name, count = sys.argv[1], int(sys.argv[2])
-jobs = ({"executable": "/bin/echo", "arguments": [name, n]} for n in range(count))
+name, program, table = sys.argv[1:]
+rows = pd.read_csv(table, dtype=str, keep_default_na=False).to_numpy().tolist()
+jobs = [{"executable": program, "arguments": row, "log": f"{name}.log"} for row in rows]
+
+
+def follow(pool, ids, title):
+    """Return the state in which each job ends."""
+    latest = {}
+    with tqdm(desc=title, total=len(ids)) as bar:
+        for state in pool.watch(ids, projection=[]):
+            latest[state.id] = state
+            if state.state not in ("idle", "running", "suspended"):
+                bar.update()
+    return [latest[job] for job in ids]
+
 
 with WorkerPool() as pool:
-    ids = [future.result() for future in tqdm(pool.submit_many(jobs, key=name), "queued")]
-    ends = [future.result() for future in tqdm(as_completed(pool.wait(ids)), "ended", count)]
+    # With its key, a submit that was made before queues nothing, and gives the same ids.
+    ids = [future.result() for future in pool.submit_many(jobs, key=name)]
+    states = follow(pool, ids, "ended")
 
-failures = [state for state in ends if not state.ok]
-print(f"{count - len(failures)} of {count} jobs succeeded", *failures, sep="\n")
-sys.exit(bool(failures))
+    failed = [row for row, state in enumerate(states) if state.failed]
+    if held := [state.id for state in states if state.state == "held"]:
+        pool.act("Remove", held).result()  # Otherwise a release would run it beside its retry.
+    retries = [pool.submit(jobs[row], key=f"{name}, retry of row {row}") for row in failed]
+    retry_ids = [state.id for state in pool.status([each.result() for each in retries]).result()]
+    for row, state in zip(failed, follow(pool, retry_ids, "retried")):
+        states[row] = state
+
+usage = pd.DataFrame(state.as_dict() for state in states)
+print(usage[["id", "state", "exit_code", "wall_seconds", "cpu_seconds", "memory_mb"]].to_string())
+print(f"{usage.ok.sum()} of {len(usage)} jobs succeeded")
+sys.exit(not usage.ok.all())

@@ -33,7 +33,7 @@ def pytest_addoption(parser):
         "--other-daemons",
         action="store_true",
         help="like --secondary, but for another release of the daemons than the main run has: "
-        "leave out only the tests marked `any_daemons`",
+        "leave out the tests marked `any_daemons`, and run those for both generations with v1 only",
     )
     group.addoption(
         "--worker-python",
@@ -60,12 +60,18 @@ def pytest_collection_modifyitems(config, items):
         # The main environment has no v1, so it cannot stand in for a test that needs it.
         if "v1" in markers:
             return True
+        if config.getoption("other_daemons") and _is_v2_of_both(item):
+            return False
         if "any_daemons" in markers:
             return not (config.getoption("secondary") or config.getoption("other_daemons"))
         return not ("once" in markers and config.getoption("secondary"))
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
+
+
+def _is_v2_of_both(item):
+    return hasattr(item, "callspec") and any(mark.name == "v2" for mark in item.callspec.marks)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -42,6 +42,10 @@ _BEGUN = object()
 _CANCELLED = object()
 # While a cancelled future has this entry, its listeners have not been told. It holds the waiters.
 _UNTOLD = "_untold_waiters"
+# A signal interrupts a wait for a lock only if it comes during that wait, and to that thread. Its
+# handler would otherwise not run until the wait ends. So no single wait takes more seconds than
+# this.
+_LONGEST_WAIT = 0.5
 
 
 class _Condition(threading.Condition):
@@ -119,6 +123,8 @@ class Future(concurrent.futures.Future[T]):
             Exception: Whatever error the request ended in.
         """
         try:
+            if timeout is None:
+                self._wait_until_done()
             return super().result(timeout)
         except KeyboardInterrupt as interrupt:
             self._condition.release_if_held()
@@ -139,6 +145,8 @@ class Future(concurrent.futures.Future[T]):
             KeyboardInterrupt: As for `result`.
         """
         try:
+            if timeout is None:
+                self._wait_until_done()
             return super().exception(timeout)
         except KeyboardInterrupt as interrupt:
             self._condition.release_if_held()
@@ -172,6 +180,12 @@ class Future(concurrent.futures.Future[T]):
             self._done_callbacks = [each for each in before if getattr(each, "args", ()) != (fn,)]
             return len(before) - len(self._done_callbacks)
 
+    def _wait_until_done(self) -> None:
+        while self._state in ("PENDING", "RUNNING"):
+            with self._condition:
+                if self._state in ("PENDING", "RUNNING"):
+                    self._condition.wait(_LONGEST_WAIT)
+
     def _finish_cancelling(self) -> None:
         _mark_cancelled(self)
         self._tell_listeners()
@@ -197,8 +211,11 @@ class Future(concurrent.futures.Future[T]):
         except asyncio.CancelledError as interrupt:
             self._give_up(interrupt)
             raise
+        return self._awaited_result()
+
+    def _awaited_result(self) -> T:
         if self.cancelled():
-            raise asyncio.CancelledError
+            raise sys.modules["asyncio"].CancelledError
         return self.result()
 
     def _as_awaitable(self, loop: AbstractEventLoop) -> AsyncioFuture[None]:
@@ -408,7 +425,8 @@ class BlockingSink:
 
     def wait(self) -> None:
         """Return once the request has finished."""
-        self._done.acquire()
+        while not self._done.acquire(timeout=_LONGEST_WAIT):
+            pass
 
     def result(self) -> Any:
         """Return the finished request's result, or raise its error."""

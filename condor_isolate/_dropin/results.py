@@ -11,6 +11,7 @@ from .._core.wire.protocol import Invocation
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.selections import NO_MARK
 from .._jobs.ids import StoredOrigin, to_stored
+from .._jobs.worker.marks import Origin
 from .._keys.exactly_once import Submitter
 from ..errors import OutcomeUnknown
 from .dispatcher import Dispatcher
@@ -106,7 +107,7 @@ def queued_result(
     fields["_spooledProcAds"] = None
     if given.get("spool") and not dispatcher.v1:
         fields["_spooledProcAds"] = True  # The real result holds the ads. We spool by cluster.
-    origin = to_stored(submitter.origin(NO_MARK))
+    origin = to_stored(Origin(submitter.schedd, NO_MARK))
     return dispatcher.catalogue.blank(
         "htcondor.SubmitResult", **fields, _proxy_fields=tuple(fields), _proxy_schedd=origin
     )

@@ -17,8 +17,8 @@ from typing import NamedTuple
 from ..errors import EventGap, EventLogError
 from . import cursors, files
 from .cursors import Cursor, Mark
-from .cutting import cut, is_blank
 from .files import LogFile
+from .worker.cutting import cut, is_blank
 
 _BATCH_BYTES = 2**16
 _MAX_EVENT_BYTES = 2**24

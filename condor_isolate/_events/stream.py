@@ -27,10 +27,10 @@ from .._core.options import number
 from .._core.plans import Plan
 from .._core.wire.naming import public
 from ..errors import CallTimeout, EventLogError, PoolClosed, WorkerCrashed
-from . import cursors, worker
+from . import cursors
 from .event import JobEvent
 from .reader import Entry, Reader
-from .worker import ParsedEvents
+from .worker.parsing import ParsedEvents, parse_events
 
 # The pause between two looks at a log that has nothing new is a share of the time waited so far.
 _PAUSE_SHARE = 1 / 8
@@ -235,7 +235,7 @@ class EventStream:
 
     def _request(self, entries: list[Entry]) -> tuple[Caller, Plan[ParsedEvents]]:
         caller = Caller(self._client, "events")
-        return caller, caller.plan(worker.parse_events([entry.text for entry in entries]))
+        return caller, caller.plan(parse_events([entry.text for entry in entries]))
 
     @contextmanager
     def _handling_crash(self, entries: list[Entry]) -> Iterator[None]:

@@ -1,8 +1,8 @@
 """`JobId` and `SubmitResult`: ids that remember which jobs they stand for.
 
 Numbers alone do not identify a job, as every schedd uses them, and uses them again. So an id from a
-pool also has an `Origin`: its schedd, and its cluster's *mark*, which
-`_daemons/worker/selections.py` explains. Pickles keep the origin, so its form there is a stored
+pool also has an `Origin`: its schedd, its cluster's *mark*, which `_daemons/worker/selections.py`
+explains, and its *trail* in an event log. Pickles keep the origin, so its form there is a stored
 format.
 """
 
@@ -19,6 +19,7 @@ from .._daemons.schedd_caller import where_of
 from .._daemons.worker.calling import Location, ScheddRef
 from .._daemons.worker.selections import NO_MARK
 from .worker.marks import Origin, SubmittedJobs
+from .worker.trails import Trail
 
 _ORIGIN_FORMAT = 1
 #: An `Origin` as pickles hold it. It begins with the format's version, and has plain values only.
@@ -111,7 +112,7 @@ class JobId(_Numbers):
         """A copy with another `cluster` or `proc`, on the same schedd."""
         cluster, proc = _Numbers(*self)._replace(**numbers)
         if self._origin and cluster != self.cluster:  # The mark is that of the old cluster.
-            return job_id(cluster, proc, self._origin._replace(mark=NO_MARK))
+            return job_id(cluster, proc, Origin(self._origin.schedd, NO_MARK))
         return job_id(cluster, proc, self._origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -208,22 +209,25 @@ def to_stored(origin: Origin | None) -> StoredOrigin | None:
     schedd = origin.schedd
     where = _plain(schedd.where)
     last_seen = _plain(schedd.last_seen)
-    return _ORIGIN_FORMAT, where, schedd.name, schedd.answered_at, last_seen, origin.mark
+    trail = _plain(origin.trail)
+    return _ORIGIN_FORMAT, where, schedd.name, schedd.answered_at, last_seen, origin.mark, trail
 
 
-def _plain(place: Location | str | None) -> object:
-    """A `Location` as a plain tuple, so that a pickle does not name its private class."""
-    if isinstance(place, Location):
-        return tuple(place)
-    return place
+def _plain(value: object) -> object:
+    """A record as a plain tuple, so that a pickle does not name its private class."""
+    if isinstance(value, tuple):
+        return tuple(value)
+    return value
 
 
 def from_stored(stored: StoredOrigin) -> Origin:
     if stored[0] != _ORIGIN_FORMAT:
         raise ValueError(f"this id is in format {stored[0]}, from a later condor_isolate")
-    _, where, name, answered_at, last_seen, mark = stored
+    _, where, name, answered_at, last_seen, mark, trail = stored
     if isinstance(where, tuple):
         where = Location(*where)
     if last_seen is not None:
         last_seen = Location(*last_seen)
-    return Origin(ScheddRef(where, name, answered_at, last_seen=last_seen), mark)
+    if trail is not None:
+        trail = Trail(*trail)
+    return Origin(ScheddRef(where, name, answered_at, last_seen=last_seen), mark, trail)

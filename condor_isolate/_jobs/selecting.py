@@ -23,6 +23,7 @@ from .._daemons.worker.calling import Location, ScheddRef
 from .._daemons.worker.selections import NO_MARK, Selection, by_cluster
 from .ids import JobId, SubmitResult, from_stored
 from .worker.marks import MARK_ATTRIBUTES, Origin, mark_of
+from .worker.trails import trail_of
 
 Job = Union[str, int, JobId, SubmitResult]
 GivenJobs = Union[Job, ExprTree, Iterable[Job]]
@@ -154,13 +155,13 @@ def _origin_of(job: Any) -> Origin | None:
     stored = getattr(job, "_proxy_schedd", None)
     if not stored:
         return None
-    # The drop-in's `SubmitResult` remembers only its schedd, but its ad gives the mark.
+    # The drop-in's `SubmitResult` remembers only its schedd, but its ad gives the rest.
     ad = job.clusterad()
     attributes = {name: ad[name] for name in MARK_ATTRIBUTES if name in ad}
     mark = NO_MARK
     if attributes:
         mark = mark_of(attributes)
-    return from_stored(stored)._replace(mark=mark)
+    return from_stored(stored)._replace(mark=mark, trail=trail_of(ad.get))
 
 
 # Dividing the jobs among their schedds

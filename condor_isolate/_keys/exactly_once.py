@@ -25,6 +25,7 @@ from .._core.wire.protocol import ErrorKind, Invocation
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker.marks import Origin, mark_of
+from .._jobs.worker.trails import Trail
 from ..errors import IsolateError, OutcomeUnknown
 from .registers import Contended, EarlierDoubt, Known, register_for
 from .settling import (
@@ -59,6 +60,8 @@ class _Reply(Protocol):
     def size(self) -> int: ...
     @property
     def resolved(self) -> object: ...
+    @property
+    def trail(self) -> Trail | None: ...
 
 
 class _Absent(NamedTuple):
@@ -364,11 +367,11 @@ class Submitter:
         stamp = self.stamp(label)
         mark = mark_of(stamp.attributes())
         found = Found(reply.cluster, label, reply.size, None, stamp.start, reply.resolved, mark)
-        return found._replace(awaits_files=self._spools)
+        return found._replace(awaits_files=self._spools, trail=reply.trail)
 
-    def origin(self, mark: str) -> Origin:
-        """What the ids of a cluster with this mark remember."""
-        return Origin(self.schedd, mark)
+    def origin(self, found: Found) -> Origin:
+        """What the ids of this cluster remember."""
+        return Origin(self.schedd, found.mark, found.trail)
 
 
 def submit_once(

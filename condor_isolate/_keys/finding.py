@@ -26,7 +26,7 @@ def _find(submitter: Submitter) -> Plan[list[JobId]]:
     clusters = yield from submitter.earlier(every=True)
     placed: list[tuple[int, JobId]] = []
     for found in clusters:
-        origin = submitter.origin(found.mark)
+        origin = submitter.origin(found)
         withdrawn = set(found.withdrawn)
         positions = formats.positions_in(found.label)
         if not positions:  # The cluster is that of a single submit.

@@ -28,12 +28,21 @@ _TABLES = (
     "CREATE INDEX IF NOT EXISTS condor_isolate_keys_changed ON condor_isolate_keys (changed)",
     # A number can be given out twice, so the label tells clusters apart too. It can be too long for
     # an index, and its digest stands in. A cluster of version 1 has neither digest nor mark.
+    # `trail` is a JSON list of the fields of a `Trail`.
     """CREATE TABLE IF NOT EXISTS condor_isolate_clusters (
         scope TEXT NOT NULL, key TEXT NOT NULL, cluster BIGINT NOT NULL, digest TEXT NOT NULL,
         label TEXT NOT NULL, size BIGINT NOT NULL, start TEXT, resolved TEXT, mark TEXT,
-        awaits_files INTEGER NOT NULL,
+        awaits_files INTEGER NOT NULL, trail TEXT,
         PRIMARY KEY (scope, key, cluster, digest),
         FOREIGN KEY (scope, key) REFERENCES condor_isolate_keys ON DELETE CASCADE)""",
+    "CREATE INDEX IF NOT EXISTS condor_isolate_numbers ON condor_isolate_clusters (cluster)",
+    # How each job ended, as a JSON object: see `ends.py`.
+    """CREATE TABLE IF NOT EXISTS condor_isolate_ends (
+        scope TEXT NOT NULL, key TEXT NOT NULL, cluster BIGINT NOT NULL, digest TEXT NOT NULL,
+        proc BIGINT NOT NULL, facts TEXT NOT NULL,
+        PRIMARY KEY (scope, key, cluster, digest, proc),
+        FOREIGN KEY (scope, key, cluster, digest) REFERENCES condor_isolate_clusters
+            ON DELETE CASCADE)""",
 )
 
 # Renaming a table waits for those who are writing to it. A process of release 0.2.0 that still has
@@ -53,7 +62,7 @@ _FROM_VERSION_1 = (
             label, attempt, anchor, deadline - changed, 0
         FROM condor_isolate_old_keys""",
     f"""INSERT INTO condor_isolate_clusters
-        SELECT {_OLD_SCOPE}, key, cluster, '', label, size, start, resolved, NULL, 0
+        SELECT {_OLD_SCOPE}, key, cluster, '', label, size, start, resolved, NULL, 0, NULL
         FROM condor_isolate_old_clusters""",
     "DROP TABLE condor_isolate_old_clusters",
     "DROP TABLE condor_isolate_old_keys",

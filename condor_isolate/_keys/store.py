@@ -9,12 +9,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._jobs.worker.marks import JOBS, KEY, USER, mark_of, user_value
+from .._jobs.worker.trails import Trail
 from .databases import Database, HomeSQLite, PostgreSQL, Row, Session, SQLite, TemporarySQLite
 from .locks import KeyLock
 from .schema import VERSION, KeySchema
@@ -120,7 +122,7 @@ class KeyStore:
         )
         select_key = (
             "SELECT scope, version, adopted, submitted, k.label, attempt, anchor, seconds, waited, "
-            "cluster, c.label, size, start, resolved, mark, awaits_files "
+            "cluster, c.label, size, start, resolved, mark, awaits_files, trail "
             "FROM condor_isolate_keys k LEFT JOIN condor_isolate_clusters c USING (scope, key) "
             "WHERE key = ? AND scope IN ({}) ORDER BY cluster, digest"
         )
@@ -154,7 +156,7 @@ class KeyStore:
             f"WHERE {_THE_KEY} AND cluster = ? AND digest = ?)"
         )
         add_cluster = (
-            "INSERT INTO condor_isolate_clusters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+            "INSERT INTO condor_isolate_clusters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
             "ON CONFLICT (scope, key, cluster, digest) DO UPDATE SET awaits_files = 0 "
             "WHERE excluded.awaits_files < condor_isolate_clusters.awaits_files"
         )
@@ -346,7 +348,7 @@ def _entry(record_id: str, scope: Scope, key: str, scopes: list[Row], rows: list
     adoptions = []
     for scope_id, *columns in rows:
         key_row = _KeyRow(*columns[:8])
-        found = _cluster(scope, key, columns[8:])
+        found = _cluster(scope.user, key, columns[8:])
         born = births[scope_id]
         # Version 1 did not record the queue, so its keys count for any that was there at the time.
         is_inherited = born is None and key_row.submitted >= scope.born
@@ -391,14 +393,21 @@ def _may_be_successor(scope: Scope, other_born: int | None, submitted: float) ->
     return is_younger and int(submitted) <= scope.born
 
 
-def _cluster(scope: Scope, key: str, columns: list[object]) -> Found | None:
-    cluster, label, size, start, resolved, mark, awaits_files = columns
+def _cluster(user: str, key: str, columns: list[Any]) -> Found | None:
+    cluster, label, size, start, resolved, mark, awaits_files, trail = columns
     if cluster is None:
         return None
+    if trail is not None:
+        trail = Trail(*json.loads(trail))
+    found = Found(cluster, label, size, None, start, resolved, mark_in_row(mark, user, key, label))
+    return found._replace(awaits_files=bool(awaits_files), trail=trail)
+
+
+def mark_in_row(mark: str | None, user: str, key: str, label: str) -> str:
+    """The mark of a recorded cluster. Version 1 stored none, but did store all that makes one."""
     if mark is None:
-        mark = mark_of({KEY: key, JOBS: label, USER: user_value(scope.user)})
-    row: Row = (cluster, label, size, None, start, resolved, mark)
-    return Found(*row)._replace(awaits_files=bool(awaits_files))
+        return mark_of({KEY: key, JOBS: label, USER: user_value(user)})
+    return mark
 
 
 def _columns(found: Found) -> Row:
@@ -406,5 +415,8 @@ def _columns(found: Found) -> Row:
     if isinstance(found.resolved, str):  # Anyone can put anything into that attribute.
         resolved = found.resolved
     label = str(found.label)
-    details = (found.size, found.start, resolved, found.mark, int(found.awaits_files))
+    trail = None
+    if found.trail is not None:
+        trail = json.dumps(found.trail)
+    details = (found.size, found.start, resolved, found.mark, int(found.awaits_files), trail)
     return found.cluster, digest(label), label, *details

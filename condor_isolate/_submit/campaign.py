@@ -17,6 +17,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from .._core.future import Batch, Future, begin, new_future, orphan, resolve
+from .._core.future_list import FutureList
 from .._core.plans import Expired, Failed, Note, Plan, ReportKind, Retries
 from .._core.wire.protocol import ErrorKind, Invocation
 from .._daemons.schedd_caller import ScheddCaller
@@ -58,7 +59,7 @@ def start_campaign(
     max_idle: int | None,
     spool: bool,
     issues_credentials: bool,
-) -> list[Future[JobId]]:
+) -> FutureList[JobId]:
     """Read every description in the caller's thread, and then start the request."""
     if isinstance(descriptions, (str, bytes, Mapping, os.PathLike)):
         raise TypeError("submit_many takes an iterable of descriptions; for one, use submit")
@@ -67,7 +68,7 @@ def start_campaign(
     campaign = Campaign(caller, key, max_idle, spool, issues_credentials)
     for given in tables.entries(descriptions, "descriptions"):
         campaign.add(given)
-    futures = campaign.futures.copy()
+    futures = FutureList(campaign.futures)
     if futures:
         plan = campaign.plan(grouping.groups(campaign.jobs))
         mutex = campaign.submitter.key.id
@@ -192,7 +193,7 @@ class Campaign:
                     yield from send_files(self.submitter, found)
                 except Failed:
                     continue  # The schedd has removed the jobs, so they are submitted anew.
-            self._succeed(found.cluster, found.mark, positions, set(found.withdrawn))
+            self._succeed(found, positions)
 
     def _positions_of(self, found: Found) -> Plan[list[int]]:
         """Which of our jobs a cluster has. Raises `ValueError` if it has any others."""
@@ -329,8 +330,7 @@ class Campaign:
         if self._spool:
             queued = yield from self._spooler.send(queued, label, submit)
         self._clusters.add((queued.cluster, label))
-        mark = self.submitter.cluster_of(label, queued).mark
-        self._succeed(queued.cluster, mark, part.positions, withdrawn=set())
+        self._succeed(self.submitter.cluster_of(label, queued), part.positions)
 
     def _cluster_of(self, part: _Part) -> Jobs:
         if len(part.positions) == 1:
@@ -345,13 +345,14 @@ class Campaign:
     def _digest(self, positions: list[int]) -> str:
         return formats.digest([self._given[position].identity() for position in positions])
 
-    def _succeed(self, cluster: int, mark: str, positions: list[int], withdrawn: set[int]) -> None:
-        """Give the jobs of a cluster their ids, except for the procs that were `withdrawn`."""
-        origin = self.submitter.origin(mark)
+    def _succeed(self, found: Found, positions: list[int]) -> None:
+        """Give the jobs of a cluster their ids, except for those that were withdrawn."""
+        origin = self.submitter.origin(found)
+        withdrawn = set(found.withdrawn)
         for proc, position in enumerate(positions):
             if proc not in withdrawn and position in self.jobs:
                 del self.jobs[position]
-                resolve(self.futures[position], job_id(cluster, proc, origin), None)
+                resolve(self.futures[position], job_id(found.cluster, proc, origin), None)
 
     # The methods of `Sink`, by which the supervisor tells of the request as a whole
 

@@ -99,6 +99,6 @@ def _queue_and_spool(
     first_proc = 0
     if isinstance(queued, Queued):
         first_proc = queued.first_proc
-    origin = submitter.origin(submitter.cluster_of(label, queued).mark)
+    origin = submitter.origin(submitter.cluster_of(label, queued))
     client = submitter.caller.client
     return SubmitResult(queued.cluster, first_proc, queued.size, queued.ad, origin, client)

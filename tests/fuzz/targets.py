@@ -9,7 +9,8 @@ from pathlib import Path
 from condor_isolate._ads import classad
 from condor_isolate._core.wire import exceptions
 from condor_isolate._core.wire.values import Decoder, FrameReader, Garbage, Tagged, encode, frame
-from condor_isolate._events import cursors, cutting
+from condor_isolate._events import cursors
+from condor_isolate._events.worker import cutting
 from condor_isolate._keys.worker import formats as keys
 
 decode = Decoder(classad.readers(None)).decode

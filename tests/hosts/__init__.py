@@ -104,7 +104,9 @@ class Host:
 
     def await_end(self, status=0):
         """Wait until the program has ended, and has left no process behind."""
-        assert self.process.wait(90) == status
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(90)
+        assert self.process.returncode == status, self.output()
         wait_for(lambda: not self.processes(), what="the host's processes to end", interval=0.05)
 
     def jobs(self):

@@ -12,7 +12,7 @@ from condor_isolate import OutcomeUnknown, WorkerPool
 from hosts import Host, scarcity
 from support import alive, wait_for
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 @pytest.fixture(scope="module")

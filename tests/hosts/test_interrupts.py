@@ -5,12 +5,16 @@ import contextlib
 import gc
 import inspect
 import itertools
+import signal
 import sys
 import threading
+import time
 
 import pytest
 
 from condor_isolate import WorkerPool
+from condor_isolate._call.functions import function_call
+from condor_isolate._core.client import Caller
 from condor_isolate._core.shared import shared_client
 from support import wait_for
 from support.dropin import dropin, shared_pool  # noqa: F401
@@ -143,3 +147,24 @@ def test_an_interrupted_wait_leaves_the_future_usable():
             assert instant > 5
         finally:
             pool._supervisor.finish_before_exit()
+
+
+@pytest.mark.any_daemons
+@pytest.mark.parametrize("wait", ["result", "exception", "drop-in"])
+def test_a_signal_that_does_not_interrupt_the_wait_is_still_handled(pool, wait):
+    """That happens if it comes just before the wait begins, or, as here, to another thread."""
+
+    def signal_this_thread():
+        wait_for(lambda: pool.stats()["running"])
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+    caller = Caller(pool._client, "sleep", timeout=30)
+    plan = pool._functions.plan(caller, function_call("time:sleep", [600], None), False)
+    threading.Thread(target=signal_this_thread).start()
+    with pytest.raises(KeyboardInterrupt):
+        if wait == "drop-in":
+            caller.wait(plan)
+        else:
+            getattr(caller.future(plan), wait)()
+    assert time.monotonic() < caller.deadline
+    pool._supervisor.finish_before_exit()

@@ -12,7 +12,7 @@ from condor_isolate.testing import LocalCondor
 from hosts import Host, endings, job
 from support import alive, wait_for
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 from condor_isolate import CallTimeout, WorkerPool
 from support import run_program, wait_for
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 HELD = {"executable": "/bin/true", "hold": "true"}
 

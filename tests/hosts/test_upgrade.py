@@ -6,7 +6,7 @@ import pytest
 
 from support import ROOT, run_program
 
-pytestmark = [pytest.mark.once, pytest.mark.v2]
+pytestmark = [pytest.mark.any_daemons, pytest.mark.v2]
 
 PROGRAM = """
     import os, pathlib, shutil, signal, sys

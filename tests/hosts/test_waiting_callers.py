@@ -17,7 +17,7 @@ from hosts.test_interrupts import interrupted
 from support import stopped, wait_for
 from support.settling import kill
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 @pytest.fixture

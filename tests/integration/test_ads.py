@@ -7,7 +7,7 @@ import pytest
 
 from condor_isolate import ClassAd, ExprTree, Value
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 def test_an_ad_is_a_mapping_that_ignores_case():

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, run_program
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 def samples(page):

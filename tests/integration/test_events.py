@@ -23,7 +23,7 @@ from condor_isolate import (
     WorkerPool,
 )
 from condor_isolate._call.worker.running import call_function
-from condor_isolate._events.cutting import cut
+from condor_isolate._events.worker.cutting import cut
 from support import TESTS, assert_no_bindings, run_program, stopped, wait_for
 
 SAMPLES = TESTS / "samples/events"
@@ -507,7 +507,7 @@ def test_an_event_that_crashes_workers_is_singled_out(log):
     (log.parent / "fragile.py").write_text(
         "import os, sys\n"
         "def install():\n"
-        "    events = __import__('_condor_isolate._events.worker', fromlist=['x'])\n"
+        "    events = __import__('_condor_isolate._events.worker.parsing', fromlist=['x'])\n"
         "    real = events._module\n"
         "    events._module = lambda text: os.abort() if b'(013' in text else real(text)\n"
     )

@@ -21,7 +21,7 @@ import pytest
 from condor_isolate import JobId, WorkerPool
 from support import ROOT, alive, stopped, wait_for
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 class Daemon:

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from condor_isolate import CallTimeout, JobId, WorkerPool
-from support import ROOT, TESTS, Killer, run_program, stopped, wait_for
+from support import TESTS, Killer, stopped, wait_for
 from support.schedds import configured
 from support.tripwire import BEFORE_COMMIT, Tripwire
 
@@ -279,12 +279,3 @@ def test_a_campaign_outlives_its_program(private_condor):
         print(f"{len(found)} jobs queued, {crashes} workers killed")
     assert told == set(found.items())
     assert sorted(found.values()) == list(range(CAMPAIGN_JOBS))
-
-
-@pytest.mark.once
-def test_the_campaign_example(condor, job_folder, tag):
-    """It shows progress until its jobs have ended, and a second run queues nothing more."""
-    for _ in range(2):
-        done = run_program(ROOT / "examples/campaign.py", tag, 4, env=condor.env)
-        assert "ended: 100%" in done.stderr and "4 of 4 jobs succeeded" in done.stdout
-    assert len(condor.jobs(f'Iwd == "{job_folder}"', ["Iwd"], history=True)) == 4

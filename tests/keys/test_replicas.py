@@ -17,7 +17,7 @@ from support.relay import Relay, commit, cut
 from support.settling import ids, ids_of, job, kill
 from support.tripwire import AFTER_COMMIT, BEFORE_COMMIT
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 REPLICA = TESTS / "keys/replica.py"
 MOMENTS = [BEFORE_COMMIT, AFTER_COMMIT]
 

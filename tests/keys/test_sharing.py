@@ -15,7 +15,7 @@ from condor_isolate._keys.worker import locking
 from support import run_program, wait_for
 from support.settling import finish, ids, ids_of, job
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 every_mode = pytest.mark.parametrize("store", [None, "sqlite", "postgresql"], indirect=True)
 AWKWARD_KEYS = ["a", "A", "a ", "'; DROP TABLE x; --", '"%s?', "\0", "\udc80", "k" * 100_000]
 

@@ -12,7 +12,7 @@ import pytest
 from condor_isolate._core.sources import is_for_workers
 from support import BINDINGS, ROOT, run_program
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 PACKAGE = "condor_isolate"
 BELOW = "any part above it in this table"
@@ -31,6 +31,7 @@ LAYERS = {
     "_keys": (BELOW, ["psycopg"]),
     "_submit": (BELOW, []),
     "_events": (BELOW, []),
+    "_following": (BELOW, []),
     "_call": (BELOW, []),
     "_arguments": (BELOW, []),
     "_pool": (BELOW, []),

@@ -11,7 +11,7 @@ import pytest
 from condor_isolate._cli import main
 from support import run_program
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 COMMANDS = ["demo", "run", "doctor"]
 

@@ -15,7 +15,7 @@ from support import BINDINGS, ROOT
 
 from .test_public_api import RESULTS
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 def public_things():

@@ -10,7 +10,7 @@ from integration.test_events import event, rotate, write
 from condor_isolate import EventGap
 from condor_isolate._events import cursors, reader
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from condor_isolate import WorkerPool
 from condor_isolate.prometheus import PoolCollector
 from support import wait_for
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 def scrape(pool):

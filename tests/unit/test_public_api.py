@@ -17,7 +17,7 @@ from support import BINDINGS, TESTS
 
 PINNED = TESTS / "samples/public_api.txt"
 RESULTS = {"EventStream", "JobEvent", "JobState", "SubmitResult"}  # Their constructors are private.
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 def signature(function):

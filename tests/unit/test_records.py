@@ -9,7 +9,7 @@ from condor_isolate._core.sources import SOURCES, is_for_workers
 from condor_isolate._core.wire.protocol import Operation
 from condor_isolate._core.wire.values import RECORDS
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.any_daemons
 
 
 def test_every_named_tuple_of_an_operation_is_a_record():

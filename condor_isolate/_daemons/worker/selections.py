@@ -34,6 +34,10 @@ class Selection(NamedTuple):
         """The selection of some of these jobs."""
         return Selection(by_cluster(jobs), self.marks)
 
+    def whole_clusters(self) -> Selection:
+        """The selection of every cluster that has one of these jobs."""
+        return Selection(dict.fromkeys(self.procs), self.marks)
+
 
 #: The jobs that a call is about: a constraint, or the jobs of any of some selections.
 JobSpec = Union[str, list[Selection]]
@@ -73,11 +77,6 @@ def constraint_for_any(selections: Sequence[Selection]) -> str:
         return constraint_for(selections[0])
     half = len(selections) // 2
     return f"({constraint_for_any(selections[:half])} || {constraint_for_any(selections[half:])})"
-
-
-def constraint_for_clusters(selection: Selection) -> str:
-    """Matches the ads and all the jobs of the clusters that have a selected job."""
-    return constraint_for(Selection(dict.fromkeys(selection.procs), selection.marks))
 
 
 def _search(clusters: list[int], selection: Selection) -> str:

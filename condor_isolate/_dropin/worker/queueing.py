@@ -7,8 +7,10 @@ key. `given` is always the arguments of that call, by their names.
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from operator import length_hint
 from typing import Any, NamedTuple, cast
 
@@ -16,9 +18,10 @@ from ..._core.wire.protocol import Ad, ErrorKind, Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker import codec
 from ..._core.worker.internals import awaits_spooling
-from ..._core.worker.runtime import ClassifiedError, bindings
+from ..._core.worker.runtime import ClassifiedError, attribute, bindings
 from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._jobs.worker.marks import COUNT, KEY, RESOLVED, STEP
+from ..._jobs.worker.trails import Trail, trail_of
 from ..._keys.worker import lookup
 from ..._keys.worker.attempts import Stamp, with_stamp
 from ..._keys.worker.formats import resolved_value
@@ -43,6 +46,7 @@ class QueuedByCall(NamedTuple):
     job_ads: list[Ad] | None = None  #: for v1's `ad_results`
     warnings: Sequence[CaughtWarning] = ()
     resolved: str | None = None  #: as in `Found`
+    trail: Trail | None = None
 
 
 def bound(packed: bytes) -> SubmitCall:
@@ -163,7 +167,8 @@ def _queue_stamped(receiver: object, stamp: dict[str, str], call: SubmitCall) ->
             spooling.unsent_result[:] = [result]
         ids = result.cluster(), result.first_proc(), result.num_procs()
         cluster_ad = cast("Ad", codec.extend(result.clusterad()))  # It is read while it is alive.
-        return QueuedByCall(*ids, cluster_ad, _portable_ads(job_ads))
+        trail = trail_of(partial(attribute, result.clusterad()), queued_by=int(time.time()))
+        return QueuedByCall(*ids, cluster_ad, _portable_ads(job_ads), trail=trail)
     except Exception as error:  # The jobs may be queued, so no failure here is definite.
         raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
 

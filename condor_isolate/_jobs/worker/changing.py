@@ -25,7 +25,6 @@ from ..._daemons.worker.selections import (
     among,
     by_cluster,
     constraint_for,
-    constraint_for_clusters,
 )
 from . import factories
 from .factories import FactoryState
@@ -213,7 +212,7 @@ def _find_targets(found: Located, selections: list[Selection]) -> _Targets:
 
 def _cluster_ads(found: Located, selection: Selection) -> dict[int, Ad]:
     """The own ads of the selected clusters that are queued."""
-    constraint = f"ProcId =?= undefined && {constraint_for_clusters(selection)}"
+    constraint = f"ProcId =?= undefined && {constraint_for(selection.whole_clusters())}"
     projection = [*factories.FIELDS, "JobMaterializeDigestFile", "HoldReasonCode"]
     options = bindings.enum("QueryOpt", "IncludeClusterAd")
     return {ad["ClusterId"]: ad for ad in found.schedd.query(constraint, projection, opts=options)}

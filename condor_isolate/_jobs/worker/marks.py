@@ -15,6 +15,7 @@ from ..._core.wire.protocol import Ad
 from ..._core.wire.values import record
 from ..._core.worker.runtime import attribute
 from ..._daemons.worker.calling import ScheddRef
+from .trails import Trail
 
 # These stay in job ads, so they are stored formats. `_keys/worker/formats.py` gives their values.
 KEY = "CondorIsolateKey"
@@ -41,6 +42,7 @@ class Origin(NamedTuple):
 
     schedd: ScheddRef
     mark: str  #: of its cluster
+    trail: Trail | None = None
 
 
 def user_value(user: str) -> str:
@@ -67,6 +69,11 @@ def mark_of(attributes: Mapping[str, object]) -> str:
         users = f'({ours[USER]}||{USER}=?="{user_value(UNAUTHENTICATED)}")'
         return f"{ours[KEY]}&&{ours[JOBS]}&&{users}"
     return f"{ours[KEY]}&&{ours[JOBS]}"
+
+
+def has_own_key(mark: str) -> bool:
+    """Whether the cluster was submitted with a key that its caller chose."""
+    return ATTEMPT in mark or USER in mark
 
 
 def _mark_by_date(attributes: Mapping[str, object]) -> str:

@@ -57,7 +57,7 @@ def records_of(
     """
     constraint = constraint_for_any(jobs)
     if whole_if:
-        whole = [Selection(dict.fromkeys(each.procs), each.marks) for each in jobs]
+        whole = [each.whole_clusters() for each in jobs]
         constraint = f"({whole_if} ? {constraint_for_any(whole)} : {constraint})"
     if len(constraint) <= _LONGEST_CONSTRAINT:
         return scan(found, constraint, projection, limit, since)

@@ -7,6 +7,7 @@ who that is.
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from ..._core.wire.protocol import Ad, ErrorKind, Replay, operation
@@ -25,6 +26,7 @@ from ..._jobs.worker.marks import (
     USER,
     WITHDRAWN,
 )
+from ..._jobs.worker.trails import TRAIL_ATTRIBUTES, Trail, trail_of
 from .scopes import Scope, check_scope, departures, jobs_of
 
 BROKEN_TRANSFER = "Staging of job files failed"  # the RemoveReason of jobs that never got to run
@@ -35,8 +37,8 @@ _IS_OWN_KEY = f"{USER} =!= undefined"  # Jobs with a random key name no user.
 _IS_WITHDRAWN = f'(substr(RemoveReason, 0, {len(WITHDRAWN)}) =?= "{WITHDRAWN}")'
 # What a search for every cluster reads of a job. It is enough to evaluate the search's constraint.
 _PROJECTION = [
-    *("ClusterId", "QDate", "GlobalJobId", "Owner", "User", "RemoveReason", "TotalSubmitProcs"),
-    *("SUBMIT_Iwd", "StageInFinish"),
+    *("ClusterId", "GlobalJobId", "Owner", "User", "RemoveReason", "StageInFinish"),
+    *TRAIL_ATTRIBUTES,
     *(KEY, JOBS, USER, ATTEMPT, START, COUNT, RESOLVED, *_COPY_MARKS),
 ]
 
@@ -67,6 +69,7 @@ class Found(NamedTuple):
     queued_at: float = 0.0  #: on the schedd's clock
     #: Whether it was submitted for spooling, and its files are not known to have arrived.
     awaits_files: bool = False
+    trail: Trail | None = None
 
     @property
     def identity(self) -> tuple[int, str]:
@@ -318,6 +321,7 @@ def _cluster_of(ad: Ad, keeps_ad: bool) -> Found:
         resolved=ad.get(RESOLVED),
         mark=marks.of_ad(ad),
         awaits_files=_awaits_files(ad),
+        trail=trail_of(partial(attribute, ad)),
     )
     if type(ad.get("QDate")) is int:
         found = found._replace(queued_at=ad["QDate"])

@@ -6,6 +6,7 @@ The other operations here only read: what a description resolves to, and what th
 from __future__ import annotations
 
 import re
+import time
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,9 +14,10 @@ from typing import Any, NamedTuple
 from ..._core.wire.protocol import ErrorKind, Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker import codec
-from ..._core.worker.runtime import ClassifiedError, bindings
+from ..._core.worker.runtime import ClassifiedError, attribute, bindings
 from ..._daemons.worker.calling import Located, ScheddRef, with_schedd
 from ..._jobs.worker.marks import COUNT, RESOLVED
+from ..._jobs.worker.trails import Trail, trail_of
 from ..._keys.worker.attempts import Stamp, with_stamp
 from ..._keys.worker.formats import resolved_value
 from . import issuing, items, limits
@@ -27,6 +29,7 @@ from .spooling import unsent_result
 # default of late building applies only to clusters that would keep the schedd busy for long.
 # No group of `submit_many` is larger than this, unless it has `max_idle`.
 _BUILT_AT_ONCE = 1000
+_SUCCESS_COMMANDS = ("success_exit_code", "MY.JobSuccessExitCode")
 _NO_LIMIT = 2**31  # more jobs than a cluster can number
 
 
@@ -52,6 +55,7 @@ class Queued(NamedTuple):
     size: int
     ad: bytes  #: the cluster's ad, as JSON, since few callers read it
     resolved: str | None = None  #: as in `Found`
+    trail: Trail | None = None
 
 
 @record
@@ -120,6 +124,8 @@ def queue(jobs: Jobs, commands: dict[str, str], found: Located, stamp: dict[str,
                 result = found.schedd.submit(submit, count, jobs.spool)
 
     reply = _outcome(result, late_total, stamp.get(RESOLVED))
+    if reply.trail and total > 1 and _success_may_vary(submit):
+        reply = reply._replace(trail=reply.trail._replace(success_code=None))
     if jobs.spool:
         unsent_result[:] = [result]
     return reply
@@ -148,12 +154,19 @@ def _choose_when_to_build(submit: Any, total: int, spool: bool, cleanup: ExitSta
 def _outcome(result: Any, size: int | None, resolved: str | None) -> Queued:
     """Describe the new cluster. It is queued, so an error here leaves the submit in doubt."""
     try:
-        ad = codec.ad_json(result.clusterad()).encode()
+        ad = result.clusterad()
+        trail = trail_of(partial(attribute, ad), queued_by=int(time.time()))
+        encoded = codec.ad_json(ad).encode()
         if size is None:
             size = result.num_procs()
-        return Queued(result.cluster(), result.first_proc(), size, ad, resolved)
+        return Queued(result.cluster(), result.first_proc(), size, encoded, resolved, trail)
     except Exception as error:
         raise ClassifiedError(error, ErrorKind.IN_DOUBT) from None
+
+
+def _success_may_vary(submit: Any) -> bool:
+    """Whether a macro can give each job another exit code for success."""
+    return any("$" in submit.get(name, "") for name in _SUCCESS_COMMANDS)
 
 
 def _is_held(submit: Any) -> bool:

@@ -10,11 +10,11 @@ from itertools import groupby
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from .._core.wire.protocol import Ad, Replay, operation
-from .._core.wire.values import record
-from .._core.worker import codec, internals
-from .._core.worker.runtime import bindings
-from .._core.worker.scratch import nameless_file
+from ..._core.wire.protocol import Ad, Replay, operation
+from ..._core.wire.values import record
+from ..._core.worker import codec, internals
+from ..._core.worker.runtime import bindings
+from ..._core.worker.scratch import nameless_file
 
 _RELEASE_BEFORE_24_12 = r": (23\.|24\.(\d|1[01])\.)"  # as in "$CondorVersion: 24.0.1 ..."
 
@@ -32,16 +32,28 @@ class ParsedEvents(NamedTuple):
 @operation(Replay.READ)
 def parse_events(texts: list[bytes]) -> ParsedEvents:
     """Parse whole events of a log, up to the first that is damaged."""
+    events, problem = _parse(texts)
+    ads = [_ad_of(event) for event in events]
+    classic_texts = [str(event) for event in events]
+    return ParsedEvents(codec.ads(ads), _timestamps(events, ads), classic_texts, problem)
+
+
+def timed_ads(texts: list[bytes]) -> list[tuple[int, Ad]]:
+    """The time and the attributes of each whole event, up to the first that is damaged."""
+    events, _ = _parse(texts)
+    ads = [_ad_of(event) for event in events]
+    return list(zip(_timestamps(events, ads), ads))
+
+
+def _parse(texts: list[bytes]) -> tuple[list[Any], str | None]:
+    """The bindings' events up to the first that is damaged, and what is wrong with that one."""
     events: list[Any] = []
-    problem = None
     # One reader of the bindings keeps to the format of its first event.
     for (_, htcondor), run in groupby(texts, _format_and_module):
         problem = _parse_run(htcondor, list(run), events)
         if problem:
-            break
-    ads = [_ad_of(event) for event in events]
-    classic_texts = [str(event) for event in events]
-    return ParsedEvents(codec.ads(ads), _timestamps(events, ads), classic_texts, problem)
+            return events, problem
+    return events, None
 
 
 def _format_and_module(text: bytes) -> tuple[str, ModuleType]:

@@ -1,24 +1,18 @@
-"""`WorkerPool.status`, and the `JobState` that both it and `wait` give."""
+"""`JobState`, which `status`, `wait` and `watch` give."""
 
 from __future__ import annotations
 
 import enum
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 from .._ads.classad import ClassAd
 from .._core.client import Client
-from .._core.future import Future
-from .._core.plans import Plan
 from .._core.wire.naming import pickled_as, public
-from .._daemons.schedd_caller import ScheddCaller
-from .._daemons.worker.calling import ScheddRef
-from .._daemons.worker.selections import NO_MARK, Selection
-from . import selecting
-from .ids import StoredOrigin, from_stored, job_id, to_stored
-from .selecting import Chosen, Part
-from .worker import following
-from .worker.following import JobReport
-from .worker.marks import Origin
+from .._jobs.ids import StoredOrigin, from_stored, job_id, to_stored
+from .._jobs.worker.marks import Origin
+from .worker.reports import JobReport
+
+_PICKLED_FIELDS = JobReport._fields.index("memory_mb") + 1
 
 
 @public
@@ -34,8 +28,8 @@ class JobStatus(str, enum.Enum):
         COMPLETED: It has ended, with an exit code or by a signal. It stays completed if it is then
             removed, as a spooled job is.
         REMOVED: It was removed before it completed.
-        UNKNOWN: It is neither in the queue nor in the history. It never existed, was removed before
-            it was built, is older than the history, or the history is off.
+        UNKNOWN: It is not in the queue, and neither the history, its key's record nor an event log
+            says how it ended. It may well have succeeded.
     """
 
     IDLE = "idle"
@@ -52,7 +46,7 @@ class JobStatus(str, enum.Enum):
 
 @public
 class JobState:
-    """One job at one moment, as `WorkerPool.status` and `WorkerPool.wait` give it.
+    """One job at one moment, as a pool's `status`, `wait` and `watch` give it.
 
     What does not apply to the job's state is None. A `JobState` can be compared, hashed and
     pickled. Only a pool makes one: the constructor is private.
@@ -73,7 +67,7 @@ class JobState:
                     print(job.id, job.state, job.exit_code, job.signal, job.reason)
     """
 
-    __slots__ = ("_ad", "_client", "_success_code", "exit_code", "id", "reason", "signal", "state")
+    __slots__ = ("_ad", "_client", "_report", "exit_code", "id", "reason", "signal", "state")
 
     def __init__(self, report: JobReport, origin: Origin | None, client: Client | None) -> None:
         self.id = job_id(report.cluster, report.proc, origin)
@@ -83,12 +77,12 @@ class JobState:
         self.reason = report.reason
         self._ad: Any = report.ad  # It stays JSON until it is read, which takes far less memory.
         self._client = client
-        self._success_code = report.success_code
+        self._report = report
 
     @property
     def ok(self) -> bool:
         """Whether the job has completed with exit code 0, or with its `success_exit_code`."""
-        return self.exit_code == self._success_code
+        return self.exit_code is not None and self.exit_code == self._report.success_code
 
     @property
     def failed(self) -> bool:
@@ -98,12 +92,45 @@ class JobState:
         """
         if self.state in (JobStatus.HELD, JobStatus.REMOVED):
             return True
-        has_result = self.exit_code is not None or self.signal is not None
-        return has_result and not self.ok
+        can_be_judged = self.exit_code is not None and self._report.success_code is not None
+        return self.signal is not None or (can_be_judged and not self.ok)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the state as plain values, for JSON or for a row of a table.
+
+        Returns:
+            A dict with these keys. What is not known is None.
+
+            id, schedd: The job's id as text, such as "12.0", and its schedd's name.
+            state, ok, failed, exit_code, signal, reason: As the attributes with these names.
+            hold_code: HTCondor's number for why a held job is held.
+            starts: How often the job has been started.
+            wall_seconds, cpu_seconds: The time that it has run, and has computed, in all its runs.
+            memory_mb: The most memory that it was seen to use.
+        """
+        report = self._report
+        return {
+            "id": str(self.id),
+            "schedd": self.id.schedd,
+            "state": self.state.value,
+            "ok": self.ok,
+            "failed": self.failed,
+            "exit_code": self.exit_code,
+            "signal": self.signal,
+            "reason": self.reason,
+            "hold_code": report.hold_code,
+            "starts": report.starts,
+            "wall_seconds": report.wall_seconds,
+            "cpu_seconds": report.cpu_seconds,
+            "memory_mb": report.memory_mb,
+        }
 
     @property
     def ad(self) -> ClassAd | None:
-        """All the job's attributes. A job that is unknown, or not yet built, has none."""
+        """The job's attributes: all of them, or at least those of the call's `projection`.
+
+        It is None unless the job was found in the queue or the history, and was built.
+        """
         ad = self._ad  # It is read once, as another thread may be decoding it too.
         if isinstance(ad, bytes) and self._client:
             ad = self._client.readers["ad"](ad)
@@ -111,7 +138,7 @@ class JobState:
         return ad  # type: ignore[no-any-return]
 
     def _fields(self) -> tuple[object, ...]:
-        """The first fields of a `JobReport`. Pickles hold them, so their order must not change."""
+        """What two states must share to be equal."""
         return (*self.id, self.state.value, self.exit_code, self.signal, self.reason)
 
     def __eq__(self, other: object) -> bool:
@@ -123,8 +150,8 @@ class JobState:
         return hash(self._fields())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields = (*self._fields(), self.ad, NO_MARK, self._success_code)
-        return restore, fields, to_stored(self.id._origin)
+        report = self._report._replace(ad=cast("Any", self.ad))
+        return restore, report[:_PICKLED_FIELDS], to_stored(self.id._origin)
 
     def __setstate__(self, stored: StoredOrigin) -> None:
         self.id._origin = from_stored(stored)
@@ -139,49 +166,3 @@ class JobState:
 def restore(*fields: Any) -> JobState:
     """Unpickle a `JobState`."""
     return JobState(JobReport(*fields), None, None)
-
-
-class Asked(NamedTuple):
-    """A job as it was asked for. The mark tells apart two jobs with the same numbers."""
-
-    cluster: int
-    proc: int | None
-    mark: str
-
-
-def asked(job: Chosen) -> Asked:
-    return Asked(job.cluster, job.proc, job.mark)
-
-
-def states_of(
-    reports: list[JobReport], jobs: Selection, schedd: ScheddRef, client: Client
-) -> dict[Asked, JobState]:
-    """The states in a worker's answer about `jobs`. Their ids remember which jobs they are."""
-    origins: dict[str, Origin] = {}  # The jobs of a cluster share one, to save memory.
-    states = {}
-    for report in reports:
-        asked_mark = jobs.marks.get(report.cluster, NO_MARK)
-        mark = asked_mark or report.mark  # For a bare id, the worker has read the mark.
-        if mark not in origins:
-            origins[mark] = Origin(schedd, mark)
-        state = JobState(report, origins[mark], client)
-        states[Asked(report.cluster, report.proc, asked_mark)] = state
-    return states
-
-
-def start_status(caller: ScheddCaller, jobs: list[Chosen]) -> Future[list[JobState]]:
-    parts = selecting.by_schedd(caller, jobs)
-    return parts[0].caller.future(_status(parts))
-
-
-def _status(parts: list[Part]) -> Plan[list[JobState]]:
-    by_position: dict[int, JobState] = {}
-    for caller, jobs, positions in parts:
-        states: dict[Asked, JobState] = {}
-        for selection in selecting.selections(jobs):
-            schedd = yield from caller.named_schedd()
-            reports = yield from caller.plan(following.job_states(schedd, selection))
-            states.update(states_of(reports, selection, schedd, caller.client))
-        for job, position in zip(jobs, positions):
-            by_position[position] = states[asked(job)]
-    return [by_position[position] for position in range(len(by_position))]

@@ -1,0 +1,1 @@
+"""The part of reading event logs that a worker can run: cutting them into events, and parsing."""

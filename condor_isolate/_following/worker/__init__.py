@@ -1,0 +1,1 @@
+"""The part of following jobs that runs in a worker."""
