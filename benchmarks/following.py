@@ -46,7 +46,7 @@ def remove(pool, jobs):
 
 
 def requests(condor, options):
-    """The schedd's count of requests, for following jobs for ten seconds, until they are removed."""
+    """The schedd's count of requests, for following jobs until their removal after 10 s."""
 
     def count(size, follow):
         with WorkerPool() as pool:

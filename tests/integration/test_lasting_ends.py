@@ -23,6 +23,9 @@ def script(text, **more):
     return {"universe": "local", "executable": "/bin/sh", "arguments": ["-c", text], **more}
 
 
+OWN_NUMBER = script("", arguments="\"-c 'exit $(Process)'\"")
+
+
 def ends(futures):
     return [future.result(120) for future in futures]
 
@@ -108,7 +111,7 @@ def test_the_log_agrees_with_the_history_on_every_kind_of_end(private_condor, bi
     with WorkerPool(bindings=bindings) as pool:
         common = {"log": folder / "all.log", "initialdir": folder}
         jobs = {name: pool.submit({**common, **each}).result() for name, each in kinds.items()}
-        late = pool.submit(script("exit $(Process)", max_idle=1, **common), count=3).result()
+        late = pool.submit({**OWN_NUMBER, "max_idle": 1, **common}, count=3).result()
         pool.edit(jobs["skipped"], "IsNoopJob", True).result()
         running = jobs["removed while running"]
         wait_for(lambda: f"001 ({int(running):03}." in (folder / "all.log").read_text())
@@ -278,9 +281,7 @@ def test_a_schedd_in_another_time_zone(condor):
 @pytest.mark.once
 def test_a_success_code_that_varies_is_not_guessed(condor):
     with WorkerPool() as pool:
-        job = script(
-            "exit $(Process)", success_exit_code="$(Process)", max_retries=0, log="job.log"
-        )
+        job = {**OWN_NUMBER, "success_exit_code": "$(Process)", "log": "job.log"}
         result = pool.submit(job, count=2).result()
         assert all(state.ok for state in ends(pool.wait(result)))
         forget(condor)

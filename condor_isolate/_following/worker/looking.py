@@ -117,7 +117,7 @@ class _Look:
     def _after_a_glance(self, sought: set[_Id], old_news: dict[_Id, frozenset[str]]) -> set[_Id]:
         """Read a few attributes of all jobs, and more only of those that have news."""
         queued = self._in_queue(sought, self._attributes)
-        changed = {job: ad for job, ad in queued.items() if self._state(ad) not in old_news[job]}
+        changed = {job: ad for job, ad in queued.items() if self._is_news(ad, old_news[job])}
         departed = sought - queued.keys()
         if not self._wants_whole_ads:
             self._report_queued(changed)
@@ -163,10 +163,10 @@ class _Look:
                 queued.setdefault((factory.cluster, proc), unbuilt)
         return queued
 
-    def _state(self, ad: _Queued) -> str:
+    def _is_news(self, ad: _Queued, old_news: frozenset[str]) -> bool:
         if isinstance(ad, _Unbuilt):
-            return ad.state
-        return reports.state_of(ad, self._schedd)
+            return ad.state not in old_news
+        return not old_news or reports.state_of(ad, self._schedd) not in old_news
 
     def _report_queued(self, queued: dict[_Id, _Queued]) -> None:
         for job, ad in queued.items():
