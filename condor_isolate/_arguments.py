@@ -9,7 +9,7 @@ from typing import Union
 
 from ._ads.classad import ExprTree
 from ._core.options import number, plain_number
-from ._following.sources import Wishes
+from ._following.sources import LookOptions
 from ._jobs import selecting
 from ._jobs.selecting import Chosen
 from .errors import EventLogError
@@ -35,16 +35,18 @@ def projection(given: Iterable[str] | None) -> list[str]:
     raise TypeError(f"a projection is a list of attribute names, not {given!r:.80}")
 
 
-def wishes(log: str | os.PathLike[str] | None, names: Iterable[str] | None) -> Wishes:
+def look_options(log: str | os.PathLike[str] | None, names: Iterable[str] | None) -> LookOptions:
     """How to look for jobs. Raises at once for a log that is missing or is no file."""
     path = None
     if log is not None:
+        if not isinstance(log, (str, os.PathLike)) or not os.fspath(log):
+            raise TypeError(f"log must be the path of one file, not {log!r:.80}")
         path = os.path.abspath(os.fsdecode(log))
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise EventLogError(f"{path} is not a job event log: it is no regular file")
     if names is None:
-        return Wishes(None, path)
-    return Wishes(projection(names), path)
+        return LookOptions(None, path)
+    return LookOptions(projection(names), path)
 
 
 def optional_count(name: str, given: int | None) -> int | None:

@@ -394,8 +394,8 @@ class WorkerPool:
             OSError, EventLogError: `log` is missing, or is no file.
         """
         caller = self._caller("status", schedd, timeout, hang_timeout, credentials)
-        wishes = _arguments.wishes(log, projection)
-        return start_status(caller, selecting.single_jobs(jobs), wishes)
+        options = _arguments.look_options(log, projection)
+        return start_status(caller, selecting.single_jobs(jobs), options)
 
     def wait(
         self,
@@ -444,9 +444,9 @@ class WorkerPool:
         caller = self._caller("wait", schedd, timeout, hang_timeout, credentials)
         if timeout is None:
             caller.deadline = None
-        wishes = _arguments.wishes(log, projection)
+        options = _arguments.look_options(log, projection)
         chosen = selecting.single_jobs(jobs)
-        return start_wait(self, self._followers, caller, chosen, bool(through_holds), wishes)
+        return start_wait(self, self._followers, caller, chosen, bool(through_holds), options)
 
     def watch(
         self,
@@ -491,9 +491,9 @@ class WorkerPool:
         caller = self._caller("watch", schedd, timeout, hang_timeout, credentials)
         if timeout is None:
             caller.deadline = None
-        wishes = _arguments.wishes(log, projection)
+        options = _arguments.look_options(log, projection)
         chosen = selecting.single_jobs(jobs)
-        return JobWatch(self, self._followers, caller, chosen, bool(through_holds), wishes)
+        return JobWatch(self, self._followers, caller, chosen, bool(through_holds), options)
 
     def find(
         self,
@@ -1010,7 +1010,7 @@ class WorkerPool:
             cancel_futures: Whether to cancel the requests that have not begun.
         """
         self._supervisor.close(cancel=cancel_futures)
-        self._followers.end()  # These must end first, or the next line would wait for their jobs.
+        self._followers.abort()  # These must end first, or the next line would wait for their jobs.
         self._supervisor.close(wait=wait)
         Stores.of(self._client).release()
 

@@ -3,8 +3,8 @@
     pip install pandas tqdm
     python examples/campaign.py my-sweep ./simulate runs.csv
 
-Each row of the table is one job, and its cells are the program's arguments. A job that fails is
-submitted once more. A job whose end is unknown is not, as it may well have succeeded.
+Each row of the table is one job, and its cells are the program's arguments. A job that fails or is
+held is submitted once more. A job whose end is unknown is not, as it may well have succeeded.
 """
 
 import sys
@@ -21,13 +21,15 @@ jobs = [{"executable": program, "arguments": row, "log": f"{name}.log"} for row 
 
 def follow(pool, ids, title):
     """Return the state in which each job ends."""
-    latest = {}
+    ends = {}
     with tqdm(desc=title, total=len(ids)) as bar:
-        for state in pool.watch(ids, projection=[]):
-            latest[state.id] = state
-            if state.state not in ("idle", "running", "suspended"):
+        for state in pool.watch(ids, through_holds=True, projection=[]):
+            if state.state == "held":  # If it stayed, a release would run it beside its retry.
+                pool.act("Remove", state.id, reason=f"it was held: {state.reason}").result()
+            elif state.state in ("completed", "removed", "unknown"):
+                ends[state.id] = state
                 bar.update()
-    return [latest[job] for job in ids]
+    return [ends[job] for job in ids]
 
 
 with WorkerPool() as pool:
@@ -36,14 +38,13 @@ with WorkerPool() as pool:
     states = follow(pool, ids, "ended")
 
     failed = [row for row, state in enumerate(states) if state.failed]
-    if held := [state.id for state in states if state.state == "held"]:
-        pool.act("Remove", held).result()  # Otherwise a release would run it beside its retry.
     retries = [pool.submit(jobs[row], key=f"{name}, retry of row {row}") for row in failed]
     retry_ids = [state.id for state in pool.status([each.result() for each in retries]).result()]
     for row, state in zip(failed, follow(pool, retry_ids, "retried")):
         states[row] = state
 
-usage = pd.DataFrame(state.as_dict() for state in states)
-print(usage[["id", "state", "exit_code", "wall_seconds", "cpu_seconds", "memory_mb"]].to_string())
+columns = ["id", "state", "ok", "exit_code", "wall_seconds", "cpu_seconds", "memory_mb"]
+usage = pd.DataFrame([state.as_dict() for state in states], columns=columns)
+print(usage.to_string())
 print(f"{usage.ok.sum()} of {len(usage)} jobs succeeded")
 sys.exit(not usage.ok.all())

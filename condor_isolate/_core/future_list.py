@@ -26,6 +26,7 @@ class FutureList(list[Future[T]]):
     """
 
     __slots__ = ()
+    __hash__ = object.__hash__  # type: ignore[assignment]  # `asyncio.gather` needs it.
 
     def __await__(self) -> Generator[object, None, list[T]]:
         import asyncio

@@ -8,8 +8,10 @@ worker.
 
 from __future__ import annotations
 
+import copy
 import math
 import os
+from collections.abc import Sequence
 
 from .._core.plans import NETWORK_KINDS, Expired, Failed, Now, Plan, Sleep
 from .._core.wire.protocol import ErrorKind
@@ -26,11 +28,26 @@ _SHORTEST_PAUSE = 0.5  # seconds
 _LONGEST_PAUSE = 8.0
 _OUT_OF_REACH = (*NETWORK_KINDS, ErrorKind.UNSENT)
 
-#: The states in which a job is followed further, by whether holds are waited through.
-UNENDED = {
-    False: frozenset(["idle", "running", "suspended"]),
-    True: frozenset(["idle", "running", "suspended", "held"]),
-}
+_ACTIVE = frozenset(["idle", "running", "suspended"])
+_ACTIVE_OR_HELD = _ACTIVE | {"held"}
+
+
+def unended_states(through_holds: bool) -> frozenset[str]:
+    """The states in which a job is followed further."""
+    if through_holds:
+        return _ACTIVE_OR_HELD
+    return _ACTIVE
+
+
+def start_all(followers: Sequence[Follower]) -> None:
+    """Start the followers of one call. If one is refused, nobody could cancel the others."""
+    try:
+        for follower in followers:
+            follower.start()
+    except BaseException:
+        for follower in followers:
+            follower.abort()
+        raise
 
 
 class Followers:
@@ -39,10 +56,10 @@ class Followers:
     def __init__(self) -> None:
         self.unfinished: set[Follower] = set()
 
-    def end(self) -> None:
+    def abort(self) -> None:
         """Fail them all. A job can take days, and a shutdown must not wait for that."""
         for follower in self.unfinished.copy():
-            follower.end()
+            follower.abort()
 
 
 class _Poll:
@@ -52,7 +69,7 @@ class _Poll:
         self.followers: set[Follower] = set()
         self.has_new_follower = False
         self.last_change = -math.inf  # when a job last changed, or a follower began
-        self.last_ended = -math.inf
+        self.finished_at = -math.inf
         self.took = 0.0
 
     def until_next(self, now: float) -> float:
@@ -60,9 +77,9 @@ class _Poll:
         if self.has_new_follower:
             self.has_new_follower = False
             self.last_change = now
-        pause = (self.last_ended - self.last_change) * _SHARE_OF_QUIET_TIME
+        pause = (self.finished_at - self.last_change) * _SHARE_OF_QUIET_TIME
         pause = min(max(pause, self.took, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-        return self.last_ended + pause - now
+        return self.finished_at + pause - now
 
 
 class Follower:
@@ -116,7 +133,7 @@ class Follower:
             self.forget()
             raise
 
-    def end(self) -> None:
+    def abort(self) -> None:
         self._caller.client.supervisor.abort(self._request)
 
     def forget(self) -> None:
@@ -137,7 +154,10 @@ class Follower:
                 error = PoolClosed("the pool was shut down before the job ended; the job goes on")
             else:
                 label = self._caller.label
-                error = CallTimeout(f"the job did not end within the {label}'s timeout; it goes on")
+                story = f"the job did not end within the {label}'s timeout; it goes on"
+                if cause:
+                    story += f". The last error in looking for it was: {cause}"
+                error = CallTimeout(story)
             error.__cause__ = cause
         self.fail(error)
 
@@ -174,14 +194,16 @@ class Follower:
                         follower.fail(failed.error)
             for follower in followers:
                 if follower is not self and follower.is_done:
-                    follower.end()
-            poll.last_ended = yield Now()
-            poll.took = poll.last_ended - began
+                    follower.abort()
+            poll.finished_at = yield Now()
+            poll.took = poll.finished_at - began
 
     def _poll_for(self, followers: set[Follower], schedd: ScheddRef) -> Plan[bool]:
         """Returns whether there was news for any of them."""
         interests = [interest for each in followers for interest in each.interests()]
-        states = yield from news_of(self._caller, schedd, interests)
+        caller = copy.copy(self._caller)  # The look is for them all, so the most patient counts.
+        caller.hang_timeout = max(each._caller.hang_timeout or math.inf for each in followers)
+        states = yield from news_of(caller, schedd, interests)
         # A removed DAG holds its lock while it winds up, and a rescue run would fail until then.
         states = {job: each for job, each in states.items() if not each._report.is_winding_up}
         has_news = False
@@ -192,7 +214,7 @@ class Follower:
         return has_news
 
     def _leave_directory(self) -> bool:
-        """Go on without the caller's directory, which may be gone. False the second time."""
+        """Go on without the caller's directory, which may be gone. False if that is no change."""
         old = self._caller.snapshot
         self._caller.snapshot = old._replace(setup=old.setup_in_root())
         return self._caller.snapshot != old

@@ -9,12 +9,15 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple, Optional, TypeVar
 
 from .._core.future import Future
-from .._core.plans import Note, Plan, ReportKind
+from .._core.plans import Failed, Note, Plan, ReportKind
+from .._core.wire.protocol import ErrorKind, Invocation
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._daemons.worker.selections import NO_MARK, Selection, by_cluster, pairs
@@ -25,9 +28,10 @@ from .._jobs.worker.trails import Trail
 from .._keys import ends
 from .._keys.store import KeyStore
 from .._keys.stores import Stores, ask
-from ..errors import KeyStoreError
+from ..errors import KeyStoreError, WorkerCrashed
 from .state import JobState
 from .worker import event_log, looking
+from .worker.event_log import LoggedEnds
 from .worker.looking import OldNews, Projection
 from .worker.reports import JobReport
 
@@ -39,6 +43,7 @@ Asked = tuple[int, Optional[int], str]
 _Id = tuple[int, int]
 
 _ENDS = ("completed", "removed")
+_LOG_HANG_TIMEOUT = 15.0  # seconds. Each replay doubles it, which makes room for a very long log.
 # The fields of a report that the record of keys holds. They are a stored format.
 _RECORDED = (
     *("state", "exit_code", "signal", "reason", "success_code"),
@@ -46,7 +51,7 @@ _RECORDED = (
 )
 
 
-class Wishes(NamedTuple):
+class LookOptions(NamedTuple):
     """What a caller has said of how to look."""
 
     projection: Projection
@@ -58,7 +63,7 @@ class Interest(NamedTuple):
 
     jobs: list[Chosen]
     old_news: frozenset[str]
-    wishes: Wishes
+    options: LookOptions
 
 
 def asked(job: Chosen) -> Asked:
@@ -66,18 +71,18 @@ def asked(job: Chosen) -> Asked:
 
 
 def start_status(
-    caller: ScheddCaller, jobs: list[Chosen], wishes: Wishes
+    caller: ScheddCaller, jobs: list[Chosen], options: LookOptions
 ) -> Future[list[JobState]]:
     parts = selecting.by_schedd(caller, jobs)
-    return parts[0].caller.future(_status(parts, wishes))
+    return parts[0].caller.future(_status(parts, options))
 
 
-def _status(parts: list[Part], wishes: Wishes) -> Plan[list[JobState]]:
+def _status(parts: list[Part], options: LookOptions) -> Plan[list[JobState]]:
     by_position: dict[int, JobState] = {}
     for caller, jobs, positions in parts:
         if jobs:
             schedd = yield from caller.named_schedd()
-            states = yield from news_of(caller, schedd, [Interest(jobs, frozenset(), wishes)])
+            states = yield from news_of(caller, schedd, [Interest(jobs, frozenset(), options)])
             by_position.update(zip(positions, [states[asked(job)] for job in jobs]))
     return [by_position[position] for position in range(len(by_position))]
 
@@ -124,13 +129,13 @@ class _Inquiry:
         yield from self._write_record()
         return self._states([*self._reports, *recorded], trails)
 
-    def _trails(self) -> dict[int, Trail]:
-        """By cluster, for those whose ids have one."""
-        trails = {}
+    def _trails(self) -> dict[_Id, Trail]:
+        """For each job whose id has one."""
+        trails: dict[_Id, Trail] = {}
         for interest in self._interests:
-            for cluster, _, origin in interest.jobs:
+            for cluster, proc, origin in interest.jobs:
                 if origin and origin.trail and origin.mark == self._jobs.marks.get(cluster):
-                    trails[cluster] = origin.trail
+                    trails.setdefault((cluster, proc or 0), origin.trail)
         return trails
 
     def _note_problem(self, jobs: Iterable[_Id], problem: str) -> None:
@@ -186,32 +191,47 @@ class _Inquiry:
 
     # Event logs
 
-    def _logs(self, trails: dict[int, Trail]) -> dict[str, set[_Id]]:
+    def _logs(self, trails: dict[_Id, Trail]) -> dict[str, set[_Id]]:
         """The missing jobs to look for in each log. A cluster's own log comes first."""
         logs: dict[str, set[_Id]] = {}
         for job in self._missing:
-            trail = trails.get(job[0])
+            trail = trails.get(job)
             if trail and trail.log:
                 logs.setdefault(trail.log, set()).add(job)
-        for jobs, _, wishes in self._interests:
-            if wishes.log and self._missing:
+        for jobs, _, options in self._interests:
+            if options.log and self._missing:
                 numbers = {(job.cluster, job.proc) for job in jobs}
-                logs.setdefault(wishes.log, set()).update(self._missing & numbers)
+                logs.setdefault(options.log, set()).update(self._missing & numbers)
         return logs
 
-    def _read_log(self, path: str, jobs: set[_Id], trails: dict[int, Trail]) -> Plan[None]:
+    def _read_log(self, path: str, jobs: set[_Id], trails: dict[_Id, Trail]) -> Plan[None]:
         # Such an id means one job, but has nothing by which to know that job in a log.
-        undated = {job for job in jobs if job[0] in self._jobs.marks and job[0] not in trails}
-        self._note_problem(undated, "its id is too old to be looked up in an event log")
+        undated = {job for job in jobs if job[0] in self._jobs.marks and job not in trails}
+        self._note_problem(
+            undated, "its id lacks the time of its submit, by which a log is searched"
+        )
         ids = by_cluster(jobs - undated)
         if not ids:
             return
-        theirs = {cluster: trails[cluster] for cluster in ids if cluster in trails}
+        theirs = {job[0]: trails[job] for job in jobs if job in trails}
         read = event_log.ends_in_log(self._schedd, path, ids, theirs)
-        reports, problem = yield from self._caller.plan(read, slow=True)
+        reports, problem = yield from self._whatever_the_log(read)
         self._reports += reports
         self._missing.difference_update((each.cluster, each.proc) for each in reports)
         self._note_problem((jobs - undated) & self._missing, f"the event log {path} {problem}")
+
+    def _whatever_the_log(self, read: Invocation[LoggedEnds]) -> Plan[LoggedEnds]:
+        """A log that hangs or crashes the worker must not cost other jobs their states."""
+        caller = copy.copy(self._caller)
+        caller.hang_timeout = min(caller.hang_timeout or math.inf, _LOG_HANG_TIMEOUT)
+        try:
+            return (yield from caller.plan(read, slow=True))
+        except WorkerCrashed as crashed:
+            return LoggedEnds([], f"cannot be read, as that ended each worker ({crashed.cause})")
+        except Failed as failed:
+            if failed.kind is not ErrorKind.FINAL:  # The schedd is to blame.
+                raise
+            return LoggedEnds([], f"cannot be read: {failed.error}")
 
     # The outcome
 
@@ -223,29 +243,26 @@ class _Inquiry:
                 report = report._replace(reason="; ".join([str(report.reason), *problems]))
             self._reports.append(report)
 
-    def _states(self, reports: list[JobReport], trails: dict[int, Trail]) -> dict[Asked, JobState]:
+    def _states(self, reports: list[JobReport], trails: dict[_Id, Trail]) -> dict[Asked, JobState]:
         """Their ids remember which jobs they are. For a bare id, the worker has found that out."""
-        origins: dict[tuple[int, str], Origin] = {}  # A cluster's jobs share one, to save memory.
+        origins: dict[tuple[str, Trail | None], Origin] = {}  # Sharing them saves memory.
         states: dict[Asked, JobState] = {}
         for report in reports:
-            cluster = report.cluster
-            asked_mark = self._jobs.marks.get(cluster, NO_MARK)
-            mark = asked_mark or report.mark
-            if (cluster, mark) not in origins:
-                origins[cluster, mark] = Origin(
-                    self._schedd, mark, trails.get(cluster, report.trail)
-                )
-            state = JobState(report, origins[cluster, mark], self._caller.client)
-            states[cluster, report.proc, asked_mark] = state
+            asked_mark = self._jobs.marks.get(report.cluster, NO_MARK)
+            known = asked_mark or report.mark, trails.get(report[:2], report.trail)
+            if known not in origins:
+                origins[known] = Origin(self._schedd, *known)
+            state = JobState(report, origins[known], self._caller.client)
+            states[report.cluster, report.proc, asked_mark] = state
         return states
 
 
 def _joint_projection(interests: list[Interest]) -> Projection:
     names: set[str] = set()
     for interest in interests:
-        if interest.wishes.projection is None:
+        if interest.options.projection is None:
             return None
-        names.update(interest.wishes.projection)
+        names.update(interest.options.projection)
     return sorted(names)
 
 

@@ -11,12 +11,12 @@ from .._core.plans import Plan, Sleep
 from .._daemons.schedd_caller import ScheddCaller
 from .._jobs import selecting
 from .._jobs.selecting import Chosen, Part
-from .polling import UNENDED, Follower, Followers
-from .sources import Asked, Interest, Wishes, asked
+from .polling import Follower, Followers, start_all, unended_states
+from .sources import Asked, Interest, LookOptions, asked
 from .state import JobState
 
 _RESOLVED_AT_ONCE = 1000  # futures, after which other requests get their turn
-_resolved = count(1)
+_resolved = count(1)  # It counts across waits, as a poll may end 100,000 of one job each.
 
 
 def start_wait(
@@ -25,13 +25,13 @@ def start_wait(
     caller: ScheddCaller,
     jobs: list[Chosen],
     through_holds: bool,
-    wishes: Wishes,
+    options: LookOptions,
 ) -> FutureList[JobState]:
     """Return a future for each job, in order."""
     futures = FutureList(new_future(caller.client.supervisor) for _ in jobs)
-    for part in selecting.by_schedd(caller, jobs):
-        if part.jobs:
-            _Wait(pool, followers, part, futures, UNENDED[through_holds], wishes).start()
+    parts = [part for part in selecting.by_schedd(caller, jobs) if part.jobs]
+    unended = unended_states(through_holds)
+    start_all([_Wait(pool, followers, part, futures, unended, options) for part in parts])
     return futures
 
 
@@ -48,12 +48,12 @@ class _Wait(Follower):
         part: Part,
         futures: list[Future[JobState]],
         unended: frozenset[str],
-        wishes: Wishes,
+        options: LookOptions,
     ) -> None:
         super().__init__(pool, followers, part.caller)
         self._awaited = [_Awaited(job, futures[at]) for job, at in zip(part.jobs, part.positions)]
         self._unended = unended
-        self._wishes = wishes
+        self._wishes = options
 
     @property
     def is_done(self) -> bool:

@@ -18,8 +18,8 @@ from .._core.wire.naming import public
 from .._daemons.schedd_caller import ScheddCaller
 from .._jobs import selecting
 from .._jobs.selecting import Chosen, Part
-from .polling import UNENDED, Follower, Followers
-from .sources import Asked, Interest, Wishes, asked
+from .polling import Follower, Followers, start_all, unended_states
+from .sources import Asked, Interest, LookOptions, asked
 from .state import JobState
 
 
@@ -31,21 +31,21 @@ class _Link(NamedTuple):
 class _Chain:
     """The end of the chain to which one follower for each schedd adds."""
 
-    def __init__(self, supervisor: Supervisor, followers: int) -> None:
+    def __init__(self, supervisor: Supervisor, writers: int) -> None:
         self._supervisor = supervisor
-        self._followers = followers
+        self._writers = writers  # how many have yet to add their last news
         self.last: Future[_Link] | None = self._new_future()
 
-    def add(self, news: list[JobState | Exception], *, is_followers_last: bool) -> None:
+    def add(self, news: list[JobState | Exception], *, is_last: bool) -> None:
         future = self.last
         assert future
-        if is_followers_last:
-            self._followers -= 1
+        if is_last:
+            self._writers -= 1
         self.last = self._new_future()
         resolve(future, _Link(deque(news), self.last), None)
 
     def _new_future(self) -> Future[_Link] | None:
-        if not self._followers:
+        if not self._writers:
             return None
         future = new_future(self._supervisor)
         begin(future)  # Cancelling a task that awaits it must not break the chain.
@@ -57,9 +57,9 @@ class JobWatch:
     """The changing states of jobs, for `for` and `async for`, as `WorkerPool.watch` gives them.
 
     It yields each job's present `JobState`, and then one for each change that a poll sees. It ends
-    when every job has ended. An interrupt, or a task that is cancelled, loses no state. Dropping it
-    or calling `close` ends the watching, and leaves the jobs alone. Only a pool makes one: the
-    constructor is private.
+    when every job has ended. An interrupt, or a task that is cancelled, loses no state. Dropping
+    it, calling `close` or leaving its `with` block ends the watching, and leaves the jobs alone.
+    Only a pool makes one: the constructor is private.
 
     Raises:
         CallTimeout: Some jobs had not ended within the watch's `timeout`.
@@ -75,59 +75,65 @@ class JobWatch:
         caller: ScheddCaller,
         jobs: list[Chosen],
         through_holds: bool,
-        wishes: Wishes,
+        options: LookOptions,
     ) -> None:
         parts = [part for part in selecting.by_schedd(caller, jobs) if part.jobs]
         chain = _Chain(caller.client.supervisor, len(parts))
         self._link = _Link(deque(), chain.last)
-        unended = UNENDED[through_holds]
-        watches = [_Watch(pool, followers, part, chain, unended, wishes) for part in parts]
-        self._end = weakref.finalize(self, _end_all, watches)
-        self._end.atexit = False
-        for watch in watches:
-            watch.start()
+        unended = unended_states(through_holds)
+        watches = [_Watch(pool, followers, part, chain, unended, options) for part in parts]
+        self._stop = weakref.finalize(self, _stop_all, watches)
+        self._stop.atexit = False
+        start_all(watches)
 
     def close(self) -> None:
         """Stop watching. Iterating then yields nothing more."""
-        self._link = _Link(deque(), None)
-        self._end()
+        self._stop()
+
+    def __enter__(self) -> JobWatch:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
 
     def __iter__(self) -> JobWatch:
         return self
 
     def __next__(self) -> JobState:
-        while not self._link.news:
-            if self._link.next is None:
-                raise StopIteration
-            self._link = self._link.next.result()
-        return self._oldest_news()
+        while future := self._future_to_wait_for():
+            self._link = future.result()
+        return self._oldest_news(StopIteration)
 
     def __aiter__(self) -> JobWatch:
         return self
 
     async def __anext__(self) -> JobState:
-        while not self._link.news:
-            if self._link.next is None:
-                raise StopAsyncIteration
-            self._link = await self._link.next
-        return self._oldest_news()
+        while future := self._future_to_wait_for():
+            self._link = await future
+        return self._oldest_news(StopAsyncIteration)
 
-    def _oldest_news(self) -> JobState:
+    def _future_to_wait_for(self) -> Future[_Link] | None:
+        if self._link.news or not self._stop.alive:
+            return None
+        return self._link.next
+
+    def _oldest_news(self, stop: type[Exception]) -> JobState:
+        if not (self._link.news and self._stop.alive):
+            raise stop
         news = self._link.news.popleft()
         if isinstance(news, Exception):
             raise news
         return news
 
 
-def _end_all(watches: list[_Watch]) -> None:
+def _stop_all(watches: list[_Watch]) -> None:
     for watch in watches:
-        watch.is_closed = True
-        watch.end()
+        watch.abort()
 
 
 class _Watched(NamedTuple):
     job: Chosen
-    told: frozenset[str]  #: the state that the caller last heard of, if any
+    last_state: frozenset[str]  #: the state that the caller last heard of, if any
 
 
 class _Watch(Follower):
@@ -138,14 +144,13 @@ class _Watch(Follower):
         part: Part,
         chain: _Chain,
         unended: frozenset[str],
-        wishes: Wishes,
+        options: LookOptions,
     ) -> None:
         super().__init__(pool, followers, part.caller)
-        self.is_closed = False
         self._watched = [_Watched(job, frozenset()) for job in part.jobs]
         self._chain = chain
         self._unended = unended
-        self._wishes = wishes
+        self._wishes = options
 
     @property
     def is_done(self) -> bool:
@@ -153,35 +158,34 @@ class _Watch(Follower):
 
     def interests(self) -> list[Interest]:
         by_state: dict[frozenset[str], list[Chosen]] = {}
-        for job, told in self._watched:
-            by_state.setdefault(told, []).append(job)
-        return [Interest(jobs, told, self._wishes) for told, jobs in by_state.items()]
+        for job, last_state in self._watched:
+            by_state.setdefault(last_state, []).append(job)
+        return [Interest(jobs, last_state, self._wishes) for last_state, jobs in by_state.items()]
 
     def take(self, states: dict[Asked, JobState]) -> Plan[bool]:
-        yield from ()
+        yield from ()  # This plan has no step to take.
         news: list[JobState | Exception] = []
         rest = []
         for each in self._watched:
             state = states.get(asked(each.job))
-            if state is None or state.state.value in each.told:
+            if state is None or state.state.value in each.last_state:
                 rest.append(each)
                 continue
             news.append(state)
             if state.state.value in self._unended:
-                rest.append(_Watched(each.job, frozenset([state.state.value])))
+                # From here on a bare id stands for the job that it has turned out to be.
+                job = each.job._replace(origin=state.id._origin)
+                rest.append(_Watched(job, frozenset([state.state.value])))
         if news:
             self._watched = rest
-            self._chain.add(news, is_followers_last=not rest)
+            self._chain.add(news, is_last=not rest)
         return bool(news)
 
     def fail(self, error: Exception) -> None:
         if self.is_done:
             return
         self._watched = []
-        news: list[JobState | Exception] = [error]
-        if self.is_closed:  # Another thread may be waiting, and is to hear only of the end.
-            news = []
-        self._chain.add(news, is_followers_last=True)
+        self._chain.add([error], is_last=True)
 
     def cancel(self) -> bool:
         return False

@@ -53,7 +53,7 @@ def write(store: KeyStore, schedd: ScheddRef, marks: dict[int, str], ends: Ends)
             for (cluster, proc), facts in ends.items()
             if cluster in primary_keys
         ]
-        session.change_each(upsert, sorted(rows))  # Rivals that keep one order cannot deadlock.
+        session.change_each(upsert, sorted(rows))  # In one order, writers cannot deadlock.
 
     store.database.write(write_all, durable=False)
 

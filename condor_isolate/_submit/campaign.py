@@ -23,6 +23,8 @@ from .._core.wire.protocol import ErrorKind, Invocation
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.ids import JobId, job_id
+from .._jobs.worker.marks import Origin
+from .._jobs.worker.trails import log_in
 from .._keys.exactly_once import DIFFERENT_JOBS, Submitter, comparison
 from .._keys.registers import Contended
 from .._keys.worker import formats
@@ -95,6 +97,19 @@ def _share(max_idle: int | None, clusters: int) -> int | None:
     if not max_idle or not clusters:
         return max_idle
     return max(1, max_idle // clusters)
+
+
+def _with_log_of(job: Description, origin: Origin) -> Origin:
+    """Jobs with different logs may share a cluster, whose trail has only one of those."""
+    trail = origin.trail
+    if trail is None or trail.log is None:
+        return origin
+    for name, value in zip(job.names, job.values):
+        if name.lower() == "log" and "$" not in value:
+            trail = trail._replace(log=log_in(trail.folder, value))
+    if trail == origin.trail:
+        return origin  # Jobs that share an origin take less memory.
+    return origin._replace(trail=trail)
 
 
 class Campaign:
@@ -351,7 +366,7 @@ class Campaign:
         withdrawn = set(found.withdrawn)
         for proc, position in enumerate(positions):
             if proc not in withdrawn and position in self.jobs:
-                del self.jobs[position]
+                origin = _with_log_of(self.jobs.pop(position), origin)
                 resolve(self.futures[position], job_id(found.cluster, proc, origin), None)
 
     # The methods of `Sink`, by which the supervisor tells of the request as a whole

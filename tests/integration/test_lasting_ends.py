@@ -2,11 +2,13 @@
 
 import codecs
 import contextlib
+import fcntl
 import os
 import pickle
 import signal
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,16 @@ def removed(pool, condor, description, reason="not needed", **options):
     condor.run("condor_rm", result.cluster(), "-reason", reason)
     drain(condor)
     return result
+
+
+def restart(condor):
+    """The schedd comes back in a later second than all that it has done."""
+    later = int(time.time()) + 1
+    wait_for(lambda: time.time() > later)
+    old = condor.pid()
+    os.kill(old, signal.SIGKILL)
+    wait_for(lambda: not os.path.exists(f"/proc/{old}"))
+    condor.wait_ready()
 
 
 def only(future):
@@ -129,14 +141,16 @@ def test_the_log_agrees_with_the_history_on_every_kind_of_end(private_condor, bi
         recorded, logged = recorded.as_dict(), logged.as_dict()
         assert recorded["state"] in ("completed", "removed"), name
         assert [logged[key] for key in EXACT] == [recorded[key] for key in EXACT], name
-        assert logged["cpu_seconds"] == pytest.approx(recorded["cpu_seconds"], abs=2), name
+        cpu_seconds = pytest.approx(recorded["cpu_seconds"], abs=2)
+        assert logged["cpu_seconds"] == cpu_seconds or logged["cpu_seconds"] is None, name
         # The history also counts the time that it takes to start a job.
         assert logged["wall_seconds"] <= recorded["wall_seconds"] + 2, name
-    assert from_log[names.index("busy")].as_dict()["wall_seconds"] >= 1
+    busy = from_log[names.index("busy")].as_dict()
+    assert busy["wall_seconds"] >= 1 and busy["cpu_seconds"] is not None
 
 
 def test_a_sweep_has_its_ends_in_the_morning(condor, bindings, tag):
-    jobs = [script(f"exit {n}", log="sweep.log") for n in range(3)]
+    jobs = [script(f"exit {n}", log=f"sweep.{n // 2}.log") for n in range(3)]
     with WorkerPool(bindings=bindings) as pool:
         ids = ends(pool.submit_many(jobs, key=tag))
     forget(condor)
@@ -179,6 +193,14 @@ def test_a_record_that_fails_costs_no_state(condor, tmp_path, tag, caplog):
         assert "the key store" in only(pool.status(result)).reason
 
 
+def test_jobs_that_were_removed_before_they_were_built(pool, condor):
+    result = pool.submit({"executable": "/bin/true", "log": "job.log", "max_idle": 2}, count=9)
+    condor.run("condor_rm", result.result().cluster())
+    wait_for(lambda: "Cluster removed" in Path("job.log").read_text())
+    states = ends(pool.wait(result.result()))
+    assert all(state.failed for state in states) and "before it was built" in states[8].reason
+
+
 def test_a_log_can_be_named(pool, condor):
     """That serves bare ids, a log that has moved, and clusters whose jobs each have their own."""
     result = removed(pool, condor, {"log": "job.$(Process).log"}, count=2)
@@ -217,7 +239,7 @@ def test_a_log_as_people_save_it_or_as_a_crash_leaves_it(pool, condor, tmp_path)
         assert sorted(state.state for state in read(content)) == ["removed", "unknown"]
     first = data.index(b"009 (")
     for state in read(data[:first] + b"\0" * 200 + b"\n" + data[first:]):
-        assert state.state == "unknown" and "is damaged" in state.reason
+        assert state.state == "unknown" and "no event" in state.reason
     for content in (b"", os.urandom(5000), data[first:]):
         assert [state.state for state in read(content)] == ["unknown"] * 2
 
@@ -234,6 +256,8 @@ def test_the_log_of_another_schedd_gives_no_end(private_condor, bindings, tmp_pa
         for job in (ours, "1.0"):
             assert only(pools[0].status(job, log=logs[1])).state == "unknown"
         assert only(pools[1].status("1.0", log=logs[1])).state == "removed"
+        restart(condors[0])
+        assert only(pools[0].status(ours, log=logs[1])).state == "unknown"
 
         in_turn = [
             removed(*each, {"log": shared}, f"by {n}") for n, each in enumerate(zip(pools, condors))
@@ -258,16 +282,11 @@ def test_a_number_that_is_reused_and_a_schedd_that_restarts(private_condor, bind
         second = removed(pool, condor, {"log": log}, "second")
         other = removed(pool, condor, {"log": log}, "other")
         assert (int(second), int(other)) == (int(logged), int(unlogged))
-        for _ in range(2):
-            states = pool.status([logged, second, other, unlogged], log=log).result()
-            assert [state.reason.split()[0] for state in states[:3]] == ["first", "second", "other"]
-            assert states[3].state == "unknown"
-            later = int(time.time()) + 1
-            wait_for(lambda: time.time() > later)  # noqa: B023
-            old = condor.pid()
-            os.kill(old, signal.SIGKILL)
-            wait_for(lambda: not os.path.exists(f"/proc/{old}"))  # noqa: B023
-            condor.wait_ready()
+        before = pool.status([logged, second, other, unlogged], log=log).result()
+        assert [state.reason.split()[0] for state in before[:3]] == ["first", "second", "other"]
+        assert before[3].state == "unknown"
+        restart(condor)
+        assert pool.status([logged, second, other, unlogged], log=log).result() == before
 
 
 @pytest.mark.once
@@ -283,9 +302,12 @@ def test_a_success_code_that_varies_is_not_guessed(condor):
     with WorkerPool() as pool:
         job = {**OWN_NUMBER, "success_exit_code": "$(Process)", "log": "job.log"}
         result = pool.submit(job, count=2).result()
-        assert all(state.ok for state in ends(pool.wait(result)))
+        seen = ends(pool.wait([f"{int(result)}.0", f"{int(result)}.1"]))
+        assert all(state.ok for state in seen)
         forget(condor)
         states = pool.status(result).result()
+        again = pool.status([state.id for state in seen]).result()
+    assert [state.as_dict() for state in again] == [state.as_dict() for state in states]
     assert [(each.exit_code, each.ok, each.failed) for each in states] == [
         (0, False, False),
         (1, False, False),
@@ -341,3 +363,20 @@ def test_the_campaign_example(private_condor, monkeypatch):
         outputs.append(done.stdout)
         forget(condor)
     assert outputs[0] == outputs[1]
+
+
+@pytest.mark.any_daemons
+def test_a_log_that_hangs_its_reader_costs_no_other_job(condor, monkeypatch):
+    """A lease that is never given up blocks each opening of the file, as a dead mount does."""
+    monkeypatch.setattr("condor_isolate._following.sources._LOG_HANG_TIMEOUT", 0.5)
+    with WorkerPool(max_replays=0) as pool:
+        forgotten = removed(pool, condor, {"log": "job.log"})
+        forget(condor)
+        known = removed(pool, condor, {})
+        os.unlink("job.log")
+        with open("job.log", "w") as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # That signal is ignored.
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            states = ends([*pool.wait(forgotten), *pool.wait(known)])
+        assert pool.stats()["hangs"] == 1
+    assert "ended each worker (hang)" in states[0].reason and states[1].state == "removed"

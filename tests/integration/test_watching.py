@@ -71,8 +71,8 @@ def test_how_a_watch_ends_early(pool, tag):
     result = pool.submit(job(tag)).result()
     with pytest.raises(CallTimeout, match="the watch's timeout"):
         list(pool.watch(result, timeout=0.2))
-    closed = pool.watch(result)
-    closed.close()
+    with pool.watch(result) as closed:
+        pass
     assert list(closed) == []
     next(pool.watch(result))
     gc.collect()
@@ -143,7 +143,7 @@ def test_lists_of_futures_are_awaited_and_print_briefly(pool, tag):
         assert ids == [future.result() for future in futures]
         assert str(futures) == "<FutureList of 1,001: 1,001 finished>"
         assert [state.id for state in await pool.wait(ids[:3])] == ids[:3]
-        assert await pool.wait([]) == []
+        assert await asyncio.gather(pool.wait([]), futures) == [[], ids]
         mixed = pool.submit_many([None, job(tag, hold=True)])
         with pytest.raises(TypeError):
             await mixed

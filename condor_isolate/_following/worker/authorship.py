@@ -34,21 +34,26 @@ class Author(NamedTuple):
 
     address: str
     started_at: int
-    born: int  #: when its job queue was made
+    queue_made_at: int
     margin: int  #: seconds by which its clock and ours may differ
 
-    def wrote(self, event: Submission, trail: Trail | None) -> bool:
-        """Without a trail, any job of its present queue will do."""
+    def wrote(self, event: Submission, trail: Trail | None, log: str) -> bool:
+        """Whether the event, which is in `log`, can be that of the cluster with this trail.
+
+        Without a trail, any cluster of the schedd's present queue will do.
+        """
         if not _is_on_machine(event.address, self.address):
             return False
-        is_same_endpoint = _endpoint(event.address) == _endpoint(self.address)
+        written = _endpoint(event.address)
+        own = _endpoint(self.address)
+        is_earlier_run = event.time < self.started_at and written.service == own.service
         if trail is None:
-            is_same_port = _endpoint(event.address).port == _endpoint(self.address).port
-            is_earlier_run = is_same_port and event.time < self.started_at
-            return event.time >= self.born and (is_same_endpoint or is_earlier_run)
-        if is_same_endpoint and trail.latest >= self.started_at:
+            return event.time >= self.queue_made_at and (written == own or is_earlier_run)
+        if written == own and trail.latest >= self.started_at:
             return self._fits(_in_nearest_zone(event.time, trail), trail)
-        return event.time < self.started_at and self._fits(event.time, trail)
+        # A cluster's own log has its event, so there a neighbour's can only be a second that fits.
+        is_in_own_log = event.time < self.started_at and log == trail.log
+        return (is_earlier_run or is_in_own_log) and self._fits(event.time, trail)
 
     def _fits(self, event_time: int, trail: Trail) -> bool:
         return trail.earliest - self.margin <= event_time <= trail.latest + self.margin
@@ -72,7 +77,12 @@ class _Endpoint(NamedTuple):
     """Where on its machine a schedd listens."""
 
     port: str | None
-    socket: str | None  #: behind a shared port
+    socket: str | None  #: behind a shared port, such as "schedd_1234_a1b2"
+
+    @property
+    def service(self) -> tuple[str | None, str]:
+        """What stays the same across a restart, if the port is a fixed one."""
+        return self.port, re.sub(r"_\d+_.*", "", self.socket or "")
 
 
 @lru_cache

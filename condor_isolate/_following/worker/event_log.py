@@ -35,10 +35,11 @@ _IMAGE_SIZE = 6
 _ABORTED = 9
 _NODE_EXECUTE = 14  # of a parallel cluster
 _CLUSTER_SUBMIT = 35  # of a cluster that is built late
+_CLUSTER_REMOVE = 36
 _INTERRUPTIONS = (4, 7, 12, 24)  # an eviction, a shadow's failure, a hold, a lost connection
 _TYPES = {
-    *(_SUBMIT, _EXECUTE, _TERMINATED, _IMAGE_SIZE, _ABORTED, _NODE_EXECUTE, _CLUSTER_SUBMIT),
-    *_INTERRUPTIONS,
+    *(_SUBMIT, _EXECUTE, _TERMINATED, _IMAGE_SIZE, _ABORTED, _NODE_EXECUTE),
+    *(_CLUSTER_SUBMIT, _CLUSTER_REMOVE, *_INTERRUPTIONS),
 }
 
 _BATCH_BYTES = 2**20
@@ -56,7 +57,7 @@ class LoggedEnds(NamedTuple):
 def ends_in_log(schedd: ScheddRef, path: str, jobs: Ids, trails: dict[int, Trail]) -> LoggedEnds:
     """The ends of jobs that have left the queue. `trails` are by cluster; bare ids have none."""
     author = with_schedd(schedd, author_of)
-    log = _Log(pairs(jobs))
+    log = _Log(path, pairs(jobs))
     try:
         for event in _events(path, jobs):
             log.add(event)
@@ -69,7 +70,9 @@ def ends_in_log(schedd: ScheddRef, path: str, jobs: Ids, trails: dict[int, Trail
         if life is not None and life.end is not None:
             reports.append(life.report(job, trail))
     if log.is_damaged:
-        return LoggedEnds(reports, "is damaged, and has no end that is surely this job's")
+        return LoggedEnds(
+            reports, "has text that is no event, and no end that is surely this job's"
+        )
     return LoggedEnds(reports, "has no end that is surely this job's")
 
 
@@ -127,7 +130,7 @@ class _Life:
         self._starts = 0
         self._running_since: int | None = None
         self._wall_seconds = 0.0
-        self._cpu_seconds = 0.0
+        self._cpu_seconds: float | None = 0.0
         self._memory_mb: int | None = None
 
     def add(self, kind: int, time: int, event: Ad) -> None:
@@ -146,17 +149,24 @@ class _Life:
         if self._running_since is not None:
             self._wall_seconds += max(time - self._running_since, 0)
             self._running_since = None
-            self._cpu_seconds += _seconds_in(text(event, "RunRemoteUsage") or "")
+            self._note_usage(text(event, "RunRemoteUsage"))
             self._note_memory(event)
         if kind == _TERMINATED:
             self.end = _result_in(event)
         elif kind == _ABORTED and self.end is None:  # A job that has completed stays so.
             self.end = _End("removed", reason=text(event, "Reason"))
 
+    def _note_usage(self, usage: str | None) -> None:
+        """The event of a hold does not say what the run has used."""
+        if usage is None or self._cpu_seconds is None:
+            self._cpu_seconds = None
+        else:
+            self._cpu_seconds += _seconds_in(usage)
+
     def _note_memory(self, event: Ad) -> None:
         memory_mb = number(event, "MemoryUsage")
         if memory_mb is not None:
-            self._memory_mb = memory_mb
+            self._memory_mb = max(memory_mb, self._memory_mb or 0)
 
     def report(self, job: _Id, trail: Trail | None) -> JobReport:
         assert self.end
@@ -198,12 +208,14 @@ class _Factory(NamedTuple):
 class _Log:
     """The lives of all jobs that have the numbers sought."""
 
-    def __init__(self, sought: set[_Id]) -> None:
+    def __init__(self, path: str, sought: set[_Id]) -> None:
+        self._path = path
         self.sought = sought
         self.is_damaged = False
         self._lives: dict[_Id, list[_Life]] = {}
         self._open: dict[_Id, _Life] = {}  # the life to which a job's next event belongs
         self._factories: dict[int, _Factory] = {}
+        self._closed_factories: dict[int, list[_Factory]] = {}
 
     def add(self, event: _Event) -> None:
         if event is None:
@@ -213,6 +225,8 @@ class _Log:
         cluster = ad["Cluster"]
         if kind == _CLUSTER_SUBMIT:
             self._factories[cluster] = _Factory(_submission(time, ad))
+        elif kind == _CLUSTER_REMOVE:
+            self._close_factory(cluster, ad)
         elif kind == _SUBMIT:
             self._begin_life((cluster, ad["Proc"]), _submission(time, ad))
         elif kind in _TYPES and (life := self._open.get((cluster, ad.get("Proc", -1)))):
@@ -224,6 +238,11 @@ class _Log:
             life.is_in_doubt |= life.end is None
         self._open.clear()
         self._factories.clear()
+
+    def _close_factory(self, cluster: int, event: Ad) -> None:
+        factory = self._factories.pop(cluster, None)
+        if factory is not None and factory.next_proc == number(event, "NextProcId"):
+            self._closed_factories.setdefault(cluster, []).append(factory)
 
     def _begin_life(self, job: _Id, submission: Submission) -> None:
         life = _Life(self._submission_of_cluster(job, submission))
@@ -247,14 +266,24 @@ class _Log:
 
     def life_of(self, job: _Id, author: Author, trail: Trail | None) -> _Life | None:
         """The job's life, if exactly one can be its, and that one is not in doubt."""
-        cluster, _ = job
-        lives = self._lives.get(job)
-        if lives is None:  # The first job of a parallel cluster has the events of them all.
-            lives = [life for life in self._lives.get((cluster, 0), []) if life.is_parallel]
-        lives = [life for life in lives if author.wrote(life.submission, trail)]
+        lives = self._lives.get(job, [])
+        if not lives and trail is not None:  # A bare id could be of a job that never existed.
+            lives = self._lives_without_events(job)
+        lives = [life for life in lives if author.wrote(life.submission, trail, self._path)]
         if len(lives) != 1 or lives[0].is_in_doubt:
             return None
         return lives[0]
+
+    def _lives_without_events(self, job: _Id) -> list[_Life]:
+        """The first job of a parallel cluster has the events of all. An unbuilt job has none."""
+        cluster, proc = job
+        lives = [life for life in self._lives.get((cluster, 0), []) if life.is_parallel]
+        for factory in self._closed_factories.get(cluster, []):
+            if proc >= factory.next_proc:
+                unbuilt = _Life(factory.submission)
+                unbuilt.end = _End("removed", reason="its cluster was removed before it was built")
+                lives.append(unbuilt)
+        return lives
 
 
 def _submission(time: int, event: Ad) -> Submission:

@@ -98,17 +98,18 @@ class _Look:
         self.has_history = True
         self._found = found
         self._jobs = jobs
-        self._schedd = reports.Schedd(found)
+        self._schedd = reports.ScheddFacts(found)
         self._wants_whole_ads = projection is None
         self._attributes = [*reports.REPORT_ATTRIBUTES, *factories.FIELDS, *(projection or ())]
         if jobs.procs.keys() - jobs.marks.keys():
             self._attributes += [*marks.MARK_ATTRIBUTES, *TRAIL_ATTRIBUTES]
-        # By a cluster's number and date, its mark and its trail.
-        self._origins: dict[tuple[int, object], tuple[str, Trail | None]] = {}
+        # By a cluster's number, date and log, its mark and its trail.
+        self._origins: dict[object, tuple[str, Trail | None]] = {}
 
     def for_news(self, old_news: OldNews) -> Findings:
         sought = pairs(self._jobs.procs)
-        if self._wants_whole_ads and not any(old_news):  # Every job's whole ad is needed.
+        all_is_news = all(not states for states in old_news)
+        if self._wants_whole_ads and all_is_news:
             missing = self.everywhere(sought)
         else:
             missing = self._after_a_glance(sought, _old_news_by_job(old_news))
@@ -215,7 +216,7 @@ class _Look:
     def _add(self, report: JobReport, ad: Ad) -> None:
         """For a bare id, the report also says which job that has turned out to be."""
         if report.cluster not in self._jobs.marks:
-            cluster = report.cluster, reports.number(ad, "QDate")
+            cluster = report.cluster, reports.number(ad, "QDate"), reports.text(ad, "UserLog")
             if cluster not in self._origins:
                 self._origins[cluster] = marks.of_ad(ad), trail_of(partial(attribute, ad))
             mark, trail = self._origins[cluster]

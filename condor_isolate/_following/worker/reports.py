@@ -14,7 +14,7 @@ from ..._core.worker.runtime import attribute
 from ..._daemons.worker.calling import Located, own_ad
 from ..._jobs.worker.trails import Trail
 
-#: The attributes that this file reads.
+#: The attributes that this file reads, beside ServerTime, which comes unasked.
 REPORT_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "HoldReasonCode", "QDate"),
     *("JobUniverse", "JobFinishedHookDone"),
@@ -66,7 +66,7 @@ class JobReport(NamedTuple):
     is_winding_up: bool = False  #: whether it was removed, but still runs
 
 
-class Schedd:
+class ScheddFacts:
     """The schedd during one call, with what is asked of it only if a job needs that."""
 
     def __init__(self, found: Located) -> None:
@@ -77,7 +77,7 @@ class Schedd:
         return int(own_ad(self.found.address).get("DaemonStartTime", 0))
 
 
-def state_of(ad: Ad, schedd: Schedd) -> str:
+def state_of(ad: Ad, schedd: ScheddFacts) -> str:
     state = _STATES.get(number(ad, "JobStatus"), "idle")
     if state == "removed" and _STATES.get(number(ad, "LastJobStatus")) == "completed":
         return "completed"  # It stayed in the queue, as a spooled job does, and was cleared away.
@@ -94,7 +94,7 @@ def is_winding_up(ad: Ad) -> bool:
     return is_local and attribute(ad, "JobFinishedHookDone") is None
 
 
-def report_of(cluster: int, proc: int, ad: Ad, schedd: Schedd) -> JobReport:
+def report_of(cluster: int, proc: int, ad: Ad, schedd: ScheddFacts) -> JobReport:
     state = state_of(ad, schedd)
     report = _with_usage(cluster, proc, state, ad)
     if state == "completed":

@@ -123,9 +123,8 @@ def queue(jobs: Jobs, commands: dict[str, str], found: Located, stamp: dict[str,
             with limits.named(found, total):
                 result = found.schedd.submit(submit, count, jobs.spool)
 
-    reply = _outcome(result, late_total, stamp.get(RESOLVED))
-    if reply.trail and total > 1 and _success_may_vary(submit):
-        reply = reply._replace(trail=reply.trail._replace(success_code=None))
+    shares_success = total == 1 or not _success_may_vary(submit)
+    reply = _outcome(result, late_total, stamp.get(RESOLVED), shares_success)
     if jobs.spool:
         unsent_result[:] = [result]
     return reply
@@ -151,11 +150,11 @@ def _choose_when_to_build(submit: Any, total: int, spool: bool, cleanup: ExitSta
     return False
 
 
-def _outcome(result: Any, size: int | None, resolved: str | None) -> Queued:
+def _outcome(result: Any, size: int | None, resolved: str | None, shares_success: bool) -> Queued:
     """Describe the new cluster. It is queued, so an error here leaves the submit in doubt."""
     try:
         ad = result.clusterad()
-        trail = trail_of(partial(attribute, ad), queued_by=int(time.time()))
+        trail = trail_of(partial(attribute, ad), int(time.time()), shares_success=shares_success)
         encoded = codec.ad_json(ad).encode()
         if size is None:
             size = result.num_procs()
