@@ -28,6 +28,7 @@ from .errors import (
     OutcomeUnknown,
     PoolClosed,
     PoolFull,
+    ScheddUnavailable,
     WorkerCrashed,
     WorkerStartError,
 )
@@ -56,6 +57,7 @@ __all__ = [
     "PoolClosed",
     "PoolEvent",
     "PoolFull",
+    "ScheddUnavailable",
     "StalledCluster",
     "SubmitResult",
     "Value",

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Union, cast
 
 from . import _arguments
@@ -51,6 +51,7 @@ if TYPE_CHECKING:
 
 Description = Union[Mapping[str, Any], str, "os.PathLike[str]"]
 Schedd = Union[str, Mapping[str, Any], None]
+Schedds = Union[Schedd, Sequence[Schedd]]
 
 
 @public
@@ -79,8 +80,8 @@ class WorkerPool:
         env: Environment variables for the workers. A value of None unsets one.
         timeout: Seconds for a whole call, waiting and replays included. None means no limit. It
             does not apply to `wait` and `watch`.
-        hang_timeout: Seconds for one attempt, after which its worker is killed and the call is
-            replayed. The time doubles with each replay. None means no limit.
+        hang_timeout: Seconds for which an attempt may make no progress, after which its worker is
+            killed and the call is replayed. The time doubles with each replay. None means no limit.
         max_replays: How often one request is replayed after its worker died or hung.
         retry_for: Seconds to keep trying while a daemon cannot be reached.
         settle_for: Seconds to find out what became of a submit that lost its answer.
@@ -101,7 +102,9 @@ class WorkerPool:
     Arguments that the calls share:
         schedd: The schedd to call: its name in the collector, or its location ad, as from
             `locate`. The default is the local schedd. An id that came from a pool remembers its
-            own schedd, and naming another one with it is a `ValueError`.
+            own schedd, and naming another one with it is a `ValueError`. The submits and `find`
+            also take a list, and use the first schedd that answers, unless another has the call's
+            key.
         timeout: Overrides the pool's `timeout` for this call. `math.inf` lifts the limit.
         hang_timeout: Overrides the pool's `hang_timeout` in the same way.
         credentials: The `Credentials` to authenticate with. The call then acts as that identity
@@ -116,6 +119,7 @@ class WorkerPool:
         WorkerCrashed: The call crashed or hung each worker that tried it.
         WorkerStartError: Workers cannot start, as when the bindings are not installed.
         CredentialsError: A token has expired. If it had before the call, the call itself raises.
+        ScheddUnavailable: No schedd of a list could be used.
         PoolClosed: The pool was shut down before the call took effect.
 
         An error of the bindings keeps its class name, bases and text. To catch it, use the
@@ -196,7 +200,7 @@ class WorkerPool:
         spool: bool = False,
         key: str | None = None,
         issue_credentials: bool = False,
-        schedd: Schedd = None,
+        schedd: Schedds = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
@@ -229,7 +233,7 @@ class WorkerPool:
                 machine. With a `key_store` it lasts until `forget_keys`, for all who use that.
             issue_credentials: Whether to first store the Kerberos or OAuth credentials that the
                 jobs need, as `condor_submit` does.
-            schedd: A name or a location ad. The default is the local schedd.
+            schedd: A name or a location ad, or a list of those. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
             hang_timeout: Seconds for one attempt, in place of the pool's.
             credentials: Whom to act as, in place of this process.
@@ -250,7 +254,7 @@ class WorkerPool:
 
             `WorkerPool` lists the errors that all calls share.
         """
-        caller = self._caller("submit", schedd, timeout, hang_timeout, credentials)
+        caller = self._choosing_caller("submit", schedd, timeout, hang_timeout, credentials)
         count = _arguments.optional_count("count", count)
         return start_submit(
             caller, description, count, itemdata, bool(spool), key, bool(issue_credentials)
@@ -264,7 +268,7 @@ class WorkerPool:
         max_idle: int | None = None,
         spool: bool = False,
         issue_credentials: bool = False,
-        schedd: Schedd = None,
+        schedd: Schedds = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
@@ -291,7 +295,7 @@ class WorkerPool:
             spool: Whether to send the input files to the schedd. It excludes `max_idle`.
             issue_credentials: Whether to first store the Kerberos or OAuth credentials that the
                 jobs need, as `condor_submit` does.
-            schedd: A name or a location ad. The default is the local schedd.
+            schedd: A name or a location ad, or a list of those. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
             hang_timeout: Seconds for one attempt, in place of the pool's.
             credentials: Whom to act as, in place of this process.
@@ -308,7 +312,7 @@ class WorkerPool:
 
             The other errors are those of `submit`.
         """
-        caller = self._caller("submit_many", schedd, timeout, hang_timeout, credentials)
+        caller = self._choosing_caller("submit_many", schedd, timeout, hang_timeout, credentials)
         max_idle = _arguments.optional_count("max_idle", max_idle)
         return start_campaign(
             caller, descriptions, key, max_idle, bool(spool), bool(issue_credentials)
@@ -322,7 +326,7 @@ class WorkerPool:
         key: str | None = None,
         spool: bool = False,
         issue_credentials: bool = False,
-        schedd: Schedd = None,
+        schedd: Schedds = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
@@ -340,7 +344,7 @@ class WorkerPool:
                 DAG must then lie within the working directory.
             issue_credentials: Whether to first store the Kerberos or OAuth credentials that the
                 jobs need, as `condor_submit` does.
-            schedd: A name or a location ad. The default is the local schedd.
+            schedd: A name or a location ad, or a list of those. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
             hang_timeout: Seconds for one attempt, in place of the pool's.
             credentials: Whom to act as, in place of this process.
@@ -358,7 +362,7 @@ class WorkerPool:
 
             The other errors are those of `submit`.
         """
-        caller = self._caller("submit_dag", schedd, timeout, hang_timeout, credentials)
+        caller = self._choosing_caller("submit_dag", schedd, timeout, hang_timeout, credentials)
         return start_dag(caller, path, options, key, bool(spool), bool(issue_credentials))
 
     def status(
@@ -499,7 +503,7 @@ class WorkerPool:
         self,
         key: str,
         *,
-        schedd: Schedd = None,
+        schedd: Schedds = None,
         timeout: float | None = None,
         hang_timeout: float | None = None,
         credentials: Credentials | None = None,
@@ -509,7 +513,7 @@ class WorkerPool:
         Args:
             key: The `key` of an earlier `submit`, `submit_many` or `submit_dag`. Keys are
                 separate for each schedd, and for each identity that the schedd gives its callers.
-            schedd: A name or a location ad. The default is the local schedd.
+            schedd: A name or a location ad, or a list of those. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
             hang_timeout: Seconds for one attempt, in place of the pool's.
             credentials: Whom to act as, in place of this process.
@@ -524,7 +528,7 @@ class WorkerPool:
                 was made before the schedd was reinstalled.
             KeyStoreError: The key store cannot be used.
         """
-        caller = self._caller("find", schedd, timeout, hang_timeout, credentials)
+        caller = self._choosing_caller("find", schedd, timeout, hang_timeout, credentials)
         return start_find(caller, key)
 
     def forget_keys(self, older_than: timedelta, *, timeout: float | None = None) -> Future[int]:
@@ -980,6 +984,8 @@ class WorkerPool:
             A dict with these keys:
 
             completed, failed: Requests that ended.
+            by_daemon: For each daemon, such as "schedd ap1", its "completed" and "failed" requests,
+                and how often it was "passed_over" for another in a list.
             queued, running: Requests that wait, and requests that are in a worker.
             oldest_request_age: Seconds that the oldest unfinished request has waited, or 0.
             latency: A dict of seconds, waiting included: "p50", "p99" and "max" of the last
@@ -1030,6 +1036,21 @@ class WorkerPool:
             hang_timeout=hang_timeout,
             credentials=credentials,
         )
+
+    def _choosing_caller(
+        self,
+        label: str,
+        schedd: Schedds,
+        timeout: float | None,
+        hang_timeout: float | None,
+        credentials: Credentials | None,
+    ) -> ScheddCaller:
+        """The caller for a request that may be given a list of schedds."""
+        if not isinstance(schedd, (list, tuple)):
+            return self._caller(label, cast("Schedd", schedd), timeout, hang_timeout, credentials)
+        caller = self._caller(label, None, timeout, hang_timeout, credentials)
+        caller.choose_among(schedd)
+        return caller
 
     def _other_caller(
         self,

@@ -12,6 +12,7 @@ __all__ = [
     "OutcomeUnknown",
     "PoolClosed",
     "PoolFull",
+    "ScheddUnavailable",
     "WorkerCrashed",
     "WorkerStartError",
 ]
@@ -128,6 +129,22 @@ class WorkerStartError(IsolateError):
 
 class CredentialsError(IsolateError):
     """A token has expired or is malformed, or a credential cannot be read or issued."""
+
+
+class ScheddUnavailable(IsolateError):
+    """No schedd of a list could take the request within `retry_for`, so it queued no job.
+
+    Either none answered, or one that may have the call's key did not.
+
+    Args:
+        message: The error's text, which has each schedd's reason.
+        reasons: For each schedd that did not answer, by its name, the text of its error. It is
+            also an attribute.
+    """
+
+    def __init__(self, message: str = "", *, reasons: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.reasons = reasons or {}
 
 
 class KeyStoreError(IsolateError):

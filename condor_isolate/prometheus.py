@@ -30,6 +30,8 @@ class _Sample(NamedTuple):
 
 _METRICS = {
     "requests": _Definition("counter", "Requests that ended, by outcome."),
+    "daemon_requests": _Definition("counter", "Requests that ended, by daemon and outcome."),
+    "passed_over": _Definition("counter", "Requests that went past a schedd that did not answer."),
     "crashes": _Definition("counter", "Workers that died or hung, by cause."),
     "replays": _Definition("counter", "Attempts repeated after a crash or a hang.", "replays"),
     "retries": _Definition(
@@ -126,6 +128,11 @@ def _samples(stats: dict[str, Any]) -> Iterator[_Sample]:
             yield _Sample(name, "", {}, stats[stats_key])
     for outcome in ("completed", "failed"):
         yield _Sample("requests", "_total", {"outcome": outcome}, stats[outcome])
+    for daemon, counts in stats["by_daemon"].items():
+        yield _Sample("passed_over", "_total", {"daemon": daemon}, counts["passed_over"])
+        for outcome in ("completed", "failed"):
+            labels = {"daemon": daemon, "outcome": outcome}
+            yield _Sample("daemon_requests", "_total", labels, counts[outcome])
     # A series must exist at 0, or rate() misses the first crash of each cause.
     crashes = dict.fromkeys(CAUSES, 0)
     crashes.update(stats["crashes_by_cause"])

@@ -62,8 +62,9 @@ _CONFIG_FILES = [
 ]
 _UNAUTHENTICATED_USERS = ("unauthenticated", "anonymous", "CONDOR_ANONYMOUS_USER")
 _AUTH_ADVICE = (
-    "Get a token or a proxy that this schedd accepts, or ask its administrator to add you to "
-    "ALLOW_READ and ALLOW_WRITE. `condor_ping -verbose -type schedd WRITE` shows the details."
+    "Get a ticket, a token or a proxy that this schedd accepts, or ask its administrator to add "
+    "you to ALLOW_READ and ALLOW_WRITE. `condor_ping -verbose -type schedd WRITE` shows the "
+    "details."
 )
 
 
@@ -224,7 +225,7 @@ class Doctor:
             return Finding(FAILED, str(error), advice)
         except Exception as error:
             detail = _with_causes(error)
-            if "AUTHENTICATE" in detail or "DENIED" in detail:
+            if "Authentication failed" in detail or "DENIED" in detail:
                 return Finding(FAILED, detail, _AUTH_ADVICE)
             advice = (
                 "Check that the schedd is running and that COLLECTOR_HOST is right. For one on "

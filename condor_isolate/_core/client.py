@@ -25,7 +25,7 @@ from .cell import Cell
 from .future import BlockingSink, Future, FutureSink, attach_key, handle_interrupt, new_future
 from .io_loop import Launch
 from .options import Options, key_store_place, number, variables
-from .plans import Call, Lane, Lease, Plan, Policy, Request, Sink, replaying
+from .plans import Blocking, Call, Failed, Lane, Lease, Plan, Policy, Request, Sink, replaying
 from .scheduler import Limits
 from .spawning import command
 from .supervisor import Supervisor
@@ -139,10 +139,31 @@ class Caller:
             self.deadline = time.monotonic() + timeout
         self.lease = lease
         self.snapshot = client.context.snapshot(client.generation, credentials, makes_files)
+        self._credentials = credentials
+        self.reset_policy()
 
-    @property
-    def policy(self) -> Policy:
-        return self.client.policy
+    def reset_policy(self) -> None:
+        """Try as hard as the pool's options say."""
+        self.policy = self.client.policy
+        if self._credentials is not None:
+            self.policy = self.policy._replace(renew=partial(self._renew, self._credentials))
+
+    def outlast_lapses(self) -> None:
+        """From now on, take a daemon's refusal for a lapse of credentials that may be renewed."""
+        if self.snapshot.grant.can_be_renewed and not self.policy.outlasts_lapses:
+            self.policy = self.policy._replace(outlasts_lapses=True)
+
+    def _renew(self, credentials: Credentials, call: Call) -> Plan[bool]:
+        """Read the credentials afresh, for `call` and later ones. Returns whether they differ."""
+        try:
+            grant = yield Blocking(credentials._grant)
+        except Failed:
+            return False
+        self.snapshot = _snapshot(self.snapshot.context, grant)
+        is_renewed = call.identity != self.snapshot.identity
+        call.setup = self.snapshot.setup
+        call.identity = self.snapshot.identity
+        return is_renewed
 
     def call(self, invocation: Invocation[T]) -> Call:
         """Raises `TypeError` or `ValueError` for arguments that cannot be sent."""
@@ -245,6 +266,8 @@ class Grant(NamedTuple):
     identity: str  #: It differs whenever the rest does. A worker serves one identity for life.
     env: dict[str, str]
     settings: list[Invocation[None]]  #: what a worker must do to take on this identity
+    source: str = ""  #: Unlike `identity`, it stays the same across a renewal.
+    can_be_renewed: bool = True
 
     def __repr__(self) -> str:
         return f"<Grant {self.identity[:8]}>"
@@ -265,8 +288,35 @@ class Snapshot(NamedTuple):
     setup: bytes  #: the SETUP message that puts a worker into it
     identity: str  #: Only a worker with this identity may serve the request.
     settings: int  #: a number that changes whenever the settings do
-    #: Gives a `setup` in the root directory, for a request that outlives its own.
-    setup_in_root: Callable[[], bytes] = bytes
+    #: What `setup` was made from
+    context: Setup = Setup("/", None, {}, [], False, None, [])
+    grant: Grant = _NO_GRANT
+
+    @property
+    def source(self) -> str:
+        """Like `identity`, but it stays the same when the credentials are renewed."""
+        return _identity(self.grant.source, {**self.context.env, **self.grant.env})
+
+    def in_root(self) -> Snapshot:
+        """The same in the root directory, for a request that outlives its own."""
+        return _snapshot(self.context._replace(cwd="/"), self.grant)
+
+
+def _snapshot(context: Setup, grant: Grant) -> Snapshot:
+    env = {**context.env, **grant.env}
+    settings = list(context.settings)
+    for position, invocation in enumerate(grant.settings):
+        name = f"credentials {position}"
+        settings.append(Setting(name, 0, context.generation, invocation.encoded()))
+    setup = message(MessageKind.SETUP, context._replace(env=env, settings=settings))
+    serial = -1
+    if context.settings:
+        serial = context.settings[-1].serial
+    return Snapshot(setup, _identity(grant.identity, env), serial, context, grant)
+
+
+def _identity(of_grant: str, env: dict[str, str]) -> str:
+    return "\0".join([of_grant, *(str(env.get(name)) for name in _IDENTIFYING)])
 
 
 class Context:
@@ -360,9 +410,12 @@ class Context:
             if makes_files:
                 umask = _umask()
                 self._last_umask = umask
-        key = (generation, umask, grant.identity)
+        key = (generation, umask, grant.identity, grant.source)
         if key not in snapshots:
-            snapshots[key] = self._new_snapshot(cwd, umask, generation, settings, grant)
+            env = self._environment()
+            path = self._path(cwd)
+            context = Setup(cwd, umask, env, path, self._foreign, generation, list(settings))
+            snapshots[key] = _snapshot(context, grant)
         return snapshots[key]
 
     def _snapshots_for(self, cwd: str, settings: tuple[Setting, ...]) -> dict[object, Snapshot]:
@@ -375,28 +428,6 @@ class Context:
             state = (cwd, dict(environ), path.copy(), settings)
             self._cache = (state, snapshots)
         return snapshots
-
-    def _new_snapshot(
-        self,
-        cwd: str,
-        umask: int | None,
-        generation: str | None,
-        settings: tuple[Setting, ...],
-        grant: Grant,
-    ) -> Snapshot:
-        env = {**self._environment(), **grant.env}
-        identifying = [str(env.get(name)) for name in _IDENTIFYING]
-        identity = "\0".join([grant.identity, *identifying])
-        all_settings = list(settings)
-        for position, invocation in enumerate(grant.settings):
-            name = f"credentials {position}"
-            all_settings.append(Setting(name, 0, generation, invocation.encoded()))
-        setup = Setup(cwd, umask, env, self._path(cwd), self._foreign, generation, all_settings)
-        serial = -1
-        if settings:
-            serial = settings[-1].serial
-        in_root = partial(message, MessageKind.SETUP, setup._replace(cwd="/"))
-        return Snapshot(message(MessageKind.SETUP, setup), identity, serial, in_root)
 
     def _environment(self) -> dict[str, str]:
         merged = {**os.environ.copy(), **self._env}

@@ -27,12 +27,13 @@ from .callback_queue import CallbackQueue, new_thread
 from .diagnosis import diagnose
 from .inspection import OverdueWatch
 from .observer import Observer
-from .plans import Blocking, Call, Crash, Failed, Reply, ReportKind, Request
+from .plans import UNANSWERED, Blocking, Call, Crash, Failed, Reply, ReportKind, Request
 from .scheduler import KillReason, Limits, Scheduler, Worker, WorkerState
 from .spawning import spawn
 from .wire import exceptions
 from .wire.protocol import EXTENSION_SIGNAL, ErrorKind, MessageKind, ReplyBody, Versions, body_of
 from .wire.values import RECORD_MARK, Decoder, FrameReader, Garbage, check_room, check_size
+from .worker.scratch import remove_secrets_of_the_dead
 
 _RECENT_OUTPUT_BYTES = 16384
 _READ_BYTES = 65536
@@ -158,6 +159,20 @@ class Process:
         """Put off the deadline at which the worker has the kernel kill it."""
         with suppress(OSError):
             os.kill(self.pid, EXTENSION_SIGNAL)
+
+    def wakeups(self) -> int:
+        import psutil  # It is slow to import, and few calls last long enough to need it.
+
+        with suppress(psutil.Error, OSError, NotImplementedError):
+            return psutil.Process(self.pid).num_ctx_switches().voluntary
+        return 0
+
+    def is_connected(self) -> bool:
+        import psutil
+
+        with suppress(psutil.Error, OSError):
+            return any(each.raddr for each in psutil.Process(self.pid).net_connections("tcp"))
+        return False
 
     def kill(self) -> None:
         """Kill the worker, and any programs that it started."""
@@ -458,12 +473,20 @@ class IOLoop:
         if reason is KillReason.HANG and connection.kill_at is None:
             connection.process.dump_stack()
             self._end_worker(connection, "hang", delay=_STACK_DUMP_TIME)
+        elif reason is KillReason.UNANSWERED:
+            self._end_worker(connection, UNANSWERED)
         else:
             self._end_worker(connection)
 
     def extend(self, worker: Worker) -> None:
         if connection := self.connections.get(worker):
             connection.process.extend()
+
+    def wakeups(self, worker: Worker) -> int:
+        return self.connections[worker].process.wakeups()
+
+    def is_connected(self, worker: Worker) -> bool:
+        return self.connections[worker].process.is_connected()
 
     def run_blocking(self, request: Request, step: Blocking) -> None:
         def run() -> None:
@@ -481,7 +504,8 @@ class IOLoop:
             self._blocking.put(run)
 
     def finish(self, request: Request, value: object, error: Exception | None) -> None:
-        self._observer.request_finished(monotonic() - request.made_at, failed=error is not None)
+        seconds = monotonic() - request.made_at
+        self._observer.request_finished(seconds, request.daemon, failed=error is not None)
         self._deliver(request, value, error)
 
     def report(
@@ -645,6 +669,8 @@ class IOLoop:
         self._stop_polling(process.output)
         self._stop_polling(process.channel)
         process.close()
+        if connection.worker.request:
+            remove_secrets_of_the_dead()
         self.scheduler.died(connection.worker, crash, process.may_have_begun, now)
         del self.connections[connection.worker]  # Last, as the scheduler's report needs the pid.
 

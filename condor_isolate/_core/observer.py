@@ -33,6 +33,7 @@ _LOG_LEVELS = {  # All others are logged at INFO.
 _SENT_TO_ON_EVENT = (ReportKind.CRASH, ReportKind.HANG, ReportKind.REPLAY, ReportKind.RETIRE)
 _BACKLOG = 8 * 2**20  # bytes of workers' output that may wait for the host's log handlers
 _BACKLOG_ENTRY_BYTES = 256  # the memory that a waiting entry takes, beyond its text
+_MAX_DAEMONS = 200  # that get counters of their own
 _MAX_WORKER_LOGGERS = 1000
 _MAX_LOGGER_NAME = 200  # characters
 _STDERR = 2
@@ -72,6 +73,7 @@ class Observer:
         self._on_event = on_event
         self._counts = dict.fromkeys(["completed", "failed", *_COUNTER_NAMES.values()], 0)
         self._crashes_by_cause: dict[str, int] = {}
+        self._by_daemon: dict[str, dict[str, int]] = {}
         self._latencies: deque[float] = deque(maxlen=1024)
         self._latency_sum = 0.0
         self._events = CallbackQueue("events", log.name, capacity=10_000)
@@ -86,9 +88,11 @@ class Observer:
     def report(
         self, kind: ReportKind, cause: Crash | str | None, pid: int | None, request: str | None
     ) -> None:
-        """Count and log something that has happened. For a warning, `cause` is the message."""
+        """Count and log an event. `cause` is a warning's text, or the daemon passed over."""
         if kind is ReportKind.WARNING:
             return self.warn(str(cause), pid, request)
+        if kind is ReportKind.PASSED_OVER:
+            return self._count_for(str(cause), "passed_over")
         message = _message(kind, cause)
         if isinstance(cause, Crash):
             cause = cause.cause
@@ -105,13 +109,22 @@ class Observer:
         """Log a warning, and count nothing."""
         self._reports.put(_log, log, logging.WARNING, message, pid, request)
 
-    def request_finished(self, seconds: float, *, failed: bool) -> None:
+    def request_finished(self, seconds: float, daemon: str | None, *, failed: bool) -> None:
+        outcome = "completed"
         if failed:
-            self._counts["failed"] += 1
-        else:
-            self._counts["completed"] += 1
+            outcome = "failed"
+        self._counts[outcome] += 1
+        if daemon is not None:
+            self._count_for(daemon, outcome)
         self._latencies.append(seconds)
         self._latency_sum += seconds
+
+    def _count_for(self, daemon: str, what: str) -> None:
+        if daemon not in self._by_daemon:
+            if len(self._by_daemon) >= _MAX_DAEMONS:
+                return
+            self._by_daemon[daemon] = {"completed": 0, "failed": 0, "passed_over": 0}
+        self._by_daemon[daemon][what] += 1
 
     def worker_printed(self, lines: bytes, pid: int, request: str | None) -> None:
         """Log a worker's output, or drop it if the host's handlers are too far behind."""
@@ -127,6 +140,7 @@ class Observer:
         return {
             **self._counts,
             "crashes_by_cause": self._crashes_by_cause.copy(),
+            "by_daemon": {name: each.copy() for name, each in self._by_daemon.copy().items()},
             "latency": {
                 "p50": recent[len(recent) // 2],
                 "p99": recent[len(recent) * 99 // 100],

@@ -17,6 +17,7 @@ the plan that does both for a plain call, and other plans use `Retries` themselv
 
 Workers give each error an `ErrorKind`. UNREACHABLE is retried for `retry_for`, SUSPECT and
 UNCONNECTED once, and MOVED at once, as each worker has to learn the new address for itself.
+DENIED is retried if the caller's credentials have been renewed since.
 """
 
 from __future__ import annotations
@@ -36,6 +37,8 @@ T = TypeVar("T")
 # What steps and setbacks refer to
 SUSPECT_KINDS = (ErrorKind.SUSPECT, ErrorKind.UNCONNECTED)
 NETWORK_KINDS = (*SUSPECT_KINDS, ErrorKind.UNREACHABLE, ErrorKind.MOVED, ErrorKind.IN_DOUBT)
+#: The `Crash.cause` of a worker that was ended because its probe got no answer
+UNANSWERED = "unanswered"
 
 _SAFE_TO_REPEAT = (Replay.READ, Replay.HARMLESS, Replay.REFUSABLE)
 # Under these rules a replay may be refused just because the first call took effect.
@@ -43,7 +46,9 @@ _REFUSAL_IS_UNCLEAR = (Replay.REFUSABLE, Replay.CHECKED)
 _MAX_MOVES = 20
 _FIRST_PAUSE = 0.05  # seconds
 _MAX_PAUSE = 5.0
-_MAX_DOUBLINGS = 10  # This is enough to reach the longest pause, and keeps the power small.
+# A pause is then about a fifth of the outage so far, which is all that a recovery can be late.
+_GROWTH = 1.2
+_MAX_GROWTHS = 30  # This is enough to reach the longest pause, and keeps the power small.
 _QUOTED_LINES = 30  # of a crashed worker's output
 
 
@@ -57,6 +62,7 @@ class ReportKind(str, enum.Enum):
     RETRY = "retry"  #: A call is made again because the remote party was out of reach.
     SETTLED = "settled"  #: The outcome of a call in doubt was found out.
     UNKNOWN = "unknown"  #: A request ended in `OutcomeUnknown`.
+    PASSED_OVER = "passed over"  #: A request has gone to another daemon, as one did not answer.
     WARNING = "warning"  #: A message for the log, which is not counted.
 
 
@@ -108,6 +114,8 @@ class Lane(NamedTuple):
     is_slow: bool = False
     #: So are the calls of requests that also wait for a key store.
     uses_store: bool = False
+    #: And so are those that ask whether the daemon answers at all, as its own lane may be full.
+    is_probe: bool = False
 
     def __str__(self) -> str:
         if self.place is None:
@@ -142,9 +150,11 @@ class Call:
         "frame",
         "hang_timeout",
         "identity",
+        "is_probe",
         "lane",
         "lease",
         "setup",
+        "witness",
     )
 
     def __init__(
@@ -166,6 +176,11 @@ class Call:
         self.hang_timeout = hang_timeout
         self.lease = lease
         self.extension: Extension | None = None
+        #: If true, passing `hang_timeout` is the answer that was asked for, and is not reported.
+        self.is_probe = False
+        #: For a call during which its remote party serves nobody else. It gives a request that
+        #: succeeds if that party answers, which shows that this call's connection is dead.
+        self.witness: Callable[[], Request] | None = None
 
 
 class Blocking(NamedTuple):
@@ -194,8 +209,10 @@ class Sleep(NamedTuple):
     seconds: float
 
 
-class Room:
+class Room(NamedTuple):
     """Wait until a call could be made at once, so as not to reserve anything long before that."""
+
+    lane: Lane | None = None  #: if that is another than the request's
 
 
 class Aside(NamedTuple):
@@ -220,6 +237,13 @@ class Phase(NamedTuple):
     name: str | None
 
 
+class Turn(NamedTuple):
+    """Say that the request waits for another remote party from now on."""
+
+    lane: Lane
+    daemon: str  #: the lane's name for operators
+
+
 class Note(NamedTuple):
     """Count and report something that the plan did."""
 
@@ -227,7 +251,7 @@ class Note(NamedTuple):
     cause: str | None = None
 
 
-Step = Union[Call, Blocking, Exclusive, Sleep, Room, Aside, Now, Limit, Phase, Note]
+Step = Union[Call, Blocking, Exclusive, Sleep, Room, Aside, Now, Limit, Phase, Turn, Note]
 Plan = Generator[Step, Any, T]
 
 
@@ -394,12 +418,21 @@ class Policy(NamedTuple):
     retry_for: float
     settle_for: float
     jitter: Callable[[], float] = _jitter
+    #: Gives a call its request's credentials as they are now, and tells whether they have changed.
+    renew: Callable[[Call], Plan[bool]] | None = None
+    #: Whether a daemon that refuses the caller counts as out of reach.
+    outlasts_lapses: bool = False
 
     def pause(self, failures: int) -> Sleep:
-        """A pause that doubles with each failure, and is shortened at random by up to half."""
-        doublings = min(failures, _MAX_DOUBLINGS)
-        longest = min(_FIRST_PAUSE * 2**doublings, _MAX_PAUSE)
+        """A pause that grows with each failure, and is shortened at random by up to half."""
+        longest = min(_FIRST_PAUSE * _GROWTH ** min(failures, _MAX_GROWTHS), _MAX_PAUSE)
         return Sleep(longest * (1 + self.jitter()) / 2)
+
+    def has_renewed(self, failed: Failed, call: Call | None) -> Plan[bool]:
+        """Whether `call` was refused, and has now been given newer credentials."""
+        if failed.kind is not ErrorKind.DENIED or self.renew is None or call is None:
+            return False
+        return (yield from self.renew(call))
 
 
 class Retries:
@@ -412,6 +445,7 @@ class Retries:
         self._pauses = 0
         self._suspects = 0
         self._moves = 0
+        self._has_warned = False
         self._failing_since: float | None = None
         self._last_error: Exception | None = None
 
@@ -447,18 +481,23 @@ class Retries:
             raise crashed(f"{self.what} lost its worker", crash)
         raise crashed(f"{self.what} lost each of {self.replays + 1} workers", crash)
 
-    def retry(self, failed: Failed) -> Plan[None]:
+    def retry(self, failed: Failed, call: Call | None = None) -> Plan[None]:
         """Return, perhaps after a pause, if the call may be made again. If not, raise `failed`."""
         self._last_error = failed.error
-        if self._spend_immediate_retry(failed.kind):
+        is_renewed = yield from self.policy.has_renewed(failed, call)
+        if is_renewed or self._spend_immediate_retry(failed.kind):
             yield Note(ReportKind.RETRY, str(failed.error))
             return
         now = yield Now()
         if self._failing_since is None:
             self._failing_since = now
         left = self._failing_since + self.policy.retry_for - now
-        if failed.kind is not ErrorKind.UNREACHABLE or left <= 0:
+        is_lapse = failed.kind is ErrorKind.DENIED and self.policy.outlasts_lapses
+        if not (failed.kind is ErrorKind.UNREACHABLE or is_lapse) or left <= 0:
             raise failed
+        if is_lapse and not self._has_warned:
+            self._has_warned = True
+            yield Note(ReportKind.WARNING, f"{self.what} waits for new credentials: {failed.error}")
         yield Note(ReportKind.RETRY, str(failed.error))
         pause = self.policy.pause(self._pauses)
         yield Sleep(min(pause.seconds, left))
@@ -583,7 +622,7 @@ class _Recovery:
             if failed.kind is ErrorKind.IN_DOUBT and self._rule in _SAFE_TO_REPEAT:
                 yield from self._retries.replay(failed, self.call)
             else:
-                yield from self._retries.retry(failed)
+                yield from self._retries.retry(failed, self.call)
         except Failed:
             if self._is_last_word(failed):
                 raise

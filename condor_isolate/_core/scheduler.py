@@ -9,6 +9,7 @@ for that party for `STALL_AFTER` seconds.
 1. A worker runs one call at a time, and serves one identity for its whole life.
 2. At most `Limits.workers` calls run at once, the oldest request first. A stalled call counts only
    against calls in its own lane, so one party that does not answer cannot take every worker.
+   A lane has room for one more call while one of its connections may be dead.
    Room for one call is kept while a `Blocking` step has not stalled, or later calls would overtake
    its request at each such step.
 3. A plan is told that its call was lost or has expired only once the worker is dead.
@@ -20,7 +21,8 @@ for that party for `STALL_AFTER` seconds.
    there are `MAX_LEASES` of them.
 8. Requests get a mutex in the order in which they asked for it. A request asks for its own `mutex`
    when it is accepted, and for another with an `Exclusive` step.
-9. Every request is finished exactly once.
+9. A call to a daemon hangs only by making no progress: see `progress.py`.
+10. Every request is finished exactly once.
 """
 
 from __future__ import annotations
@@ -53,7 +55,9 @@ from .plans import (
     Room,
     Setback,
     Sleep,
+    Turn,
 )
+from .progress import Progress
 from .starts import StartHistory
 from .wire.protocol import ErrorKind
 
@@ -93,6 +97,7 @@ class WorkerState(enum.Enum):
 
 class KillReason(enum.Enum):
     HANG = "hang"  #: It did not answer within the call's `hang_timeout`, or did not start in time.
+    UNANSWERED = "unanswered"  #: Its call was a probe, and got no answer in time.
     EXPIRED = "expired"  #: Its request ran out of time, or was aborted.
     RETIRED = "retired"  #: It is to be replaced by a fresh worker.
     RELEASED = "released"  #: Its lease has ended.
@@ -109,6 +114,7 @@ class Worker:
         self.hang_deadline: float | None = now + START_TIMEOUT
         self.extend_at: float | None = None  #: when to ask for its call's next `Extension`
         self.extending: Blocking | None = None  #: the step that is asking for it
+        self.progress: Progress | None = None  #: that of its call, if that is to a daemon
         self.request: Request | None = None
         self.identity: str | None = None  #: None until its first call
         self.lease: Lease | None = None
@@ -125,6 +131,7 @@ class Worker:
         self.hang_deadline = None
         self.extend_at = None
         self.extending = None
+        self.progress = None
         self.request = None
         self.stalled = False
 
@@ -175,6 +182,12 @@ class Effects(Protocol):
     def extend(self, worker: Worker) -> None:
         """Send the worker `EXTENSION_SIGNAL`."""
 
+    def wakeups(self, worker: Worker) -> int:
+        """How often the worker has woken from a wait in its life."""
+
+    def is_connected(self, worker: Worker) -> bool:
+        """Whether the worker has a connection to a daemon."""
+
     def run_blocking(self, request: Request, step: Blocking) -> None:
         """Call the function on another thread. Later, `Scheduler.returned` must be called."""
 
@@ -209,6 +222,7 @@ class Scheduler:
         self._blocked_in_lane: Counter[Lane | None] = Counter()  # requests in a `Blocking` step
         self._keep_room_until = 0.0  # for these requests
         self._mutexes = _Mutexes()
+        self._witnesses: set[Request] = set()
         self._timers: list[tuple[float, Request]] = []  # a heap, whose entries may be out of date
         # True once a worker has started. After a failed start, true only if another is still up.
         self._workers_can_start = False
@@ -280,6 +294,7 @@ class Scheduler:
     def will_reply(self, worker: Worker) -> None:
         """The worker has answered, so it has not hung. Its reply is still being decoded."""
         worker.hang_deadline = None
+        worker.progress = None
 
     def replied(self, worker: Worker, reply: Reply, now: float) -> None:
         """The worker has answered its call."""
@@ -335,6 +350,8 @@ class Scheduler:
                 worker.extending = None
                 if worker.state is WorkerState.BUSY and reply.value:
                     self._effects.extend(worker)
+                    if worker.progress:
+                        worker.progress.expect_signal()
 
     # What follows from all that
 
@@ -343,7 +360,10 @@ class Scheduler:
         while self._timers and self._timers[0][0] <= now:
             _, request = heapq.heappop(self._timers)
             self._check_timers(request, now)
+        self._look_for_progress(now)
         self._notice_hangs_and_stalls(now)
+        if self._witnesses:
+            self._dismiss_witnesses(now)
         self._ask_for_extensions(now)
         unserved = self._dispatch(now)
         if not self.requests:
@@ -358,10 +378,32 @@ class Scheduler:
             return None
         return min(due_times)
 
+    def _look_for_progress(self, now: float) -> None:
+        for worker in self.workers:
+            progress = worker.progress
+            if progress is None or now < progress.look_at:
+                continue
+            progress.look(self._effects.wakeups(worker), now)
+            worker.hang_deadline = progress.hang_deadline()
+            # A worker with no connection is waiting for something else, such as a program.
+            if progress.needs_witness(now) and self._effects.is_connected(worker):
+                assert worker.request and worker.request.run.call
+                assert worker.request.run.call.witness
+                progress.witness = worker.request.run.call.witness()
+                self._witnesses.add(progress.witness)
+                self.accept(progress.witness, now)
+
+    def _dismiss_witnesses(self, now: float) -> None:
+        """End those whose call has ended or has made progress."""
+        needed = {worker.progress.witness for worker in self.workers if worker.progress}
+        for witness in sorted(self._witnesses - needed):
+            self._witnesses.remove(witness)
+            self.abort(witness, now)
+
     def _notice_hangs_and_stalls(self, now: float) -> None:
         for worker in self.workers:
             if worker.hang_deadline is not None and now >= worker.hang_deadline:
-                self._kill(worker, KillReason.HANG)
+                self._kill(worker, _reason_for_silence(worker))
             if worker.request and worker.last_lane and now >= worker.since + STALL_AFTER:
                 worker.stalled = True
                 self._slow_lanes.add(worker.last_lane)
@@ -381,6 +423,8 @@ class Scheduler:
         """When each worker will count as hung or stalled, need more time, or lose its turn."""
         times = []
         for worker in self.workers:
+            if worker.progress is not None:
+                times.append(worker.progress.look_at)
             if worker.extend_at is not None:
                 times.append(worker.extend_at)
             if worker.hang_deadline is not None:
@@ -484,13 +528,16 @@ class Scheduler:
         if not counted and self._blocked_in_lane and now < self._keep_room_until:
             counted = 1
         ignored = 0
+        has_dead_call = False
         for worker in self.workers:
             if worker.request:
+                if worker.last_lane == lane and worker.progress:
+                    has_dead_call |= worker.progress.may_be_dead(now)
                 if worker.stalled and worker.last_lane != lane and ignored < MAX_EXTRA_WORKERS:
                     ignored += 1
                 else:
                     counted += 1
-        return counted < self.limits.workers
+        return counted < self.limits.workers + has_dead_call
 
     def _is_turn_free(self, lane: Lane | None, now: float) -> bool:
         """Whether a lease that takes turns may begin in `lane`."""
@@ -558,6 +605,8 @@ class Scheduler:
         worker.stalled = request.run.lane in self._slow_lanes
         if call.hang_timeout is not None:
             worker.hang_deadline = now + call.hang_timeout
+        if request.run.lane is not None:
+            worker.progress = Progress(call, now)
         if call.extension:
             worker.extend_at = now + call.extension.every
         self._effects.send(worker, call)
@@ -664,6 +713,7 @@ class Scheduler:
             worker.kill_reason = reason
             worker.hang_deadline = None
             worker.extend_at = None
+            worker.progress = None
             self._effects.kill(worker, reason)
 
     # Running plans
@@ -720,6 +770,7 @@ class Scheduler:
             run.lane = step.lane or request.lane
             self._enqueue(request)
         elif isinstance(step, Room):
+            run.lane = step.lane or request.lane
             self._enqueue(request)
         elif isinstance(step, Sleep):
             self._wake_at(now + step.seconds, request)
@@ -740,7 +791,7 @@ class Scheduler:
             run.blocking = None
             self._blocked_in_lane -= Counter([request.lane])
 
-    def _take_note(self, step: Limit | Phase | Note, request: Request) -> None:
+    def _take_note(self, step: Limit | Phase | Turn | Note, request: Request) -> None:
         """Carry out a step that only tells the scheduler something."""
         if isinstance(step, Limit):
             request.run.limit = step.until
@@ -748,6 +799,9 @@ class Scheduler:
                 self._set_timer(step.until, request)
         elif isinstance(step, Phase):
             request.run.phase = step.name
+        elif isinstance(step, Turn):
+            request.lane = request.run.lane = step.lane
+            request.daemon = step.daemon
         else:
             if step.kind in (ReportKind.REPLAY, ReportKind.RETRY):
                 request.run.attempt += 1
@@ -828,6 +882,13 @@ class Scheduler:
         if not self._workers_can_start:
             start_error = self._starts.error()
         return Expired(begun=False, closing=request.run.aborted, start_error=start_error)
+
+
+def _reason_for_silence(worker: Worker) -> KillReason:
+    call = worker.request and worker.request.run.call
+    if call and call.is_probe:
+        return KillReason.UNANSWERED
+    return KillReason.HANG
 
 
 def _in_state(workers: list[Worker], state: WorkerState) -> list[Worker]:

@@ -26,6 +26,17 @@ _MAX_FILE_BYTES = 2**20
 # A token is a JSON Web Token: a header, claims and a signature, each in base64.
 _JWT = re.compile(r"([\w-]+)\.([\w-]+)\.[\w-]+", re.ASCII)
 _JWT_START = "eyJ"  # the base64 of the header's opening brace and quote
+_FILE_CACHE = "FILE:"
+_OTHER_KIND_OF_CACHE = re.compile(r"(DIR|KCM|KEYRING):")
+_CACHE_START_BYTES = 256  # A cache begins with its principal, and grows at its end.
+_NOT_SETTINGS = {
+    "KRB5CCNAME": "pass ticket_cache=",
+    "X509_USER_PROXY": "pass proxy=",
+    "BEARER_TOKEN": "pass token=",
+    "BEARER_TOKEN_FILE": "pass token_file=",
+    "KRB5_.*|CONDOR_CONFIG": "pass it to the pool, in env=",
+    "_CONDOR_.*": "leave out _CONDOR_",
+}
 
 
 @pickled_as("_Token")
@@ -43,28 +54,33 @@ class _Token(NamedTuple):
 class Credentials:
     """The identity that a call is made as, so that one service can act for many people.
 
-    Pass it as `credentials=` to any call of a pool that talks to a daemon. With a token or a proxy,
-    the call authenticates as that identity or fails. It never falls back on the process's own.
+    Pass it as `credentials=` to any call of a pool that talks to a daemon. With a token, a ticket
+    or a proxy, the call authenticates as that identity or fails. It never falls back on the
+    process's own.
 
-    Files are read at each call, so the next call picks up a renewal. Replace a file by renaming, so
+    Files are read at each call, and again if a daemon refuses a call, so a wait or a campaign picks
+    up a renewal too. Replace a file by renaming, so
     that no call sees half of it. A call raises `CredentialsError` if a file is unreadable or empty,
     or if its tokens are malformed or have all expired.
 
-    The library puts a token in no file, environment variable, log record, error or `repr`, but a
-    pickled `Credentials` does hold it. Workers still run as the process's user, so a job
-    description can read that user's files whatever the credentials.
+    The library puts a token in no environment variable, log record, error or `repr`. A SciToken is
+    in a private file while a call runs, and a pickled `Credentials` holds its token. Workers still
+    run as the process's user, so a job description can read that user's files whatever the
+    credentials.
 
     Args:
         token: The text of an IDTOKEN or a SciToken. Only that method of authentication is tried.
         token_file: A file of such tokens, one on each line. Expired ones are passed over.
-        proxy: An X.509 proxy file, which becomes `X509_USER_PROXY`. Without a token, the call
-            authenticates with the proxy, by SSL.
+        ticket_cache: A Kerberos ticket cache: a path, or a name such as "KEYRING:persistent:1000".
+            The call authenticates from it, and by nothing else. The workers must not run as root.
+        proxy: An X.509 proxy file, which becomes `X509_USER_PROXY`. Without a token or a ticket,
+            the call authenticates with the proxy, by SSL.
         settings: HTCondor settings, which override those that the other arguments imply.
 
     Raises:
         CredentialsError: `token` is not the text of a token.
-        ValueError: Nothing was given, or both `token` and `token_file` were, or a path or a setting
-            is malformed.
+        ValueError: Nothing was given, or more than one of the first three arguments was, or a path
+            is malformed, or a setting could not take effect.
         TypeError: An argument has the wrong type.
 
     Example:
@@ -73,29 +89,44 @@ class Credentials:
             pool.submit({"executable": "/bin/true"}, credentials=alice).result()
     """
 
-    __slots__ = ("_proxy", "_settings", "_token_file", "_tokens")
+    __slots__ = ("_proxy", "_settings", "_ticket_cache", "_token_file", "_tokens")
 
     def __init__(
         self,
         *,
         token: str | bytes | None = None,
         token_file: str | os.PathLike[str] | None = None,
+        ticket_cache: str | os.PathLike[str] | None = None,
         proxy: str | os.PathLike[str] | None = None,
         settings: Mapping[str, object] | None = None,
     ) -> None:
         if token is not None and token_file is not None:
             raise ValueError("give token or token_file, not both")
+        if ticket_cache is not None and (token is not None or token_file is not None):
+            raise ValueError("give a token or a ticket_cache, not both")
         self._tokens: list[_Token] = []
         if token is not None:
             self._tokens = _tokens_in(token, "token")
         self._token_file = _path("token_file", token_file)
+        self._ticket_cache = _cache_name(ticket_cache)
         self._proxy = _path("proxy", proxy)
         self._settings = {
             name: text or "" for name, text in variables("settings", settings).items()
         }
         # If the caller's lookup of a token gave None, the call must not run as this process's user.
-        if not (self._tokens or self._token_file or self._proxy or self._settings):
-            raise ValueError("Credentials need a token, a token_file, a proxy or settings")
+        if not (self._tokens or self._is_in_files() or self._settings):
+            raise ValueError(
+                "Credentials need a token, a token_file, a ticket_cache, a proxy or settings"
+            )
+        _check_settings(self._settings)
+
+    def __setstate__(self, state: tuple[None, dict[str, object]]) -> None:
+        self._ticket_cache = None  # The pickles of releases up to 0.2.0 lack it.
+        for name, value in state[1].items():
+            setattr(self, name, value)
+
+    def _is_in_files(self) -> bool:
+        return bool(self._token_file or self._ticket_cache or self._proxy)
 
     def __repr__(self) -> str:
         parts = []
@@ -103,6 +134,8 @@ class Credentials:
             parts.append("token=...")
         if self._token_file:
             parts.append(f"token_file={self._token_file!r}")
+        if self._ticket_cache:
+            parts.append(f"ticket_cache={self._ticket_cache!r}")
         if self._proxy:
             parts.append(f"proxy={self._proxy!r}")
         if self._settings:
@@ -111,7 +144,10 @@ class Credentials:
 
     def _grant(self) -> Grant:
         """Read the files, and say what a worker must do to act with what they hold now."""
+        _check_settings(self._settings)  # An old pickle has not been checked.
         method = None
+        if self._ticket_cache:
+            method = "KERBEROS"
         text = ""
         expiry = None
         if tokens := self._valid_tokens():
@@ -127,7 +163,12 @@ class Credentials:
         if self._proxy:
             identity.update(_read("proxy", self._proxy))
             env["X509_USER_PROXY"] = self._proxy
-        return Grant(identity.hexdigest(), env, [adopt])
+        if self._ticket_cache:
+            identity.update(_start_of_cache(self._ticket_cache))
+            env["KRB5CCNAME"] = self._ticket_cache
+        origins = [self._tokens, self._token_file, self._ticket_cache, self._proxy, self._settings]
+        source = sha256(json.dumps(origins).encode()).hexdigest()
+        return Grant(identity.hexdigest(), env, [adopt], source, can_be_renewed=not self._tokens)
 
     def _valid_tokens(self) -> list[_Token]:
         """The tokens that have not expired. Raises `CredentialsError` if all of them have."""
@@ -151,6 +192,35 @@ def _path(name: str, given: str | os.PathLike[str] | None) -> str | None:
     if not path or "\n" in path or (path.startswith(_JWT_START) and _JWT.fullmatch(path.strip())):
         raise ValueError(f"{name} must be the path of a file, not empty nor the file's contents")
     return os.path.abspath(path)
+
+
+def _cache_name(given: str | os.PathLike[str] | None) -> str | None:
+    """The value of KRB5CCNAME for a ticket cache. A file's path in it is absolute."""
+    if isinstance(given, str) and _OTHER_KIND_OF_CACHE.match(given):
+        return given
+    if isinstance(given, str):
+        given = given.removeprefix(_FILE_CACHE)
+    path = _path("ticket_cache", given)
+    if path is None:
+        return None
+    return _FILE_CACHE + path
+
+
+def _start_of_cache(name: str) -> bytes:
+    """Bytes that change with the cache's principal, and not as it gains tickets for services."""
+    if not name.startswith(_FILE_CACHE):
+        return b""  # Only Kerberos' own library can read it.
+    return _read("ticket_cache", name.removeprefix(_FILE_CACHE))[:_CACHE_START_BYTES]
+
+
+def _check_settings(settings: dict[str, str]) -> None:
+    """Refuse what HTCondor would ignore, as the call would then be made as this process."""
+    for name in settings:
+        for pattern, advice in _NOT_SETTINGS.items():
+            if re.fullmatch(pattern, name, re.IGNORECASE):
+                raise ValueError(
+                    f"{name} is an environment variable, and has no effect as a setting; {advice}"
+                )
 
 
 def _read(name: str, path: str) -> bytes:

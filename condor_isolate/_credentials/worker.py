@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from .._core.wire.protocol import Replay, operation
+from .._core.wire.protocol import ErrorKind, Replay, operation
 from .._core.wire.values import record
-from .._core.worker.runtime import bindings, state
-from .._core.worker.scratch import nameless_file
+from .._core.worker.runtime import ClassifiedError, bindings, state
+from .._core.worker.scratch import nameless_file, remove_secrets_of_the_dead, secret_file
 
 # The bindings have no way to say "no file", so this is a path that cannot exist.
 _NOWHERE = "/dev/null/none"
@@ -34,6 +36,8 @@ class AdoptedCredentials:
         self.expiry: Expiry | None = None
         self.settings: dict[str, object] = {}  #: the security settings that must stay as they are
         self.token_files: dict[str, int] = {}  #: the descriptor of a file that holds each token
+        self.scitoken: str | None = None
+        self.scitoken_file = _NOWHERE  #: It exists only during a call.
         self.security_manager: Any = None  #: v1's `SecMan`, if one was needed
 
 
@@ -49,18 +53,31 @@ def adopt_credentials(
     expiry: Expiry | None,
 ) -> None:
     """Take on these credentials. `tokens` has one on each line, all for the same `method`."""
+    if method == "KERBEROS" and os.getuid() == 0:
+        raise CredentialsError(
+            "ticket_cache cannot take effect, as the workers run as root. HTCondor takes root for "
+            "a daemon, and authenticates it from the host's keytab. Run as another user."
+        )
     wanted = {}
     if method or proxy:
         wanted = _exclusive_settings(method, tokens, proxy)
     wanted.update({name.upper(): value for name, value in settings.items()})
-    param = bindings.htcondor.param
     for name, value in wanted.items():
-        # A site's setting for this subsystem would win over the plain name.
-        for spelling in (name, f"{param.get('SUBSYSTEM', 'TOOL')}.{name}"):
-            param[spelling] = value
+        _set(name, value)
+    if method == "SCITOKENS" and "SCITOKENS_FILE" not in wanted:
+        remove_secrets_of_the_dead()
+        adopted.scitoken = tokens
+        _set("SCITOKENS_FILE", adopted.scitoken_file)
     adopted.expiry = expiry
-    state.check_before_call = refuse_if_expired
-    adopted.settings = {name: param.get(name) for name in wanted}
+    state.around_call = _with_token
+    adopted.settings = {name: bindings.htcondor.param.get(name) for name in wanted}
+
+
+def _set(name: str, value: str) -> None:
+    """A site's setting for this subsystem would win over the plain name, so set that too."""
+    param = bindings.htcondor.param
+    for spelling in (name, f"{param.get('SUBSYSTEM', 'TOOL')}.{name}"):
+        param[spelling] = value
 
 
 def _exclusive_settings(method: str | None, tokens: str, proxy: str | None) -> dict[str, str]:
@@ -80,9 +97,7 @@ def _exclusive_settings(method: str | None, tokens: str, proxy: str | None) -> d
         # keeps the token off disk, and the pattern excludes every descriptor but the token's.
         wanted["SEC_TOKEN_DIRECTORY"] = wanted["SEC_TOKEN_SYSTEM_DIRECTORY"] = "/proc/self/fd"
         wanted["LOCAL_CONFIG_DIR_EXCLUDE_REGEXP"] = f"^(?!{_in_memory(tokens)}$)"
-    elif method == "SCITOKENS":
-        wanted["SCITOKENS_FILE"] = f"/proc/self/fd/{_in_memory(tokens)}"
-    else:
+    elif method is None:
         wanted["AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR"] = "true"
         wanted["AUTH_SSL_CLIENT_CERTFILE"] = wanted["AUTH_SSL_CLIENT_KEYFILE"] = proxy or _NOWHERE
     return wanted
@@ -106,11 +121,22 @@ def _in_memory(tokens: str) -> int:
     return files[tokens]
 
 
-def refuse_if_expired() -> None:
-    """A token can expire while its call waits. A daemon would refuse it without saying why."""
+@contextmanager
+def _with_token() -> Iterator[None]:
+    """Offer the token for one call.
+
+    The bindings take a SciToken from a real file or from the environment. `getenv = true` would
+    copy the environment into a job, so it has to be a file.
+    """
     expiry = adopted.expiry
-    if expiry and time.time() >= expiry.time:
-        raise CredentialsError(expiry.message)
+    if expiry and time.time() >= expiry.time:  # A daemon would refuse it without saying why.
+        raise ClassifiedError(CredentialsError(expiry.message), ErrorKind.DENIED)
+    if adopted.scitoken is None:
+        yield
+        return
+    with secret_file(adopted.scitoken) as adopted.scitoken_file:
+        _set("SCITOKENS_FILE", adopted.scitoken_file)
+        yield
 
 
 def retire_if_changed() -> None:

@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from .._core.client import Caller, Client, Credentials
-from .._core.plans import Call, Lane, Lease, Now, Plan, replaying
+from .._core.future import BlockingSink
+from .._core.plans import (
+    Call,
+    Expired,
+    Failed,
+    Lane,
+    Lease,
+    Lost,
+    Now,
+    Plan,
+    Request,
+    Sleep,
+    replaying,
+)
 from .._core.wire.protocol import Invocation, Replay
 from .worker import calling
 from .worker.calling import Location, ScheddRef
@@ -16,6 +30,7 @@ from .worker.calling import Location, ScheddRef
 T = TypeVar("T")
 
 _NAME_LIFE = 10.0  # seconds after which a schedd's name is looked up again
+_PAUSE_BETWEEN_PINGS = 2.0
 
 
 class _ScheddName:
@@ -29,6 +44,8 @@ class ScheddCaller(Caller):
     """Builds a request to one schedd. The other arguments are those of `Caller`."""
 
     lane: Lane
+    #: The schedds of a call that was given a list. Its request chooses one: see `failover.py`.
+    choices: Sequence[Location | str | None] = ()
 
     def __init__(
         self,
@@ -58,6 +75,38 @@ class ScheddCaller(Caller):
         else:
             self._aim_at(where_of(schedd))
 
+    def choose_among(self, schedds: Sequence[object]) -> None:
+        """Make this the caller of a request that has yet to choose its schedd."""
+        if not schedds:
+            raise ValueError("schedd is an empty list; name at least one schedd")
+        self.choices = [each if each is None else where_of(each) for each in schedds]
+        names = ", ".join(self.for_choice(where).name for where in self.choices)
+        self.lane = Lane("schedds", names)
+        self.daemon = str(self.lane)
+        self.what = f"{self.label} to one of the schedds {names}"
+
+    def for_choice(self, where: Location | str | None) -> ScheddCaller:
+        """A caller with the same context and deadline, for one of the `choices`."""
+        other = copy.copy(self)
+        other.choices = ()
+        other._aim_at(where)
+        other.reset_policy()
+        return other
+
+    def retry_or_not(self, *, can_move_on: bool) -> None:
+        """A request that can go to another schedd does not wait for this one."""
+        retry_for = self.client.policy.retry_for
+        if can_move_on:
+            retry_for = 0
+        self.policy = self.policy._replace(retry_for=retry_for)
+
+    @property
+    def name(self) -> str:
+        """The schedd's name as the caller gave it, to show to people."""
+        if isinstance(self.where, Location):
+            return self.where.name or self.where.address
+        return self.where or "(local)"
+
     def _aim_at(self, where: Location | str | None) -> None:
         """Set the schedd, with its lane and the names under which errors and operators see it."""
         self.where = where
@@ -67,13 +116,11 @@ class ScheddCaller(Caller):
             self.what = f"{self.label} to the local schedd"
             return
         if isinstance(where, Location):
-            name = where.name or where.address
             self.lane = Lane("schedd", where.address)
         else:
-            name = where
             self.lane = Lane("schedd", where)
-        self.daemon = f"schedd {name}"
-        self.what = f'{self.label} to schedd "{name}"'
+        self.daemon = f"schedd {self.name}"
+        self.what = f'{self.label} to schedd "{self.name}"'
 
     def to(self, schedd: ScheddRef) -> ScheddCaller:
         """A caller with the same context and deadline, for the schedd that some ids remember."""
@@ -115,7 +162,32 @@ class ScheddCaller(Caller):
             known.fresh_until = now + _NAME_LIFE
         return known.ref
 
-    def write(self, change: Callable[[ScheddRef], Invocation[T]]) -> Plan[T]:
+    def note_name(self, schedd: ScheddRef, now: float) -> None:
+        """Spare `named_schedd` its lookup, as the schedd has just introduced itself."""
+        known = self.schedd_cache(_ScheddName)
+        known.ref = schedd
+        known.fresh_until = now + _NAME_LIFE
+
+    def witness(self, schedd: ScheddRef) -> Request:
+        """A request that ends once the schedd has answered it, as `Call.witness` needs."""
+        other = copy.copy(self)
+        other.label = "ping"
+        other.lane = self.lane._replace(is_probe=True)
+        other.deadline = None
+        return other.request(other._ping_until_answered(schedd), BlockingSink())
+
+    def _ping_until_answered(self, schedd: ScheddRef) -> Plan[None]:
+        with suppress(Expired):
+            while True:
+                try:
+                    yield self.call(calling.ping(schedd._replace(ping_first=False)))
+                    return
+                except (Failed, Lost):
+                    yield Sleep(_PAUSE_BETWEEN_PINGS)
+
+    def write(
+        self, change: Callable[[ScheddRef], Invocation[T]], *, is_transaction: bool = False
+    ) -> Plan[T]:
         """The plan for a change to the schedd. `change` gives its call for the schedd in question.
 
         Raises at once if the call's arguments cannot be sent.
@@ -127,7 +199,10 @@ class ScheddCaller(Caller):
         ping_first = rule in (Replay.UNTIL_SENT, Replay.CHECKED)
 
         def call_to(schedd: ScheddRef, first_sent: float | None = None) -> Call:
-            return self.call(change(schedd._replace(ping_first=ping_first, first_sent=first_sent)))
+            call = self.call(change(schedd._replace(ping_first=ping_first, first_sent=first_sent)))
+            if is_transaction:
+                call.witness = partial(self.witness, schedd)
+            return call
 
         def plan(call: Call) -> Plan[T]:
             schedd = yield from self.named_schedd()
@@ -145,6 +220,8 @@ def where_of(schedd: Any) -> Location | str:
     """The schedd that a caller names, by its name or by a location ad."""
     if isinstance(schedd, str) and schedd:
         return schedd
+    if isinstance(schedd, (list, tuple)):
+        raise TypeError("only submit, submit_many, submit_dag and find take a list of schedds")
     if not hasattr(schedd, "keys"):  # v1's ads are no Mapping.
         raise TypeError(f"schedd must be a name or a location ad, not {schedd!r}")
     # A plain dict may spell the names of attributes in any case.

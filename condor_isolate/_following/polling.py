@@ -91,7 +91,7 @@ class Follower:
         self._followers = followers
         self._caller = caller
         self._schedd_has_answered = False
-        who = caller.snapshot.identity, caller.snapshot.settings
+        who = caller.snapshot.source, caller.snapshot.settings
         route = selecting.route_key(caller.schedd)
         self._poll = caller.client.cache(_Poll, route, who, os.getpid())
         self._request = caller.request(self._plan(), self, f"poll {id(self._poll)}")
@@ -186,7 +186,8 @@ class Follower:
             except Failed as failed:
                 if isinstance(failed.error, FileNotFoundError) and self._leave_directory():
                     continue
-                if failed.kind not in _OUT_OF_REACH:
+                is_lapse = failed.kind is ErrorKind.DENIED and self._caller.policy.outlasts_lapses
+                if failed.kind not in _OUT_OF_REACH and not is_lapse:
                     raise
                 # A schedd that has answered is expected back. Any other may well not exist.
                 for follower in followers:
@@ -208,7 +209,9 @@ class Follower:
         states = {job: each for job, each in states.items() if not each._report.is_winding_up}
         has_news = False
         for follower in followers:
-            follower._schedd_has_answered = True
+            if not follower._schedd_has_answered:
+                follower._schedd_has_answered = True
+                follower._caller.outlast_lapses()
             if states:
                 has_news |= yield from follower.take(states)
         return has_news
@@ -216,5 +219,5 @@ class Follower:
     def _leave_directory(self) -> bool:
         """Go on without the caller's directory, which may be gone. False if that is no change."""
         old = self._caller.snapshot
-        self._caller.snapshot = old._replace(setup=old.setup_in_root())
+        self._caller.snapshot = old.in_root()
         return self._caller.snapshot != old

@@ -64,7 +64,8 @@ def act(
 
 def edit(caller: ScheddCaller, jobs: str | list[Chosen], attribute: str, value: str) -> Future[int]:
     def change(on: OnOneSchedd) -> Plan[int]:
-        return on.caller.write(lambda to: changing.edit(to, on.jobs, attribute, value))
+        edit_on = partial(changing.edit, jobs=on.jobs, attribute=attribute, value=value)
+        return on.caller.write(edit_on, is_transaction=True)
 
     return on_each_schedd(caller, jobs, change, sum, changes_jobs=True)
 

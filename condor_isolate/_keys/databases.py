@@ -173,6 +173,9 @@ class Database:
     def has_table(self, session: Session, name: str) -> bool:
         raise NotImplementedError
 
+    def take_turn(self, session: Session, number: int) -> None:
+        """Wait until no other transaction has this number. SQLite has one writer in any case."""
+
     def _without_secrets(self, text: str) -> str:
         return text
 
@@ -381,6 +384,9 @@ class PostgreSQL(Database):
         # Unlike `to_regclass`, this sees a table that was made while we waited for a lock.
         query = "SELECT 1 FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)"
         return bool(session.rows(query, [name]))
+
+    def take_turn(self, session: Session, number: int) -> None:
+        session.rows(f"SELECT pg_advisory_xact_lock({number % 2**63})")
 
     def _begin(self, session: Session, durable: bool) -> None:
         # A replica that is stopped in mid-transaction must not keep its rows locked. And a commit

@@ -10,7 +10,8 @@ commit that is not the schedd's own refusal. It is then settled, as `settling.py
 
 Start reading at `Submitter.submit`, which is that loop. Before it, `submit_once` looks for jobs
 that an earlier call queued under the key. If other callers may know the key, its *register* keeps
-their attempts apart from ours: see `registers.py`.
+their attempts apart from ours: see `registers.py`. A request with a list of schedds chooses one
+when it looks, and may choose again while it has no jobs: see `failover.py`.
 """
 
 from __future__ import annotations
@@ -18,16 +19,18 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
-from .._core.plans import Call, Expired, Failed, Lost, Plan, Retries, within_deadline
+from .._core.plans import Call, Expired, Failed, Lost, Plan, Retries, Turn, within_deadline
 from .._core.wire.protocol import ErrorKind, Invocation
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker.marks import Origin, mark_of
 from .._jobs.worker.trails import Trail
 from ..errors import IsolateError, OutcomeUnknown
-from .registers import Contended, EarlierDoubt, Known, register_for
+from .failover import MOVING_KINDS, Failover, Member
+from .registers import Contended, EarlierDoubt, Known, Register, register_for
 from .settling import (
     EMPTY,
     Search,
@@ -103,7 +106,82 @@ class Submitter:
         if self.key.own:  # Anyone may choose that key, so a random id marks the jobs as ours.
             self._attempt_id = f"1:{os.urandom(8).hex()}"
         self._retries: Retries | None = None  # They last until the cluster at hand is queued.
-        self.register = register_for(caller, self.key)
+        self._given_key = self.key
+        self._failover: Failover | None = None
+        self._member: Member | None = None  # the schedd that is chosen
+        self._has_jobs = False
+        self._token_is_out = False
+        self.register = Register()
+        if caller.choices:
+            self._failover = Failover(caller, self.key, spools=spools)
+        else:
+            self.register = register_for(caller, self.key)
+
+    # Choosing among several schedds
+
+    @property
+    def may_move(self) -> bool:
+        """Whether another schedd can be tried if this one fails."""
+        return self._failover is not None and not (
+            self._has_jobs or self._is_retry or self._is_bound
+        )
+
+    @property
+    def _is_bound(self) -> bool:
+        """A random key is recorded nowhere, so it must stay where its jobs or its token are."""
+        if self.key.own or self._member is None:
+            return False
+        return self._has_jobs or self._token_is_out or self._is_retry
+
+    def _choose_schedd(self) -> Plan[None]:
+        if self._failover is None or self._is_bound:
+            return
+        # Another thread may take the token at any moment. It sets its flag first and we read that
+        # last, so no token names a schedd that we go on to leave.
+        key = self.key
+        self.key = self._given_key
+        if self._is_bound:
+            self.key = key
+            return
+        member = yield from self.keeping_doubt(self._failover.choose())
+        if member is self._member:
+            self.key = key
+        else:
+            yield from self._turn_to(member)
+        self.caller.retry_or_not(can_move_on=self.may_move)
+
+    def _turn_to(self, member: Member) -> Plan[None]:
+        self._member = member
+        self.caller = member.caller
+        self.register = member.register
+        self.schedd = member.schedd
+        self._known = Known([])
+        self._may_have_jobs = False
+        self._has_jobs = False
+        if self.key.schedd is not None and self.key.schedd.lower() not in member.names():
+            self.key = self.key._replace(schedd=None, anchor=None)  # Its home is elsewhere by now.
+        self._is_retry = self.key.schedd is not None
+        yield Turn(member.caller.lane, str(member.caller.daemon))
+
+    def _stay(self) -> None:
+        """The key has jobs on this schedd, so from now on it is worth waiting for."""
+        if self._failover is not None:
+            self._has_jobs = True
+            self.caller.retry_or_not(can_move_on=False)
+
+    def _moving_on(self, plan: Plan[T]) -> Plan[T]:
+        """Run a plan that leaves nothing in doubt. Raise `Contended` if its schedd has failed."""
+        if not self.may_move:
+            return (yield from plan)
+        try:
+            return (yield from plan)
+        except Failed as failed:
+            if failed.kind not in MOVING_KINDS:
+                raise
+            assert self._failover and self._member
+            yield from self._failover.give_up_on(self._member, failed)
+            self.caller.retry_or_not(can_move_on=False)  # in case it turns out to be bound
+            raise Contended from None
 
     # Making attempts
 
@@ -114,9 +192,10 @@ class Submitter:
         call `earlier`, and this again.
         """
         retries = self._retries or Retries(self.caller.policy, self.caller.what)
+        retries.policy = self.caller.policy  # The schedd may be another by now.
         self._retries = None
         try:
-            return (yield from self._attempt_until_known(attempt, label, retries))
+            return (yield from self._moving_on(self._attempt_until_known(attempt, label, retries)))
         except Contended:
             self._retries = retries
             raise
@@ -138,6 +217,7 @@ class Submitter:
                 yield from self.register.give_up()
                 raise
             if not isinstance(outcome, _Absent):
+                self._stay()
                 yield from self._record(label, outcome)
                 yield from renew_anchor_if_due(self.caller, self.schedd)
                 return outcome
@@ -152,7 +232,7 @@ class Submitter:
             elif setback.kind is ErrorKind.CONTENDED:
                 raise Contended
             else:
-                yield from retries.retry(setback)
+                yield from retries.retry(setback, call)
 
     def _reserve(self, attempt: Attempt[T], label: str, anchor: str | None) -> Plan[Call]:
         """Reserve the key, and give the call that may then be made."""
@@ -166,6 +246,7 @@ class Submitter:
             yield from self.register.end(None)
             raise
         call.extension = permit.extension
+        call.witness = partial(self.caller.witness, self.schedd)
         return call
 
     def _attempt(self, call: Call, label: str, anchor: str | None) -> Plan[Any]:
@@ -247,6 +328,16 @@ class Submitter:
 
     def earlier(self, *, every: bool) -> Plan[list[Found]]:
         """The first cluster that an earlier call left under this key, or `every` one."""
+        while True:
+            yield from self._choose_schedd()
+            with suppress(Contended):
+                clusters = yield from self._moving_on(self._earlier_here(every))
+                break
+        if clusters:
+            self._stay()
+        return clusters
+
+    def _earlier_here(self, every: bool) -> Plan[list[Found]]:
         self._is_campaign = every
         if not self.key.used:
             return []
@@ -341,6 +432,7 @@ class Submitter:
 
     def token(self) -> str:
         """The `key=` with which a later call can finish this one."""
+        self._token_is_out = True
         return self.key.token()
 
     def terms(self, label: str | None = None, *, every: bool = False) -> KeySearch:

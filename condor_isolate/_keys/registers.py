@@ -32,7 +32,7 @@ from ..errors import KeyStoreError
 from .catching_up import Survey
 from .locks import KeyLock
 from .settling import Search, Unprovable
-from .store import Entry, Intent, KeyStore
+from .store import Entry, Intent, KeyStore, Use
 from .stores import Stores, ask
 from .worker import lookup, scopes
 from .worker.attempts import Deadline, Guard
@@ -73,6 +73,18 @@ class Permit(NamedTuple):
     extension: Extension | None = None
 
 
+class Elsewhere(NamedTuple):
+    """What showed that no other schedd of a list has the key. An attempt needs that to hold still.
+
+    With a named store, that is the store's id and the key's uses, none of which was its home.
+    Without one, it is the version of the key's lock from before the schedds were asked.
+    """
+
+    record_id: str | None = None
+    uses: list[Use] | None = None
+    lock_version: bytes | None = None
+
+
 def register_for(caller: ScheddCaller, key: Key) -> Register:
     if key.own:
         return RecordedRegister(caller, key.attribute)
@@ -86,6 +98,8 @@ class Register:
 
     #: Where `look` looked, if the key is one that other users may choose too.
     scope: Scope | None = None
+    #: For a request that was given a list of schedds
+    elsewhere: Elsewhere | None = None
 
     def expect_look(self) -> None:
         """Say, on the caller's thread, that `look` will be called soon."""
@@ -122,6 +136,16 @@ class Register:
         """Forget a cluster that the schedd has removed before it could run."""
         yield from ()
 
+    def _check_no_attempt_elsewhere(self, lock_version: bytes | None) -> None:
+        """`lock_version` is as `look` saw it. A record's folder adds nothing to a version."""
+        if self.elsewhere and self.elsewhere.uses is None:
+            if self.elsewhere.lock_version != lock_version:
+                raise Contended
+
+    def _note_own_attempt(self, lock_version: bytes | None) -> None:
+        if self.elsewhere:
+            self.elsewhere = self.elsewhere._replace(lock_version=lock_version)
+
 
 class TokenRegister(Register):
     """Serves a random key that an error has handed out. The schedd is its only record.
@@ -147,10 +171,12 @@ class TokenRegister(Register):
         return Known((yield from search.without_proof()))
 
     def begin(self, label: str, attempt: str | None, anchor: str | None) -> Plan[Permit]:
-        yield Room()
+        self._check_no_attempt_elsewhere(self._version)
+        yield Room(self._caller.lane)
         self._version = yield from ask(partial(self._lock.take_if_unchanged, self._version))
         if self._version is None:
             raise Contended
+        self._note_own_attempt(self._version)
         return Permit(Guard(self._lock.share))
 
     def give_up(self) -> Plan[None]:
@@ -180,14 +206,14 @@ class _Claim:
         self._intent = intent
         self._began = 0.0
 
-    def take(self, seen: _Reading, submitted: float) -> _Reading | None:
+    def take(self, seen: _Reading, submitted: float, uses: list[Use] | None) -> _Reading | None:
         """Return how the key then stands, or None if a rival has come between."""
         # The clock is read first, so the worker's time is up before any rival's wait is.
         self._began = time.clock_gettime(time.CLOCK_BOOTTIME)
         lock_version = self._lock.take_if_unchanged(seen.lock_version)
         if lock_version is None:
             return None
-        if not self._store.begin(self._key, seen.entry.version, self._intent, submitted):
+        if not self._store.begin(self._key, seen.entry.version, self._intent, submitted, uses):
             self._lock.release()
             return None
         return _Reading(seen.entry._replace(version=self._intent.version), lock_version)
@@ -392,15 +418,23 @@ class RecordedRegister(Register):
 
     def begin(self, label: str, attempt: str | None, anchor: str | None) -> Plan[Permit]:
         self._claim = None
-        yield Room()
-        now = yield Now()
         entry = self._last.entry
+        self._check_no_attempt_elsewhere(self._last.lock_version)
+        uses = None
+        if self.elsewhere and self.elsewhere.uses is not None:
+            if self.elsewhere.record_id != entry.record_id:
+                raise Contended
+            uses = self.elsewhere.uses
+        yield Room(self._caller.lane)
+        now = yield Now()
         seconds = self._store.attempt_seconds
         intent = Intent(entry.scope_id, os.urandom(8).hex(), label, str(attempt), anchor, seconds)
         claim = _Claim(self._store, self._key, intent)
         self._claim = claim
         try:
-            reading = yield from ask(partial(claim.take, self._last, now + self._clock_offset))
+            reading = yield from ask(
+                partial(claim.take, self._last, now + self._clock_offset, uses)
+            )
         except KeyStoreError as error:
             self._do_without_record(error)
             yield from self.end(None)  # The intent may have been written all the same.
@@ -408,6 +442,7 @@ class RecordedRegister(Register):
         if reading is None:
             raise Contended
         self._last = reading
+        self._note_own_attempt(reading.lock_version)
         return claim.permit()
 
     def end(self, outcome: Found | None) -> Plan[None]:

@@ -193,11 +193,15 @@ def insist(caller: ScheddCaller, invocation: Invocation[T]) -> Plan[T]:
             if lost.crash.cause == "hang" and call.hang_timeout:
                 call.hang_timeout *= 2
         except Failed as failed:
+            if (yield from caller.policy.has_renewed(failed, call)):
+                continue
+            is_lapse = failed.kind is ErrorKind.DENIED and caller.policy.outlasts_lapses
+            is_lasting = failed.kind in LASTING_KINDS and not is_lapse
             if failed.kind in SUSPECT_KINDS:
                 suspect_errors += 1
             else:
                 suspect_errors = 0
-            if failed.kind in LASTING_KINDS or suspect_errors > _MAX_SUSPECT_ERRORS:
+            if is_lasting or suspect_errors > _MAX_SUSPECT_ERRORS:
                 raise Unprovable(f"the lookup failed ({failed.error})") from None
         failures += 1
         if failures >= _TRIES_WITHOUT_PAUSE:

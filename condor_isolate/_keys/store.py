@@ -72,6 +72,14 @@ class Entry(NamedTuple):
         return not (self.clusters or self.intent or self.is_from_earlier_queue)
 
 
+class Use(NamedTuple):
+    """A scope in which a key has jobs, or an attempt that is not settled."""
+
+    scope_id: str
+    version: str
+    scope: Scope
+
+
 class _KeyRow(NamedTuple):
     version: str
     adopted: int
@@ -139,6 +147,15 @@ class KeyStore:
 
         return self.database.run(read)
 
+    def uses_of(self, key: str) -> tuple[str, list[Use]]:
+        """The record's id, and the uses of a key on any schedd and by anyone, oldest first."""
+
+        def read(session: Session) -> tuple[str, list[Use]]:
+            [(record_id,)] = session.rows("SELECT id FROM condor_isolate_schema")
+            return record_id, _uses(session, key)
+
+        return self.database.run(read)
+
     def adopt(self, scope_id: str, clusters: Sequence[KeyedCluster]) -> None:
         """Add clusters that the schedd shows, or note that their files have arrived."""
         self.database.write(lambda session: self._add(session, scope_id, clusters))
@@ -179,11 +196,19 @@ class KeyStore:
         values = (entry.scope_id, *scope, *caught_up, entry.record_id)
         self.database.write(lambda session: session.change(statement, values), durable=False)
 
-    def begin(self, key: str, seen: str | None, intent: Intent, submitted: float) -> bool:
+    def begin(
+        self,
+        key: str,
+        seen: str | None,
+        intent: Intent,
+        submitted: float,
+        uses: list[Use] | None = None,
+    ) -> bool:
         """Write an intent durably, if the key's version is still `seen`. Else return False.
 
         This also fails if the key still has an intent, which a new one would hide. And it fails in
         a store that has been replaced since, as that lacks the scope or the key's version.
+        With `uses`, it fails if the key has any other use than those, unless it has jobs here.
         """
         first_claim = f"""
             INSERT INTO condor_isolate_keys
@@ -199,6 +224,10 @@ class KeyStore:
         scope_id, version, *details = intent
 
         def claim(session: Session) -> int:
+            if uses is not None:
+                self.database.take_turn(session, locking.number_of(key))
+                if _has_another_home(session, key, scope_id, uses):
+                    return 0
             if not self.is_named:
                 _drop(session, f"changed <= {self._now} - ?", _DEFAULT_LIFE, _EXPIRED_AT_ONCE)
             if seen is None:
@@ -288,6 +317,27 @@ class KeyStore:
             return int(session.rows("SELECT count(*) FROM condor_isolate_keys")[0][0])
 
         return self.database.write(count)
+
+
+def _uses(session: Session, key: str) -> list[Use]:
+    select = """
+        SELECT id, version, schedd, born, first_run, identity
+        FROM condor_isolate_scopes JOIN condor_isolate_keys k ON k.scope = id AND k.key = ?
+        WHERE k.scope IN (SELECT id FROM condor_isolate_scopes) AND (label IS NOT NULL OR EXISTS (
+            SELECT 1 FROM condor_isolate_clusters c WHERE c.scope = k.scope AND c.key = k.key))
+        ORDER BY submitted, id"""
+    return [
+        Use(scope_id, version, Scope(schedd, born or 0, first_run, user))
+        for scope_id, version, schedd, born, first_run, user in session.rows(select, [key])
+    ]
+
+
+def _has_another_home(session: Session, key: str, scope_id: str, known: list[Use]) -> bool:
+    """Whether a rival may have given the key a home, by a use that is not among those `known`."""
+    jobs_here = f"SELECT 1 FROM condor_isolate_clusters WHERE {_THE_KEY} LIMIT 1"
+    if session.rows(jobs_here, [scope_id, key]):
+        return False
+    return any(use.scope_id != scope_id and use not in known for use in _uses(session, key))
 
 
 def _drop(session: Session, condition: str, value: float, limit: int) -> int:

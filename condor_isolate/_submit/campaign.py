@@ -131,7 +131,6 @@ class Campaign:
         self._given: dict[int, Description] = {}
         # The `Found.identity` of each cluster that is known to be of this campaign.
         self._clusters: set[tuple[int, str]] = set()
-        self._caller = caller
         self._given_key = key
         self._max_idle = max_idle
         self._spool = spool
@@ -142,6 +141,10 @@ class Campaign:
         # All the futures share these two bound methods, which spares the garbage collector.
         self._token = self.submitter.token
         self._withdraw = self._withdrawal.withdraw
+
+    @property
+    def _caller(self) -> ScheddCaller:
+        return self.submitter.caller
 
     def add(self, given: object) -> None:
         """Add the next job. A mistake in its description fails only its own future."""
@@ -287,7 +290,8 @@ class Campaign:
         try:
             return (yield from self._caller.plan(read(self.submitter.schedd)))
         except Failed as failed:
-            if failed.kind in (ErrorKind.UNREACHABLE, ErrorKind.UNSENT):
+            is_out_of_reach = failed.kind in (ErrorKind.UNREACHABLE, ErrorKind.UNSENT)
+            if is_out_of_reach and not self.submitter.may_move:
                 raise
             return default  # A schedd need not show its settings.
 
@@ -364,6 +368,7 @@ class Campaign:
         """Give the jobs of a cluster their ids, except for those that were withdrawn."""
         origin = self.submitter.origin(found)
         withdrawn = set(found.withdrawn)
+        self._caller.outlast_lapses()  # Its credentials were good, so a refusal is not a mistake.
         for proc, position in enumerate(positions):
             if proc not in withdrawn and position in self.jobs:
                 origin = _with_log_of(self.jobs.pop(position), origin)

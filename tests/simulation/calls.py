@@ -54,6 +54,7 @@ class UserCall(ScheddCaller):
     what = ""
     where = None
     _of_ids = None
+    _credentials = None
 
     def __init__(self, schedule, program, kind, key, retry_of):
         """With `retry_of`, the `key` is the token of that call's `OutcomeUnknown`."""
@@ -74,6 +75,7 @@ class UserCall(ScheddCaller):
             if clock.chance(0.5):
                 self.client = ModelClient(schedule)  # as after a restart
 
+        self.policy = schedule.policy
         self.lane = Lane("schedd")
         self.snapshot = Snapshot(b"", "", 0)
         if clock.chance(0.1):
@@ -96,6 +98,12 @@ class UserCall(ScheddCaller):
         self.has_one_record = True  # False once it has met a second one, or a temporary one
         self.claim = None  # that of its last attempt
         self._campaign = None
+        self.passed_over = set()  # schedds, by their names for operators
+        self.user_call = self  # A copy that is aimed at one schedd still stands for this call.
+        if self.submits and len(schedule.schedds) > 1:
+            self.choose_among(
+                sorted((each.name for each in schedule.schedds), key=lambda _: clock.random())
+            )
 
     @property
     def submits(self):
@@ -145,8 +153,8 @@ class UserCall(ScheddCaller):
 
     def call(self, invocation):
         if invocation.name == "submit":  # The key was reserved by the last use of a record.
-            self.claim = Claim(self.record, self.schedule.clock.now)
-        frame = (invocation, self)
+            self.user_call.claim = Claim(self.user_call.record, self.schedule.clock.now)
+        frame = (invocation, self.user_call)
         identity = self.snapshot.identity
         return Call(frame, None, identity=identity, hang_timeout=self.hang_timeout, lane=self.lane)
 

@@ -1,6 +1,6 @@
 """What must hold in every schedule. `Contract.excuse` is the only list of exceptions.
 
-1. No job is doubled.
+1. No job is doubled, on one schedd or across those of a list.
 2. A success names a job that has the call's key, has its files, and belongs to this schedd: it was
    in the queue that the call met, or it ended earlier and the schedd kept its record.
 3. A definite failure has queued nothing that can run.
@@ -15,6 +15,7 @@ from condor_isolate import (
     KeyStoreError,
     OutcomeUnknown,
     PoolClosed,
+    ScheddUnavailable,
     WorkerCrashed,
     WorkerStartError,
 )
@@ -23,7 +24,15 @@ from condor_isolate._keys.worker.formats import positions_in
 from simulation.operations import DaemonError
 from simulation.program import MAX_KILL_LAG
 
-_DEFINITE = (CallTimeout, PoolClosed, WorkerCrashed, WorkerStartError, KeyStoreError, DaemonError)
+_DEFINITE = (
+    CallTimeout,
+    PoolClosed,
+    WorkerCrashed,
+    WorkerStartError,
+    KeyStoreError,
+    DaemonError,
+    ScheddUnavailable,
+)
 
 
 class Contract:
@@ -36,7 +45,7 @@ class Contract:
 
     def excuse(self, earlier, call, record):
         """Why the contract lets a call that uses `record` overlook an earlier job, or None."""
-        schedd = self._schedule.schedd
+        schedd = earlier.queue.schedd
         is_named = self._schedule.key_store is not None
         is_same_request = earlier.call is not None and earlier.call.first is call.first
         is_other_machine = earlier.call and earlier.call.program.machine != call.program.machine
@@ -61,6 +70,8 @@ class Contract:
         # From here on the caller's record never had the job. The job is older than that record, or
         # it was queued through one that was lost, temporary or another caller's.
         was_lost = earlier.claim is not None and _is_lost(earlier.claim.record)
+        if is_named and f"schedd {schedd.name}" in call.passed_over:
+            return "a store that never had the job, and a schedd that was passed over"
         if is_forgotten and was_lost:
             return "the record was lost, and the schedd has forgotten the job"
         if is_forgotten and not is_same_request:

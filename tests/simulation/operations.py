@@ -32,12 +32,12 @@ class Transaction:
 
 
 class Operations:
-    """One worker's operations, under the product's names. `call` is the user's call."""
+    """One worker's operations on one schedd, under the product's names. `call` is the user's."""
 
-    def __init__(self, program):
+    def __init__(self, program, schedd):
         self.program = program
         self.clock = program.clock
-        self.schedd = program.schedd
+        self.schedd = schedd
         self.transaction = None
         self.is_submitting = False
         self._schedd_starts = None  # which of the schedd's addresses it knows
@@ -92,7 +92,11 @@ class Operations:
 
     def name_schedd(self, call, target):
         yield from ()
-        return target._replace(name="schedd")
+        return target._replace(name=self.schedd.name)
+
+    def introduce(self, call, target):
+        yield from self.ping(call, target)
+        return target._replace(name=self.schedd.name)
 
     def state_home(self, call):
         yield from ()

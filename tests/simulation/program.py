@@ -21,7 +21,8 @@ class Process:
         self.program = program
         self.machine = program.machine
         self.worker = worker
-        self.operations = Operations(program)
+        self.by_schedd = {each.name: Operations(program, each) for each in program.schedule.schedds}
+        self.operations = self.by_schedd[program.schedule.schedd.name]  # those of its last call
         self.alive = True
         self.begun = False
         self.identity = None
@@ -50,7 +51,6 @@ class Program:
         pick = clock.pick
         self.schedule = schedule
         self.clock = clock
-        self.schedd = schedule.schedd
         self.machine = machine
         self.home = home
         limits = Limits(pick(1, 1, 2), pick(None, None, None, 3), None, pick(None, None, 1.0))
@@ -99,6 +99,10 @@ class Program:
         self.clock.note(invocation.name, process.call)
         process.identity = call.identity
         process.begun = False
+        target = next(iter(invocation.args), None)
+        process.operations = process.by_schedd.get(
+            getattr(target, "where", None), process.operations
+        )
         operation = getattr(process.operations, invocation.name)
         process.task = operation(process.call, *invocation.args, **invocation.kwargs)
         if self.clock.chance(self.risk / 4):
@@ -124,6 +128,12 @@ class Program:
             self.note_trouble(delay)
         self.clock.after(delay, self._deliver_extension, process, process.task)
 
+    def wakeups(self, worker):
+        return 0
+
+    def is_connected(self, worker):
+        return worker in self.processes and bool(self.processes[worker].operations.transaction)
+
     def run_blocking(self, request, step):
         self._blocking.append((request, step))
         if len(self._blocking) == 1:
@@ -134,6 +144,8 @@ class Program:
 
     def report(self, kind, cause, worker, request):
         text = kind.value
+        if kind is ReportKind.PASSED_OVER:
+            request.sink.passed_over.add(cause)
         if kind is ReportKind.SETTLED:
             text += f" {cause}"
         self.clock.note(text, request and request.label)
@@ -259,7 +271,7 @@ class Program:
         process.alive = False
         transaction = process.operations.transaction
         if transaction and not transaction.sent:
-            self.schedd.end_transaction(transaction)
+            process.operations.schedd.end_transaction(transaction)
         process.close_task()
         self._kernel.bury(process)
         del self.processes[process.worker]
@@ -273,8 +285,8 @@ class Program:
         self._kernel.current = process
         try:
             while (wait := next(process.task)) is TURN:
-                if self.schedd.blocked:
-                    return self.schedd.when_free(self._turn, process)
+                if process.operations.schedd.blocked:
+                    return process.operations.schedd.when_free(self._turn, process)
         except StopIteration as stop:
             return self._reply(process, stop.value, None)
         except Failed as failed:
@@ -296,8 +308,8 @@ class Program:
         clock.after(wait, self._step, process)
 
     def _turn(self, process):
-        if self.schedd.blocked:
-            self.schedd.when_free(self._turn, process)
+        if process.operations.schedd.blocked:
+            process.operations.schedd.when_free(self._turn, process)
         elif self.clock.now < self.stopped_until:
             self.clock.at(self.stopped_until, self._turn, process)
         else:

@@ -48,6 +48,7 @@ def without(name, place, attribute, mode="one", **narrowing):
         if isinstance(real, property):
             replacement = property(replacement)
         settings = {"modes": (mode,), "strikes": (), "kinds": ("submit",), "slowness": 0}
+        settings["schedd_counts"] = (1,)
         settings.update(narrowing, sabotage=[(place, attribute, replacement)])
         WITHOUT[name] = type("Sabotaged", (Schedule,), settings)
         return function

@@ -30,7 +30,8 @@ IDLE_LIMIT = 20.0
 class Queue:
     """One job queue. A reinstall deletes it, and makes another."""
 
-    def __init__(self, born):
+    def __init__(self, schedd, born):
+        self.schedd = schedd
         self.born = born  # on the schedd's clock
         self.jobs = []
         self.last_number = 0
@@ -70,14 +71,15 @@ class Job:
 
 
 class Schedd:
-    def __init__(self, clock, on_commit):
+    def __init__(self, name, clock, on_commit):
+        self.name = name
         self.clock = clock
         self.up = True
         self.starts = 0
         self.transaction = None  # the worker that holds it
         self.clock_error = 0.0  # the sum of its wall clock's steps
         self._largest_clock_error = 0.0
-        self.queue = Queue(self.wall_time() - clock.pick(2, 1000, 10**7))
+        self.queue = Queue(self, self.wall_time() - clock.pick(2, 1000, 10**7))
         self.started = clock.pick(self.queue.born, self.wall_time() - 1)  # on its own clock
         self.max_number = clock.pick(2, 3, 10**9, 10**9)  # of a cluster
         self.keeps_history = clock.chance(0.9)
@@ -99,7 +101,7 @@ class Schedd:
 
     def own_ad(self):
         return {
-            "Name": "schedd",
+            "Name": self.name,
             "JobQueueBirthdate": self.queue.born,
             "DaemonStartTime": self.started,
             "MyAddress": f"<host:9618?sock=schedd_{self.starts}>",
@@ -159,7 +161,11 @@ class Schedd:
             if queue.last_number not in taken:  # A real schedd refuses the submit instead.
                 break
         self._ids += 1
-        ad = {"ClusterId": queue.last_number, "GlobalJobId": f"#{self._ids}", **attributes}
+        ad = {
+            "ClusterId": queue.last_number,
+            "GlobalJobId": f"{self.name}#{self._ids}",
+            **attributes,
+        }
         ad["QDate"] = self.wall_time()
         return Job(queue, ad, self.clock.now, call)
 
@@ -260,7 +266,7 @@ class Schedd:
             self.clock.note("schedd reinstalled")
             self._stop()
             self.queue.deleted_at = self.clock.now
-            self.queue = Queue(born=None)
+            self.queue = Queue(self, born=None)
             if self.clock.chance(0.5):
                 self.clock.note("history deleted")
                 self.files = [[]]

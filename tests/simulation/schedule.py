@@ -35,6 +35,7 @@ _MAX_CALLS = 7  # after which users neither retry nor repeat
 class Schedule:
     # A seed picks from each of these. A sabotage narrows them, to meet its fault sooner.
     modes = ("one", "one", "one", "postgresql", *MODES)
+    schedd_counts = (1, 1, 1, 1, 2, 3)  # With several, each call lists them in its own order.
     kinds = ("submit", "submit", "submit", "spool", "campaign")  # of the calls with one key
     risks = (0.0, 0.03, 0.06, 0.12)
     #: The chance that a schedule has each of the faults that strike between two steps.
@@ -64,7 +65,13 @@ class Schedule:
         self.key_store = _KEY_STORES.get(self.mode)
         clock.note(f"mode: {self.mode}")
         self.contract = Contract(self)
-        self.schedd = Schedd(clock, self.contract.check_commit)
+        count = self.schedd_counts[0]
+        if len(self.schedd_counts) > 1:
+            count = pick(*self.schedd_counts)
+        self.schedds = [
+            Schedd(f"ap{n}@site", clock, self.contract.check_commit) for n in range(count)
+        ]
+        self.schedd = self.schedds[0]
         self.kernel = Kernel(clock, seed)
         self.databases = Databases(clock, self.kernel)
         self.programs = self._make_programs()
@@ -253,6 +260,14 @@ class Schedule:
             if clock.chance(chance):
                 self._has_faults = True
                 clock.after(0.05 + clock.soon(), fault)
+        if len(self.schedds) > 1:
+            self._has_faults = True
+            for schedd in self.schedds * 2:
+                if clock.chance(0.3):
+                    clock.after(
+                        clock.pick(0, 0.06, 0.06 + clock.soon()),
+                        clock.pick(schedd.restart, schedd.stall),
+                    )
         actions = {
             "reinstall": self.schedd.reinstall,
             "restart": self.schedd.restart,

@@ -21,6 +21,7 @@ EVERYTHING = [
     # Workers and programs
     *("crash", "hang", "retire", "exit", "outage", "outage outlasts a request"),
     *("program killed", "program stopped", "slow credential producer"),
+    *("passed over", "ScheddUnavailable"),
     # The schedd
     *("late commit", "void commit", "reply lost", "schedd killed", "schedd stalled"),
     *("rotation", "history file lost", "scan skips a file", "record written twice"),

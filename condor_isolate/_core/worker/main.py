@@ -86,9 +86,9 @@ def _answer(payload: bytearray, memory: _MemoryGauge) -> bytes:
             context.expect(codec.decode(setup))
             return b""
         context.enter()  # This comes first, as it chooses the bindings that decode the ads.
-        state.check_before_call()
         call = body_of(payload, MessageKind.CALL) or b""
-        return reply(None, run_encoded(call, codec.decode))
+        with state.around_call():
+            return reply(None, run_encoded(call, codec.decode))
     except ClassifiedError as classified:
         return reply(classified.kind, exceptions.describe(classified.error))
     except Garbage as garbage:  # The bindings refused an argument, and their error says why.

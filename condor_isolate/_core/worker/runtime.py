@@ -13,7 +13,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar, cast
@@ -132,8 +132,8 @@ class KeptAds(NamedTuple):
 class WorkerState:
     def __init__(self) -> None:
         self._learnt: dict[type, object] = {}
-        #: Raises if this worker must not make calls any more, as when its token has expired.
-        self.check_before_call: Callable[[], None] = lambda: None
+        #: Each call is made within this. It raises if the worker's token has expired.
+        self.around_call: Callable[[], AbstractContextManager[None]] = nullcontext
         #: These can take much RAM. So they go before any call to a daemon, and in any pause.
         self.kept_ads: KeptAds | None = None
 

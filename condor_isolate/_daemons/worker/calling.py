@@ -17,7 +17,7 @@ from ..._core.wire.protocol import Ad, ErrorKind, Replay, operation
 from ..._core.wire.values import record
 from ..._core.worker import internals
 from ..._core.worker.runtime import ClassifiedError, bindings, new_ad, state
-from . import symptoms
+from . import authentication, symptoms
 from .symptoms import Stage
 
 T = TypeVar("T")
@@ -143,6 +143,8 @@ def with_schedd(
             kind = ErrorKind.UNREACHABLE
         else:
             kind = _probe(ref, old, error, stage, edited)
+        if kind is ErrorKind.DENIED:
+            authentication.explain(error)
         raise ClassifiedError(error, kind) from None
     _answered_at.setdefault(found.address, time.time())
     return result
@@ -191,7 +193,7 @@ def _matches(found: Located, constraint: str) -> bool:
 @operation(Replay.READ)
 def name_schedd(schedd: ScheddRef) -> ScheddRef:
     """`schedd` with its name and place, and with the time if its given address answers."""
-    if schedd.where is None:  # The local schedd can come back under another name.
+    if schedd.where is None and not _default_is_remote():  # It can come back under another name.
         state.learnt(ScheddCache).located.pop(_key(schedd), None)
     if not isinstance(schedd.where, Location):
         found = with_schedd(schedd, lambda found: found)
@@ -209,6 +211,24 @@ def name_schedd(schedd: ScheddRef) -> ScheddRef:
 
 
 @operation(Replay.READ)
+def introduce(schedd: ScheddRef) -> ScheddRef:
+    """Like `name_schedd`, but it raises unless the schedd answers now. That takes one request."""
+
+    def ask(found: Located) -> ScheddRef:
+        try:
+            own = ask_for_own_ad(found.address)
+        except Exception:
+            found.ping()  # Its error says why.
+            own = ask_for_own_ad(found.address)
+        last_seen = Location(str(own["Name"]), found.address, str(own.get("CondorVersion", "")))
+        if isinstance(schedd.where, Location):
+            return schedd._replace(name=found.name, answered_at=schedd.answered_at or time.time())
+        return schedd._replace(name=found.name, last_seen=last_seen)
+
+    return with_schedd(schedd, ask)
+
+
+@operation(Replay.READ)
 def own_address(schedd: ScheddRef) -> str:
     """The address that a schedd gives itself. It can be reached by others too."""
 
@@ -222,13 +242,18 @@ def own_address(schedd: ScheddRef) -> str:
 def with_collector(pool: object, action: Callable[[Any], T]) -> T:
     """Run `action` on a collector. An error of the network gets the kind UNREACHABLE."""
     state.before_asking_daemon()
+    started = time.monotonic()
     try:
         return action(bindings.htcondor.Collector(pool))
     except Exception as error:
-        absent = str(error).startswith("Unable to find daemon")
-        if symptoms.stage_of(error) and not symptoms.is_denial(error) and not absent:
+        if not symptoms.stage_of(error) or str(error).startswith("Unable to find daemon"):
+            raise
+        if time.monotonic() - started < _SLOW:
+            authentication.add_collectors_refusal(error, pool)
+        if not symptoms.is_denial(error):
             raise ClassifiedError(error, ErrorKind.UNREACHABLE) from None
-        raise
+        authentication.explain(error)
+        raise ClassifiedError(error, ErrorKind.DENIED) from None
 
 
 def _key(ref: ScheddRef) -> Hashable:
@@ -403,7 +428,28 @@ def _look_up(name: str | None) -> Ad:
         raise
 
 
+def _default_is_remote() -> bool:
+    """Whether the settings name the default schedd, which is then found through the collector."""
+    return bool(bindings.htcondor.param.get("SCHEDD_HOST"))
+
+
 def _ask_collector(name: str | None) -> Ad:
+    """A first failure may only mean that the collector has restarted, and forgotten our session."""
+    started = time.monotonic()
+    try:
+        return _ask_collector_once(name)
+    except Exception:
+        is_local = name is None and not _default_is_remote()
+        if is_local or time.monotonic() - started > _SLOW:
+            raise
+    try:
+        return _ask_collector_once(name)
+    except Exception as error:
+        authentication.add_collectors_refusal(error)
+        raise
+
+
+def _ask_collector_once(name: str | None) -> Ad:
     collector = bindings.htcondor.Collector()
     kind = bindings.enum("DaemonType", "Schedd")
     if name is None:

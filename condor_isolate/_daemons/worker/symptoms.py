@@ -16,7 +16,7 @@ class Stage(enum.Enum):
     """The value is the pattern of the opening words."""
 
     CONNECTING = (
-        r"Failed to (connect|start command|begin transaction|create new cluster)"
+        r"Failed to (authenticate|connect|start command|begin transaction|create new cluster)"
         r"|Unable to (connect|locate|find|start)|Can't find address|(CEDAR|SECMAN|AUTHENTICATE):"
     )
     COMMITTING = r"(Unable|Failed) to commit"
@@ -32,7 +32,7 @@ class Stage(enum.Enum):
 # Messages that open like this go on with the daemon's reasons, and quote nothing of the user's.
 _DENIAL = (
     rf"(?s)(?={Stage.CONNECTING.value}|Failed (communic|to fetch)|DCSchedd::\w+:6)"
-    r".*(AUTHENTICATE:|DENIED|SECMAN:2010|No auth methods|SCHEDD:[1-9])"
+    r".*(AUTHENTICATE:|Failed to authenticate|DENIED|SECMAN:2010|No auth methods|SCHEDD:[1-9])"
 )
 # Code 0 is that of a warning, which comes with a commit that succeeded.
 _REFUSAL = r"(Unable|Failed) to commit[a-z ]*[.,] SCHEDD:-?[1-9]|Unable to commit transaction: ?\S"
@@ -54,7 +54,7 @@ def is_denial(error: BaseException) -> bool:
 
 def is_broken_handshake(error: BaseException) -> bool:
     """A connection that breaks during authentication is reported as a denial, like this."""
-    return is_denial(error) and "AUTHENTICATE:" in str(error)
+    return is_denial(error) and "AUTHENTICATE" in str(error).upper()
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -121,6 +121,8 @@ def queue(
         return _queue_stamped(receiver, stamp, call)
     submit = given["description"]
     spooled = bool(given.get("spool"))
+    if spooled:
+        submit.update(dict([spooling.NO_TRANSFER_YET]))
     late_by_default = items.late_by_default()
     late = late_by_default or items.is_late(submit)
     statement = Statement(0)

@@ -6,7 +6,6 @@ removes them even if another transfer has succeeded meanwhile.
 
 from __future__ import annotations
 
-import math
 import time
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,9 +22,15 @@ from ..._keys.worker.lookup import BROKEN_TRANSFER
 
 _POLL_INTERVAL = 0.1  # seconds
 _SCHEDD_DELAY = 3.0  # seconds within which the schedd has released or removed the jobs
+_LONGEST_DELAY = 60.0  # for a schedd that is overloaded
 _REMOVED = 3  # a value of JobStatus
 _WAITING = "JobStatus == 5 && HoldReasonCode == 16"  # held until its input files arrive
-_PREPARING = "JobStatus == 10"  # From 25.14 on a site can run tasks on a job before it is held.
+_PREPARING = 10  # a value of JobStatus: from 25.14 on, a site can run tasks on a new job
+
+#: A command for jobs that will be spooled. The schedd sets this attribute to a number when a
+#: transfer starts, but also whenever it finds it missing. As an expression, it is left alone until
+#: the first.
+NO_TRANSFER_YET = ("MY.StageInStart", "QDate")
 
 
 class _Cluster(NamedTuple):
@@ -54,10 +59,8 @@ def _transfer(cluster: _Cluster, found: Located) -> None:
     result = None
     if unsent_result:
         result = unsent_result.pop()
-    while schedd.query(f"{cluster.constraint} && {_PREPARING}", ["ProcId"], limit=1):
-        time.sleep(_POLL_INTERVAL)
-    ads = schedd.query(f"{cluster.constraint} && {_WAITING}")
-    was_tried_before = any(ad.get("StageInStart") for ad in ads)
+    ads = _waiting_jobs(schedd, cluster)
+    was_tried_before = any(type(ad.get("StageInStart")) is int for ad in ads)
     if not ads or (was_tried_before and not _still_held(schedd, cluster, _SCHEDD_DELAY)):
         _check_arrived(found, cluster)
         return
@@ -69,8 +72,17 @@ def _transfer(cluster: _Cluster, found: Located) -> None:
         _check_arrived(found, cluster, error)
         return
     if was_tried_before:  # The schedd may yet remove the jobs because of the earlier transfer.
-        _still_held(schedd, cluster, math.inf)
+        _still_held(schedd, cluster, _LONGEST_DELAY)
         _check_arrived(found, cluster)
+
+
+def _waiting_jobs(schedd: Any, cluster: _Cluster) -> list[Any]:
+    """The jobs that are held for their files, once the schedd has prepared them all."""
+    while True:
+        ads = schedd.query(f"{cluster.constraint} && ({_WAITING} || JobStatus == {_PREPARING})")
+        if all(ad["JobStatus"] != _PREPARING for ad in ads):
+            return list(ads)
+        time.sleep(_POLL_INTERVAL)
 
 
 def restore_paths(ad: Any) -> None:

@@ -23,7 +23,7 @@ from ..._keys.worker.formats import resolved_value
 from . import issuing, items, limits
 from .items import NOTHING, Statement, Table
 from .language import INCLUDE, SUBMIT_FILE
-from .spooling import unsent_result
+from .spooling import NO_TRANSFER_YET, unsent_result
 
 # When the schedd builds jobs late, one bad job stalls its cluster and nobody is told. So a site's
 # default of late building applies only to clusters that would keep the schedd busy for long.
@@ -85,6 +85,8 @@ def queue(jobs: Jobs, commands: dict[str, str], found: Located, stamp: dict[str,
         raise ValueError(f"'queue {submit.getQArgs()}' has no items, so there is no job to submit")
     if jobs.records_inputs:
         stamp = {**stamp, RESOLVED: resolved_value(None, _digest(submit, jobs.text, statement))}
+    if jobs.spool:
+        commands = dict([*commands.items(), NO_TRANSFER_YET])
     for name, value in commands.items():
         submit[name] = value
     for name, value in stamp.items():

@@ -1,0 +1,297 @@
+"""Choose one schedd of a list for a request, so that its key is queued on only one of them.
+
+A key's *home* is the schedd that has its jobs, or an attempt that may have queued some. A key with
+a home goes there, even if that means waiting. Any other goes to the first schedd that answers.
+
+Only a named store knows every home. Without one each schedd must be asked, so none can be passed
+over. Either way a rival can give the key a home just after we have looked. So an attempt begins
+only if what we saw still holds: see `Elsewhere`. If it does not, the request chooses again.
+"""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+
+from .._core.plans import NETWORK_KINDS, Expired, Failed, Note, Plan, ReportKind, Retries
+from .._core.wire.protocol import ErrorKind
+from .._daemons.probing import Prober, Silence
+from .._daemons.schedd_caller import ScheddCaller
+from .._daemons.worker.calling import Location, ScheddRef
+from ..errors import ScheddUnavailable
+from .registers import Contended, EarlierDoubt, Elsewhere, Known, Permit, Register, register_for
+from .store import KeyStore, Use
+from .stores import Stores, ask
+from .worker import scopes
+from .worker.formats import Key
+from .worker.lookup import Found
+
+#: After these, nothing was queued, and another schedd may do better.
+MOVING_KINDS = (*NETWORK_KINDS, ErrorKind.DENIED)
+
+_NEEDS_A_STORE = (
+    "That schedd may have the key, so it cannot be passed over. With key_store= a key of your own "
+    "needs only its own schedd."
+)
+_HAS_THE_KEY = "The key was used on that schedd, so no other may have it."
+
+
+class _CaughtUp:
+    """The named store that is known to have caught up with a schedd."""
+
+    record_id: str | None = None
+
+
+class Member:
+    """One schedd of the list, with what a request needs to use it."""
+
+    def __init__(self, caller: ScheddCaller, key: Key) -> None:
+        self.caller = caller
+        self.register = register_for(caller, key)
+        self.schedd = caller.schedd
+        self.prober = Prober(caller)
+
+    def names(self) -> set[str]:
+        names = {self.caller.name}
+        if answer := self.prober.last_answer:
+            names |= {answer.own_name, str(answer.name)}
+        return {name.lower() for name in names}
+
+    @property
+    def has_sure_name(self) -> bool:
+        """A host's name may be an alias, or lack its domain. An address says nothing."""
+        where = self.caller.where
+        is_in_ad = isinstance(where, Location) and where.name is not None
+        return is_in_ad or "@" in self.caller.name or self.prober.last_answer is not None
+
+
+class _RecordOnly(Register):
+    """Gives what the store has of a key whose home does not answer."""
+
+    def __init__(self, clusters: list[Found]) -> None:
+        # A `SubmitResult` needs an ad, and without this the schedd would be asked for one.
+        self._clusters = [_with_plain_ad(found) for found in clusters]
+        self.was_not_enough = False
+
+    def look(self, schedd: ScheddRef, *, every: bool) -> Plan[Known]:
+        yield from ()
+        return Known(self._clusters, has_every_attempt=True)
+
+    def begin(self, label: str, attempt: str | None, anchor: str | None) -> Plan[Permit]:
+        yield from ()
+        self.was_not_enough = True
+        raise Contended
+
+
+def _with_plain_ad(found: Found) -> Found:
+    return found._replace(ad=json.dumps({"ClusterId": found.cluster}).encode())  # type: ignore[arg-type]
+
+
+class Failover:
+    """The choices of one request."""
+
+    def __init__(self, caller: ScheddCaller, key: Key, *, spools: bool) -> None:
+        self._caller = caller
+        self._key = key
+        self._members = [Member(caller.for_choice(where), key) for where in caller.choices]
+        self._retries = Retries(caller.policy, caller.what)
+        self._record_suffices = not spools  # Files may need to be sent again.
+        self._chosen: Member | None = None
+        # What the present round through the list has found
+        self._answers: dict[Member, Silence | None] = {}
+        self._trusts_old_silences = True
+        self._advice = ""
+
+    def choose(self) -> Plan[Member]:
+        """Raises `ScheddUnavailable` after `retry_for`."""
+        if self._chosen and isinstance(self._chosen.register, _RecordOnly):
+            self._record_suffices &= not self._chosen.register.was_not_enough
+        self._answers = {member: silence for member, silence in self._answers.items() if silence}
+        try:
+            while (member := (yield from self._round())) is None:
+                yield from self._end_round()
+        except Expired as expired:
+            error = self._retries.expired(expired)
+            raise error from error.__cause__
+        for other, silence in self._answers.items():
+            if silence and other is not member:
+                yield Note(ReportKind.PASSED_OVER, other.caller.daemon)
+        self._chosen = member
+        return member
+
+    def give_up_on(self, member: Member, failed: Failed) -> Plan[None]:
+        """Take note that a schedd has failed a call, which surely queued nothing."""
+        silence = Silence(str(failed.error), failed.kind)
+        self._answers[member] = yield from member.prober.note_silence(silence)
+
+    def _end_round(self) -> Plan[None]:
+        """Return if another round may be made. The second asks even those that were passed over."""
+        silences = {each.caller.name: silence for each, silence in self._answers.items() if silence}
+        if not self._trusts_old_silences:
+            kind = ErrorKind.UNREACHABLE
+            if all(silence.kind is ErrorKind.DENIED for silence in silences.values()):
+                kind = ErrorKind.DENIED
+            yield from self._retries.retry(Failed(self._error(silences), kind))
+        self._trusts_old_silences = False
+        self._answers = {}
+
+    def _error(self, silences: dict[str, Silence]) -> ScheddUnavailable:
+        reasons = {name: silence.reason for name, silence in silences.items()}
+        lines = [f"{self._caller.what} found none that it could use, and queued nothing."]
+        lines += [f"{name}: {reason}" for name, reason in reasons.items()]
+        if self._advice and not all(self._answers.get(each) for each in self._members):
+            lines.append(self._advice)
+        return ScheddUnavailable("\n".join(lines), reasons=reasons)
+
+    # One round through the list
+
+    def _round(self) -> Plan[Member | None]:
+        key = self._key
+        self._advice = ""
+        if not key.used:
+            return (yield from self._first_that_answers())
+        if key.schedd is not None and not key.own:
+            return (yield from self._named_in_token())
+        store = Stores.of(self._caller.client).named
+        if key.own and store:
+            home, elsewhere = yield from self._home_by_store(store)
+        else:
+            home, elsewhere = yield from self._home_by_asking()
+        if home is None and self._advice:
+            return None
+        if home is None and key.schedd is not None:
+            home = yield from self._named_in_token()
+        elif home is None:
+            home = yield from self._first_that_answers()
+        if home is not None:
+            home.register.elsewhere = elsewhere
+        return home
+
+    def _answers_now(self, member: Member) -> Plan[bool]:
+        """Each member is probed once in a round."""
+        if member not in self._answers:
+            silence = None
+            if self._trusts_old_silences:
+                silence = yield from member.prober.recent_silence()
+            if silence is None:
+                silence = yield from member.prober.probe()
+                if silence:
+                    why = f"{member.caller.daemon} is passed over for now: {silence.reason}"
+                    if self._trusts_old_silences:
+                        yield Note(ReportKind.WARNING, why)
+            self._answers[member] = silence
+        if self._answers[member] is not None:
+            return False
+        member.schedd = member.prober.last_answer or member.schedd
+        member.caller.retry_or_not(can_move_on=True)
+        return True
+
+    def _first_that_answers(self) -> Plan[Member | None]:
+        for member in self._members:
+            if (yield from self._answers_now(member)):
+                return member
+        return None
+
+    def _named_in_token(self) -> Plan[Member | None]:
+        """A submit in doubt is settled where it was made."""
+        name = str(self._key.schedd).lower()
+        self._advice = "The key is that of a submit in doubt, which only its own schedd can settle."
+        for member in self._members:
+            if name in member.names() or not member.has_sure_name:
+                if (yield from self._answers_now(member)) and name in member.names():
+                    return member
+        if any(self._answers.values()):
+            return None
+        raise ValueError(
+            f"the key belongs to schedd {self._key.schedd!r}, which is not in the list"
+        )
+
+    # Finding the key's home. If a schedd that may be its home is silent, these set `_advice`.
+
+    def _home_by_asking(self) -> Plan[tuple[Member | None, Elsewhere]]:
+        lock_version = yield from self._lock_version()
+        elsewhere = Elsewhere(lock_version=lock_version)
+        for member in sorted(self._members, key=lambda each: each is not self._chosen):
+            has_key = yield from self._has_key(member)
+            if has_key:
+                return member, elsewhere
+            if has_key is None:
+                self._advice = _NEEDS_A_STORE
+        return None, elsewhere
+
+    def _lock_version(self) -> Plan[bytes | None]:
+        """That of the account's lock files alone, which every record of the account has."""
+        lock = Stores.of(self._caller.client).temporary.lock(self._key.attribute)
+        return ask(lock.version_if_free)
+
+    def _home_by_store(self, store: KeyStore) -> Plan[tuple[Member | None, Elsewhere]]:
+        record_id, uses = yield from ask(partial(store.uses_of, self._key.attribute))
+        elsewhere = Elsewhere(record_id=record_id, uses=uses)
+        for use in uses:
+            for member in self._members:
+                if use.scope.schedd in member.names() or not member.has_sure_name:
+                    home = yield from self._home_of(use, member, store)
+                    if home is not None:
+                        return home, elsewhere
+        for member in self._members:  # The key may be from before the store.
+            caught_up = member.caller.schedd_cache(_CaughtUp)
+            if caught_up.record_id != record_id:
+                has_key = yield from self._has_key(member)
+                if has_key:
+                    return member, elsewhere
+                if has_key is not None:
+                    caught_up.record_id = record_id
+        return None, elsewhere
+
+    def _home_of(self, use: Use, member: Member, store: KeyStore) -> Plan[Member | None]:
+        """`use` may be another person's, or an attempt that turns out to have queued nothing."""
+        has_key = yield from self._has_key(member)
+        if has_key:
+            return member
+        if has_key is not None:
+            return None
+        if use.scope.schedd in member.names() and self._record_suffices:
+            recorded = yield from self._from_record(use, member, store)
+            if recorded is not None:
+                return recorded
+        self._advice = _HAS_THE_KEY
+        return None
+
+    def _has_key(self, member: Member) -> Plan[bool | None]:
+        """None if the schedd does not answer."""
+        if not (yield from self._answers_now(member)):
+            return None
+        try:
+            known = yield from member.register.look(member.schedd, every=False)
+        except EarlierDoubt:
+            return True
+        except Failed as failed:
+            if failed.kind not in MOVING_KINDS:
+                raise
+            yield from self.give_up_on(member, failed)
+            return None
+        return bool(known.clusters)
+
+    def _from_record(self, use: Use, home: Member, store: KeyStore) -> Plan[Member | None]:
+        """A stand-in for a silent home, if the store has all that it could say of the key."""
+        entry = yield from ask(
+            partial(store.read, use.scope, use.scope.schedd, self._key.attribute)
+        )
+        if entry.intent or not entry.clusters or any(each.awaits_files for each in entry.clusters):
+            return None
+        # The home cannot say who we are, so another schedd must take us for the key's user.
+        other = yield from self._first_that_answers()
+        if other is None:
+            return None
+        try:
+            sighting = yield from other.caller.plan(scopes.current_scope(other.schedd))
+        except Failed as failed:
+            if failed.kind not in MOVING_KINDS:
+                raise
+            return None
+        if sighting.scope.user != use.scope.user:
+            return None
+        stand_in = Member(self._caller.for_choice(home.caller.where), self._key)
+        stand_in.register = _RecordOnly(entry.clusters)
+        stand_in.schedd = home.prober.last_answer or home.schedd._replace(name=use.scope.schedd)
+        return stand_in
