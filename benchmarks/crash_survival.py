@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from survival import diagnosis, host_trouble, keys, programs, report, sites, stall
+from survival import diagnosis, failover, host_trouble, keys, programs, report, sites, stall
 from survival.scenarios import BLIND, DIRECT, OURS, endurance_round, scenarios
 from survival.tally import Result
 from survival.trial import run_trial
@@ -141,7 +141,8 @@ def parse(argv, sections):
 
 def main(argv):
     names = [scenario.name for scenario in scenarios(quick=False)]
-    others = ["stall", "diagnosis", "programs", "sites", "bad-day", "starts", "keys", "endurance"]
+    others = ["stall", "diagnosis", "programs", "sites", "bad-day", "starts", "keys"]
+    others += ["failover", "endurance"]
     options = parse(argv, [*names, *others])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that hosts are cleaned up.
@@ -153,6 +154,7 @@ def main(argv):
     sections["bad-day"] = functools.partial(host_trouble.bad_day_section, benchmark)
     sections["starts"] = functools.partial(host_trouble.starts_section, benchmark)
     sections["keys"] = functools.partial(keys.section, benchmark)
+    sections["failover"] = functools.partial(failover.section, benchmark)
     usual = [name for name in sections if not (options.quick and name in ("leak", "programs"))]
     for name, section in sections.items():
         if name in (options.only or usual):

@@ -272,9 +272,9 @@ READS = "lone-reads"  # a count, which has no peer
 NAMES = [*ROWS, READS]
 
 
-def measure(row, rounds):
+def measure(row, rounds, new_bench):
     """For each round, our figure and the peer's."""
-    with Bench() as bench:
+    with new_bench() as bench:
         sides, pairs, order = row.set_up(bench), [], [0, 1]
         for _ in range(rounds):
             times = [], []
@@ -304,14 +304,14 @@ def history_reads():
     return {"rate": rate, "met": met}
 
 
-def compare(names, rounds):
+def compare(names, rounds, rows=ROWS, new_bench=Bench):
     results = {}
     for name in names:
         if name == READS:
             results[name] = history_reads()
             continue
-        row = ROWS[name]
-        pairs = measure(row, rounds or 5)
+        row = rows[name]
+        pairs = measure(row, rounds or 5, new_bench)
         ratios = [ours / peer for ours, peer in pairs]
         ratio = statistics.median(ratios)
         met = row.required is None or ratio <= row.required
@@ -319,7 +319,7 @@ def compare(names, rounds):
         target = f"  <= {row.required}x{'' if met else '  MISSED'}" if row.required else ""
         print(
             f"{row.work:34}{ours:8.1f} ms; {row.peer:14}{peer:7.1f} ms  "
-            f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f}){target}",
+            f"{ratio:.3g}x ({min(ratios):.3g} to {max(ratios):.3g}){target}",
             flush=True,
         )
         results[name] = {"ratio": ratio, "ratios": ratios, "met": met, "pairs": pairs}

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import key_speed
+import remote_speed
 
 from condor_isolate import WorkerPool
 from condor_isolate.testing import LocalCondor
@@ -218,9 +219,10 @@ def scaling():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    known = [*ROWS, *key_speed.NAMES]
+    known = [*ROWS, *key_speed.NAMES, *remote_speed.ROWS]
     parser.add_argument("rows", nargs="*", help=f"of {', '.join(known)} (default: all)")
     parser.add_argument("--keys", action="store_true", help="the rows about lone submits and keys")
+    parser.add_argument("--remote", action="store_true", help="the rows about a remote site")
     parser.add_argument("--only", action="append", default=[], metavar="ROW", help="like `rows`")
     parser.add_argument("--quick", action="store_true", help="smaller sizes, two rounds, no keys")
     parser.add_argument("--rounds", type=int, help="for every row, in place of its own number")
@@ -228,6 +230,8 @@ def main():
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
     names = [*options.rows, *options.only, *(key_speed.NAMES if options.keys else ())]
+    if options.remote:
+        names += remote_speed.ROWS
     names = names or (list(ROWS) if options.quick else known)
     if unknown := set(names) - set(known):
         parser.error(f"no such row: {', '.join(unknown)}")
@@ -237,7 +241,11 @@ def main():
         with ExitStack() as stack:
             results |= compare(plain, options.rounds, options.quick, stack)
     if not options.scaling:
-        results |= key_speed.compare(keyed, options.rounds or (options.quick and QUICK_ROUNDS))
+        rounds = options.rounds or (options.quick and QUICK_ROUNDS)
+        results |= key_speed.compare(keyed, rounds)
+        results |= remote_speed.compare(
+            [name for name in names if name in remote_speed.ROWS], rounds
+        )
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
     return not all(result["met"] for result in results.values())

@@ -27,11 +27,11 @@ pytestmark = pytest.mark.any_daemons
 class Daemon:
     """The command of the systemd unit, with this test's paths and any free port."""
 
-    def __init__(self, state):
+    def __init__(self, state, python=sys.executable):
         unit = configparser.ConfigParser(interpolation=None)
         unit.read(ROOT / "examples/job-daemon@.service")
         ours = {
-            "/opt/job-daemon/bin/python": sys.executable,
+            "/opt/job-daemon/bin/python": python,
             "/opt/job-daemon/job_daemon.py": ROOT / "examples/job_daemon.py",
             "/var/lib/job-daemon": state,
             "%i": "0",

@@ -11,8 +11,9 @@ from condor_isolate._core.plans import Crash
 from condor_isolate._core.scheduler import Scheduler, WorkerState
 from condor_isolate._keys.catching_up import Survey
 from condor_isolate._keys.exactly_once import Submitter
+from condor_isolate._keys.failover import Failover
 from condor_isolate._keys.locks import KeyLock
-from condor_isolate._keys.registers import RecordedRegister, _Rival
+from condor_isolate._keys.registers import RecordedRegister, Register, _Rival
 from condor_isolate._keys.settling import Search
 from condor_isolate._keys.store import KeyStore
 from condor_isolate._keys.stores import ask
@@ -183,10 +184,10 @@ def _leave_the_lock_to_the_parent(real, share, cleanup):
 
 
 @without("comparison", KeyStore, "begin", "postgresql")
-def _claim_whatever_has_happened(real, record, key, seen, intent, submitted):
+def _claim_whatever_has_happened(real, record, key, seen, intent, submitted, uses):
     select = "SELECT max(version) FROM condor_isolate_keys WHERE scope = ? AND key = ?"
     rows = record.database.run(lambda session: session.rows(select, [intent.scope_id, key]))
-    return real(record, key, rows[0][0], intent, submitted)
+    return real(record, key, rows[0][0], intent, submitted, uses)
 
 
 @without("waiting-for-rival", _Rival, "has_time_left", "postgresql", risks=_CALM, slowness=0.3)
@@ -271,10 +272,10 @@ def _with_a_failing_store(schedule):
     kinds=("campaign",),
     run=_with_a_failing_store,
 )
-def _write_over_an_intent(real, record, key, seen, intent, submitted):
+def _write_over_an_intent(real, record, key, seen, intent, submitted, uses):
     clear = "UPDATE condor_isolate_keys SET label = NULL WHERE version = ?"
     record.database.run(lambda session: session.change(clear, [seen]))
-    return real(record, key, seen, intent, submitted)
+    return real(record, key, seen, intent, submitted, uses)
 
 
 @without(
@@ -336,11 +337,11 @@ def _read_counters_first(real, worker, call, target, scope, keys):
 
 
 @without("claim-in-replaced-store", KeyStore, "begin", "postgresql", risks=_CALM, strikes=_LOSS)
-def _claim_without_the_scope(real, record, key, seen, intent, submitted):
+def _claim_without_the_scope(real, record, key, seen, intent, submitted, uses):
     select = "SELECT 1 FROM condor_isolate_scopes"
     if not record.database.run(lambda session: session.rows(select)):
         return True
-    return real(record, key, seen, intent, submitted)
+    return real(record, key, seen, intent, submitted, uses)
 
 
 @without(
@@ -408,9 +409,9 @@ def _take_assumed_scope_for_certain(real, register, schedd, may_assume):
     strikes=_REINSTALL,
     interruptions=6,
 )
-def _date_the_key_by_its_last_attempt(real, record, key, seen, intent, submitted):
+def _date_the_key_by_its_last_attempt(real, record, key, seen, intent, submitted, uses):
     update = "UPDATE condor_isolate_keys SET submitted = ? WHERE version = ?"
-    is_claimed = real(record, key, seen, intent, submitted)
+    is_claimed = real(record, key, seen, intent, submitted, uses)
     record.database.run(lambda session: session.change(update, [submitted, intent.version]))
     return is_claimed
 
@@ -438,3 +439,23 @@ def _take_proof_from_any_queue(real, search):
 )
 def _know_a_cluster_by_number(real, found):
     return found.cluster, ""
+
+
+# Several schedds
+
+
+@without("home-at-claim", KeyStore, "begin", "postgresql", risks=_CALM, schedd_counts=(2,))
+def _claim_whatever_other_schedds_have(real, record, key, seen, intent, submitted, uses):
+    return real(record, key, seen, intent, submitted, None)
+
+
+@without(
+    "attempt-elsewhere", Register, "_check_no_attempt_elsewhere", "default", schedd_counts=(2,)
+)
+def _trust_what_each_schedd_said(real, register, lock_version):
+    pass
+
+
+@without("schedd-of-token", Failover, "_named_in_token", risks=_ROUGH, schedd_counts=(2,))
+def _settle_on_any_schedd(real, failover):
+    return failover._first_that_answers()

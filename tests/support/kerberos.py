@@ -193,6 +193,7 @@ class Kdc:
             self._add_principal(who, self._folder / "people.keytab")
         keytab = self._folder / "service.keytab"
         self._add_principal(_SERVICE, keytab)
+        self._add_principal(_SERVICE.replace("0-1.", "0-2."), keytab)  # as `remote.py` reaches it
         if os.geteuid() == 0:
             os.chown(keytab, pwd.getpwnam("nobody").pw_uid, -1)
 

@@ -42,6 +42,14 @@ def cut():
     raise Cut
 
 
+class Dropped(Exception):
+    """Raised by an action to close the schedd's side, and leave the client waiting for ever."""
+
+
+def drop():
+    raise Dropped
+
+
 class Fault:
     def __init__(self, matches, actions, times):
         self.matches, self.actions, self.times = matches, actions, times
@@ -117,6 +125,8 @@ class Relay:
                 for action in self._due(message):
                     action()
                 sink.sendall(data)
+        except Dropped:
+            return _shut(source, socket.SHUT_RDWR)
         except Cut:
             _shut(source, socket.SHUT_RDWR)
             _shut(sink, socket.SHUT_RDWR)

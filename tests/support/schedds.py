@@ -21,12 +21,17 @@ def configured(settings, **options):
 
 
 @contextlib.contextmanager
-def two_schedds(settings=None):
-    """Yield two `LocalCondor`s. The first has the collector, so its `env` can reach both."""
-    with LocalCondor(config=settings) as first:
+def several_schedds(count, settings=None):
+    """Yield so many `LocalCondor`s. The first has the collector, so its `env` can reach them all."""
+    with contextlib.ExitStack() as stack:
+        first = stack.enter_context(LocalCondor(config=settings))
         address = (first.config_file.parent / "log/.collector_address").read_text().split()[0]
         config = {**(settings or {}), "DAEMON_LIST": "MASTER SCHEDD", "COLLECTOR_HOST": address}
         # Otherwise it takes any collector on this machine for its own master's child.
         config["SEC_USE_FAMILY_SESSION"] = "false"
-        with LocalCondor(config=config) as second:
-            yield first, second
+        others = [stack.enter_context(LocalCondor(config=config)) for _ in range(count - 1)]
+        yield first, *others
+
+
+def two_schedds(settings=None):
+    return several_schedds(2, settings)

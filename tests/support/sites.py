@@ -16,6 +16,7 @@ from typing import NamedTuple
 from condor_isolate import Credentials, WorkerPool
 from support.kerberos import Kdc
 from support.schedds import configured
+from support.scitokens import Issuer
 from support.settling import job
 
 #: The account whose jobs a portal submits, or whose token or ticket the client holds.
@@ -52,6 +53,7 @@ class Setup(NamedTuple):
     settings: dict[str, object]  #: of the daemons and their clients
     commands: dict[str, str] = {}  #: what users add to each description there  # noqa: RUF012
     token: bool = False  #: whether the client presents a token of `CUSTOMER`
+    scitoken: bool = False  #: the same, with a SciToken
     kerberos: bool = False  #: whether the site has a KDC, and the client a ticket of `CUSTOMER`
 
 
@@ -72,6 +74,7 @@ SITES = {
         }
     ),
     "tokens": Setup({**TOKEN_SETTINGS, **_SUPERUSER}, token=True),
+    "scitokens": Setup(_SUPERUSER, scitoken=True),
     "kerberos": Setup(_SUPERUSER, kerberos=True),
     "portal-owner": Setup(_SUPERUSER, {"+Owner": f'"{CUSTOMER}"'}),
     "portal-user": Setup(_SUPERUSER, {"+User": f'"{CUSTOMER}@localhost"'}),
@@ -161,11 +164,17 @@ def start_site(name, *, config=None, **options):
             kdc = stack.enter_context(Kdc([CUSTOMER]))
             kdc.kinit(CUSTOMER)
             settings.update(kdc.settings)
+        if SITES[name].scitoken:
+            issuer = stack.enter_context(Issuer())
+            settings.update(issuer.settings)
         settings.update(config or {})
         condor = stack.enter_context(configured(settings, **options))
         if "+User" in SITES[name].commands:  # 25.14 refuses a user that it has no record of.
             condor.run("condor_qusers", "-add", f"{CUSTOMER}@localhost")
-        yield Site(name, condor, kdc)
+        site = Site(name, condor, kdc)
+        if SITES[name].scitoken:
+            site.call_options["credentials"] = Credentials(token=issuer.token(CUSTOMER))
+        yield site
 
 
 def issue_token(condor, name, *options):

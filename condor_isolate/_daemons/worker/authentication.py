@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from ..._core.worker.runtime import bindings
 from ..._core.worker.scratch import captured
@@ -46,14 +48,15 @@ def explain(error: Exception) -> None:
     error.args = (f"{error}\n{_OPENING} by {', '.join(methods)}. {' '.join(sentences)}".rstrip(),)
 
 
-def add_collectors_refusal(error: Exception, pool: object = None) -> None:
-    """If the collector does not accept this caller, add its reason to the text of `error`."""
-    failure = _FAILURE.search(_debug_log_of_query(pool))
+def add_collectors_refusal(error: Exception, collector: Callable[[], Any]) -> None:
+    """If `collector()` does not accept this caller, add its reason to the text of `error`."""
+    failure = _FAILURE.search(_debug_log_of_query(collector))
     if failure:
         error.args = (f"{error} The collector gave {failure[0]}",)
+        explain(error)
 
 
-def _debug_log_of_query(pool: object) -> str:
+def _debug_log_of_query(collector: Callable[[], Any]) -> str:
     """A child makes the query, as the debug log cannot be turned off again."""
     with captured(_STDERR) as read:
         child = os.fork()
@@ -61,8 +64,7 @@ def _debug_log_of_query(pool: object) -> str:
             with suppress(BaseException):
                 bindings.htcondor.param["TOOL_DEBUG"] = "D_SECURITY"
                 bindings.htcondor.enable_debug()
-                collector = bindings.htcondor.Collector(pool)
-                collector.query(bindings.enum("AdType", "Schedd"), "false", ["Name"])
+                collector().query(bindings.enum("AdType", "Schedd"), "false", ["Name"])
             os._exit(0)
         os.waitpid(child, 0)
         return read().decode(errors="replace")

@@ -11,6 +11,7 @@ import re
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from ..._core.wire.protocol import Ad, ErrorKind, Replay, operation
@@ -239,20 +240,19 @@ def own_address(schedd: ScheddRef) -> str:
     return with_schedd(schedd, ask)
 
 
-def with_collector(pool: object, action: Callable[[Any], T]) -> T:
-    """Run `action` on a collector. An error of the network gets the kind UNREACHABLE."""
+def with_collector(collector: Callable[[], Any], action: Callable[[Any], T]) -> T:
+    """Run `action` on `collector()`. An error of the network gets the kind UNREACHABLE."""
     state.before_asking_daemon()
     started = time.monotonic()
     try:
-        return action(bindings.htcondor.Collector(pool))
+        return action(collector())
     except Exception as error:
         if not symptoms.stage_of(error) or str(error).startswith("Unable to find daemon"):
             raise
         if time.monotonic() - started < _SLOW:
-            authentication.add_collectors_refusal(error, pool)
+            authentication.add_collectors_refusal(error, collector)
         if not symptoms.is_denial(error):
             raise ClassifiedError(error, ErrorKind.UNREACHABLE) from None
-        authentication.explain(error)
         raise ClassifiedError(error, ErrorKind.DENIED) from None
 
 
@@ -434,18 +434,25 @@ def _default_is_remote() -> bool:
 
 
 def _ask_collector(name: str | None) -> Ad:
-    """A first failure may only mean that the collector has restarted, and forgotten our session."""
+    return locating(name, partial(_ask_collector_once, name))
+
+
+def locating(name: str | None, find: Callable[[], T]) -> T:
+    """Call `find`, which looks up the schedd with this name, or the default one.
+
+    A first failure may only mean that the collector has restarted, and has forgotten our session.
+    """
     started = time.monotonic()
     try:
-        return _ask_collector_once(name)
+        return find()
     except Exception:
         is_local = name is None and not _default_is_remote()
         if is_local or time.monotonic() - started > _SLOW:
             raise
     try:
-        return _ask_collector_once(name)
+        return find()
     except Exception as error:
-        authentication.add_collectors_refusal(error)
+        authentication.add_collectors_refusal(error, bindings.htcondor.Collector)
         raise
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from ..._core.wire.protocol import Ad, Replay, operation
 from ..._core.worker import codec
 from ..._core.worker.runtime import bindings
@@ -15,7 +18,7 @@ def locate(collector: str | None, daemon_type: str, name: str | None) -> Ad:
     arguments = [bindings.enum("DaemonType", daemon_type)]
     if name:
         arguments.append(name)
-    ad: Ad = with_collector(collector, lambda found: found.locate(*arguments))
+    ad: Ad = with_collector(_at(collector), lambda found: found.locate(*arguments))
     return ad
 
 
@@ -26,4 +29,8 @@ def collector_query(
     """The collector's ads of one type that match."""
     constraint = constraints.checked(constraint)
     arguments = (bindings.enum("AdType", ad_type), constraint, projection)
-    return with_collector(collector, lambda found: codec.ads(found.query(*arguments)))
+    return with_collector(_at(collector), lambda found: codec.ads(found.query(*arguments)))
+
+
+def _at(collector: str | None) -> Callable[[], Any]:
+    return lambda: bindings.htcondor.Collector(collector)

@@ -24,6 +24,7 @@ from ..._daemons.worker.calling import (
     Located,
     ScheddRef,
     forget_sessions,
+    locating,
     with_collector,
     with_schedd,
 )
@@ -173,7 +174,7 @@ def _constraint_in(call: bytes, position: int) -> str:
 @operation(Replay.ONCE)
 def on_collector(receiver: bytes, call: bytes) -> Returned:
     """Call a method of a Collector. An error's kind says whether the network is to blame."""
-    return with_collector(None, lambda _: _call(lambda: unpack(receiver), call))
+    return with_collector(lambda: unpack(receiver), lambda found: _call(lambda: found, call))
 
 
 @operation(Replay.ONCE)
@@ -197,6 +198,8 @@ def construct(path: str, call: bytes, leased: bool) -> Returned:
             return made._replace(default_daemon=locations.default(built, unpack_call(call)))
         return made
 
+    if path == "htcondor.Schedd" and locations.is_default(unpack_call(call)):
+        return locating(None, lambda: reporting(action))
     return reporting(action)
 
 

@@ -43,6 +43,11 @@ def default(built: Any, call: MethodCall) -> object:
     return None  # v2's objects have the address among their fields.
 
 
+def is_default(call: MethodCall) -> bool:
+    """Whether a constructor's call leaves it to the settings which daemon is meant."""
+    return _given(call) is None
+
+
 def _given(call: MethodCall) -> Any:
     """The argument that names a daemon. Each class has its own keyword for it."""
     if call.args:

@@ -1,0 +1,186 @@
+"""A list of schedds: jobs go to the first that answers, and a key is queued on only one."""
+
+import concurrent.futures
+import contextlib
+import socket
+
+import prometheus_client
+import pytest
+
+from condor_isolate import CallTimeout, OutcomeUnknown, ScheddUnavailable, WorkerPool
+from condor_isolate.prometheus import PoolCollector
+from support import relay, stopped, wait_for
+from support.postgres import Postgres
+from support.relay import Relay
+from support.schedds import two_schedds
+from support.settling import finish, ids, ids_of, job
+
+
+@pytest.fixture(scope="module")
+def schedds():
+    with two_schedds() as both:
+        yield both
+
+
+@pytest.fixture
+def names(schedds, monkeypatch):
+    monkeypatch.setenv("CONDOR_CONFIG", str(schedds[0].config_file))
+    monkeypatch.chdir(schedds[0].work_dir)
+    return [each.schedd_name for each in schedds]
+
+
+@pytest.fixture
+def dead():
+    """The location of a schedd that refuses connections."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield {"Name": "dead@localhost", "MyAddress": f"<127.0.0.1:{unused.getsockname()[1]}>"}
+
+
+def counts(schedds, tag):
+    return [len(ids(each, tag)) for each in schedds]
+
+
+def test_a_frozen_schedd_is_passed_over_until_it_is_the_last_hope(schedds, names, bindings, tag):
+    with WorkerPool(bindings=bindings) as pool:
+        assert pool.submit(job(tag), schedd=names).result().schedd == names[0]
+        with stopped(schedds[0].pid()):
+            futures = [pool.submit(job(tag), schedd=names) for _ in range(5)]
+            assert {request.daemon for request in pool.requests()} == {
+                f"schedds {', '.join(names)}"
+            }
+            assert {future.result(60).schedd for future in futures} == {names[1]}
+        many = pool.submit_many([job(tag), job(tag, executable="/bin/false")], schedd=names)
+        assert {future.result().schedd for future in many} == {names[1]}
+        with stopped(schedds[1].pid()):
+            assert pool.submit(job(tag), schedd=names).result(60).schedd == names[0]
+        stats = pool.stats()
+        registry = prometheus_client.CollectorRegistry()
+        registry.register(PoolCollector(pool))
+        labels = {"daemon": f"schedd {names[0]}"}
+        assert registry.get_sample_value("condor_isolate_passed_over_total", labels) == 6
+    assert stats["by_daemon"][f"schedd {names[1]}"]["completed"] == 6 and stats["crashes"] == 0
+    assert counts(schedds, tag) == [2, 7]
+
+
+@pytest.mark.once
+def test_bad_lists(schedds, names, dead, tag):
+    with WorkerPool(retry_for=0) as pool:
+        with pytest.raises(ValueError, match="empty list"):
+            pool.submit(job(tag), schedd=[])
+        with pytest.raises(TypeError, match="take a list of schedds"):
+            pool.query(schedd=names)
+        error = pool.submit(job(tag), schedd=[dead, "nobody@localhost"]).exception()
+        assert isinstance(error, ScheddUnavailable)
+        assert "Failed to" in error.reasons["dead@localhost"]
+        assert "Unable to locate" in error.reasons["nobody@localhost"]
+        assert all(reason in str(error) for reason in error.reasons.values())
+        with pytest.raises(ValueError, match="no items"):  # A mistake is no reason to move on.
+            pool.submit("executable = /bin/true\nqueue x matching *.none", schedd=names).result()
+    with WorkerPool() as pool, pytest.raises(CallTimeout, match="dead@localhost: Failed"):
+        pool.submit(job(tag), schedd=[dead], timeout=3).result()
+    assert counts(schedds, tag) == [0, 0]
+
+
+@pytest.mark.once
+def test_without_a_store_every_schedd_is_asked_for_a_key(schedds, names, dead, tag):
+    with WorkerPool(config={"ISOLATE_STATE_HOME": schedds[1].work_dir}) as elsewhere:
+        first = elsewhere.submit(job(tag), key=tag, schedd=names[1]).result()
+    with WorkerPool(retry_for=0) as pool:
+        for listed in (names, names[::-1], [dead, *names]):
+            again = pool.submit(job(tag), key=tag, schedd=listed).result()
+            assert (again.schedd, ids_of(again)) == (names[1], ids_of(first))
+            assert [each.schedd for each in pool.find(tag, schedd=listed).result()] == [names[1]]
+        with pytest.raises(ScheddUnavailable, match=r"(?s)dead@localhost: .*key_store="):
+            pool.submit(job(tag), key=f"{tag} new", schedd=[*names, dead]).result()
+        assert pool.find(f"{tag} new", schedd=names).result() == []
+    assert counts(schedds, tag) == [0, 1]
+
+
+@pytest.mark.once
+def test_a_store_answers_for_a_home_that_is_down(schedds, names, dead, tmp_path, tag):
+    jobs = [job(tag), job(tag, executable="/bin/false")]
+    with WorkerPool() as before_the_store:
+        old = before_the_store.submit(job(tag), key=f"{tag} old", schedd=names[1]).result()
+    with WorkerPool(key_store=tmp_path / "keys.db", retry_for=0) as pool:
+
+        def submit_all(listed):
+            single = pool.submit(job(tag), key=tag, schedd=listed).result()
+            many = [each.result() for each in pool.submit_many(jobs, key=f"{tag}s", schedd=listed)]
+            assert pool.find(f"{tag}s", schedd=listed).result() == many
+            return single.schedd, ids_of(single), many
+
+        assert ids_of(pool.submit(job(tag), key=f"{tag} old", schedd=names).result()) == ids_of(old)
+        first = submit_all([dead, *names])
+        assert first[0] == names[0] and submit_all(names[::-1]) == first
+        with stopped(schedds[0].pid()):
+            assert submit_all(names[::-1]) == first
+            assert pool.submit(job(tag), key=f"{tag} new", schedd=names).result().schedd == names[1]
+        unreachable = {**dead, "Name": names[0]}
+        grown = pool.submit_many([*jobs, job(tag)], key=f"{tag}s", schedd=[names[1], unreachable])
+        assert [each.result() for each in grown[:2]] == first[2]
+        assert grown[2].exception() is not None
+    assert counts(schedds, tag) == [3, 2]
+
+
+@pytest.mark.any_daemons
+@pytest.mark.parametrize("store", [None, "sqlite", "postgresql"])
+def test_rivals_with_opposite_lists_queue_each_key_once(schedds, names, store, tmp_path, tag):
+    with contextlib.ExitStack() as stack:
+        place = store and tmp_path / "keys.db"
+        if store == "postgresql":
+            place = stack.enter_context(Postgres()).url()
+        pools = [stack.enter_context(WorkerPool(key_store=place)) for _ in range(2)]
+        answers = []
+        for number in range(15):
+            rivals = [
+                pool.submit(job(tag), key=f"{tag} {number}", schedd=listed)
+                for pool, listed in zip(pools, (names, names[::-1]))
+            ]
+            concurrent.futures.wait(rivals)
+            answers.append({(each.result().schedd, each.result().cluster()) for each in rivals})
+    assert {len(each) for each in answers} == {1} and sum(counts(schedds, tag)) == 15
+
+
+@pytest.mark.once
+def test_a_submit_moves_on_if_its_schedd_fails_before_the_commit(schedds, names, tag):
+    with Relay(schedds[0]) as link, WorkerPool() as pool:
+        cut = link.at(relay.start_of("submit"), relay.cut, times=100)
+        result = pool.submit(job(tag), schedd=[link.location, names[1]]).result(50)
+        assert cut.fired and result.schedd == names[1]
+    assert counts(schedds, tag) == [0, 1]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_submit_in_doubt_stays_where_it_is(schedds, names, keyed, tmp_path, tag):
+    key = tag if keyed else None
+    options = {"settle_for": 0.5, "retry_for": 0, "key_store": tmp_path / "keys.db"}
+    with Relay(schedds[0]) as link, WorkerPool(**options) as pool:
+        outage = link.at(lambda message: True, relay.cut, times=0)
+        link.at(relay.commit_reply, lambda: setattr(outage, "times", 10**6), relay.cut)
+        with pytest.raises(OutcomeUnknown) as caught:
+            pool.submit(job(tag), key=key, schedd=[link.location, names[1]]).result()
+        listed = [names[1], link.location]
+        for again in filter(None, [caught.value.key, key]):
+            error = pool.submit(job(tag), key=again, schedd=listed).exception()
+            assert isinstance(error, (OutcomeUnknown, ScheddUnavailable))
+        outage.times = 0
+    finish(schedds[0], tag)
+    with WorkerPool(key_store=tmp_path / "keys.db") as pool:
+        result = pool.submit(job(tag), key=caught.value.key, schedd=names[::-1]).result()
+        assert result.schedd == names[0]
+        if not keyed:
+            with pytest.raises(ValueError, match="not in the list"):
+                pool.submit(job(tag), key=caught.value.key, schedd=names[1:]).result()
+    assert counts(schedds, tag) == [1, 0]
+
+
+@pytest.mark.once
+def test_requests_say_which_schedd_was_chosen(schedds, names, dead, tag):
+    with Relay(schedds[1]) as link, WorkerPool() as pool:
+        seen = []
+        link.at(relay.commit, lambda: seen.extend(pool.requests()))
+        pool.submit(job(tag), schedd=[dead, link.location]).result()
+        wait_for(lambda: seen)
+    assert [request.daemon for request in seen] == [f"schedd {names[1]}"]
