@@ -22,7 +22,7 @@ from support.remote import remote_site
 DELAY = 0.03
 PAUSE = 5.5  # seconds before each turn, so that each side rests for twice as long
 LONG_PAUSE = 31  # Twice this outlasts a security session.
-MANY, SAMPLE = 1000, 40  # The bindings take minutes for that many jobs, so they get a sample.
+MANY, SAMPLE = 1000, 20  # The bindings take minutes for that many jobs, so they get a sample.
 SPOOLED = {"transfer_input_files": __file__, "should_transfer_files": "yes", "hold": "false"}
 DIRECT = """
 import sys, time, htcondor2
@@ -100,13 +100,14 @@ def spooled(bench):
     return bench.ours(description=SPOOLED, spool=True), bench.direct("spool")
 
 
-def many(bench):
+def many(bench, max_idle=None):
     pool = bench.enter_context(bench.site.pool())
     pool.submit(job(0)).result()
     sample = bench.direct(SAMPLE)
+    jobs = [{**job(number), "hold": "false"} for number in range(MANY)]
 
     def campaign():
-        for future in pool.submit_many(map(job, range(MANY))):
+        for future in pool.submit_many(jobs, max_idle=max_idle):
             future.result()
 
     return partial(seconds, campaign), lambda: sample() * MANY / SAMPLE
@@ -137,6 +138,9 @@ ROWS = {
     ),
     "remote-spool": Row("Remote: a spooled submit", "bindings", spooled, 5, 1.3),
     "remote-many": Row(f"Remote: {MANY:,} different jobs", "bindings", many, 1, 1 / 50),
+    "remote-late": Row(
+        "The same, with max_idle", "bindings", partial(many, max_idle=MANY), 1, 1 / 50
+    ),
     "remote-down": Row("The first of a list is down", "it is up", first_is_down, 5, 1.2),
     "remote-list": Row("The same", "no list", partial(first_is_down, peer_has_list=False), 5),
     "remote-recovery": Row("A submit, as the schedd is killed", "bindings", recovery, 1, 1.1),

@@ -22,7 +22,7 @@ def configured(settings, **options):
 
 @contextlib.contextmanager
 def several_schedds(count, settings=None):
-    """Yield so many `LocalCondor`s. The first has the collector, so its `env` can reach them all."""
+    """Yield so many `LocalCondor`s. The first has the collector, so its `env` reaches them all."""
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(LocalCondor(config=settings))
         address = (first.config_file.parent / "log/.collector_address").read_text().split()[0]
