@@ -19,7 +19,7 @@ FUZZ := .venvs/fuzz-3.11-25.14.1
 
 # The releases of the daemons, as LocalCondor takes them from the environment.
 OLD_DAEMONS := LOCAL_CONDOR_RELEASE=23.9
-NEW_DAEMONS := LOCAL_CONDOR_RELEASE=25.14
+NEW_DAEMONS := LOCAL_CONDOR_RELEASE=newest
 
 PYTEST = -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
@@ -55,13 +55,14 @@ coverage: $(LAST_V1)/ready $(LINT)/ready
 # A leg is PYTHON-BINDINGS, and runs alone as `make leg-3.9-23.0.28`. The oldest and the newest
 # Python each run the tests marked `once`. Bindings 23.0 have v1 only; 3.14 is the last with wheels.
 # Those two legs pair bindings and daemons the other way round from `make test`.
-LEGS := 3.9-23.0.28 3.9-25.14.1 3.11-24.0.24 3.14-24.12.24 mixed
+LEGS := 3.9-23.0.28 3.9-25.14.1 3.11-24.0.24 3.11-25.0.14 3.14-24.12.24 mixed
 leg-3.9-23.0.28: OPTIONS := --require v1 --secondary
 leg-3.9-25.14.1: OPTIONS := --require v2
 leg-3.11-24.0.24: OPTIONS := --require v1 --require v2 --secondary
+leg-3.11-25.0.14: OPTIONS := --require v2 --secondary
 leg-3.14-24.12.24: OPTIONS := --require v1 --require v2
 leg-3.9-23.0.28 leg-3.9-25.14.1 leg-3.11-24.0.24 leg-mixed: DAEMONS := $(OLD_DAEMONS)
-leg-3.14-24.12.24: DAEMONS := $(NEW_DAEMONS)
+leg-3.11-25.0.14 leg-3.14-24.12.24: DAEMONS := $(NEW_DAEMONS)
 
 matrix:
 	$(MAKE) --keep-going $(LEGS:%=leg-%)

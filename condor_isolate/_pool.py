@@ -95,6 +95,8 @@ class WorkerPool:
         key_store: Where to record the `key` of each submit, for all who share that place: the path
             of an SQLite file, or a "postgresql://" URL. The default is the variable
             CONDOR_ISOLATE_KEY_STORE, or else a file of this account under XDG_STATE_HOME.
+        publish_status: Whether `condor-isolate status` shows this pool. By default it does under
+            `condor-isolate run`, or if the variable CONDOR_ISOLATE_PUBLISH_STATUS is 1.
 
     Raises:
         TypeError, ValueError: An option is wrong.
@@ -147,6 +149,7 @@ class WorkerPool:
         max_pending: int | None = DEFAULTS.max_pending,
         on_event: Callable[[PoolEvent], object] | None = None,
         key_store: str | os.PathLike[str] | None = None,
+        publish_status: bool | None = None,
     ) -> None:
         options = Options(
             workers=workers,
@@ -164,6 +167,7 @@ class WorkerPool:
             max_pending=max_pending,
             on_event=on_event,
             key_store=key_store,
+            publish_status=publish_status,
         )
         self._client = with_ads(Client(options))
         self._supervisor = self._client.supervisor
@@ -235,7 +239,7 @@ class WorkerPool:
                 jobs need, as `condor_submit` does.
             schedd: A name or a location ad, or a list of those. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -297,7 +301,7 @@ class WorkerPool:
                 jobs need, as `condor_submit` does.
             schedd: A name or a location ad, or a list of those. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -346,7 +350,7 @@ class WorkerPool:
                 jobs need, as `condor_submit` does.
             schedd: A name or a location ad, or a list of those. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -387,7 +391,7 @@ class WorkerPool:
                 slower.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -432,7 +436,7 @@ class WorkerPool:
                 slower.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: The most seconds to wait. The pool's `timeout` does not limit a wait.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -482,7 +486,7 @@ class WorkerPool:
                 slower.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: The most seconds to watch. The pool's `timeout` does not limit a watch.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -515,7 +519,7 @@ class WorkerPool:
                 separate for each schedd, and for each identity that the schedd gives its callers.
             schedd: A name or a location ad, or a list of those. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -573,7 +577,7 @@ class WorkerPool:
                 as stalled if it has room for another job, yet builds none in that time.
             schedd: A name or a location ad. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -605,7 +609,7 @@ class WorkerPool:
             limit: The most ads to return, or -1 for no limit.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -640,7 +644,7 @@ class WorkerPool:
                 "12.0", or expression. The history is read from its newest record on.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -674,7 +678,7 @@ class WorkerPool:
             reason: Why, for the schedd to record in the jobs.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -716,7 +720,7 @@ class WorkerPool:
                 of its own, as in the example.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -757,7 +761,7 @@ class WorkerPool:
                 list of those. Jobs that are not held for their input are passed over.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -784,7 +788,7 @@ class WorkerPool:
                 number, text such as "12.0", a `JobId`, a `SubmitResult`, or a list of those.
             schedd: A name or a location ad. The default is the ids' schedd, or the local one.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -807,7 +811,7 @@ class WorkerPool:
         Args:
             schedd: A name or a location ad. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -834,7 +838,7 @@ class WorkerPool:
             collector: The collector to ask, as "host" or "host:port". The default is the one in
                 HTCondor's configuration.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -869,7 +873,7 @@ class WorkerPool:
             collector: The collector to ask, as "host" or "host:port". The default is the one in
                 HTCondor's configuration.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:
@@ -912,7 +916,7 @@ class WorkerPool:
             replay: Whether to run the function again if its worker crashes or hangs. Say so only
                 if running it twice does no harm.
             timeout: Seconds for the whole call, in place of the pool's.
-            hang_timeout: Seconds for one attempt, in place of the pool's.
+            hang_timeout: Seconds without progress, in place of the pool's.
             credentials: Whom to act as, in place of this process.
 
         Returns:

@@ -1,6 +1,6 @@
 """The `condor-isolate` command. Each subcommand is a module here with `main(argv) -> int`.
 
-Start with `main` below, which chooses among `demo.py`, `run.py` and `doctor.py`.
+Start with `main` below, which chooses among `demo.py`, `run.py`, `doctor.py` and `status.py`.
 
 There is no argparse at this level: `run` hosts someone else's program, which must get its
 arguments untouched and should not pay for our imports.
@@ -17,6 +17,7 @@ _COMMANDS = {
     "demo": "submit jobs to a private HTCondor while killing workers, then count them",
     "run": "run a Python program, unedited, with the bindings isolated",
     "doctor": "check that workers start and can reach HTCondor",
+    "status": "show the pools of running programs: workers, counts and unfinished requests",
 }
 _USAGE = "usage: condor-isolate [--help] [--version] COMMAND [ARGS ...]"
 

@@ -28,6 +28,7 @@ from .options import Options, key_store_place, number, variables
 from .plans import Blocking, Call, Failed, Lane, Lease, Plan, Policy, Request, Sink, replaying
 from .scheduler import Limits
 from .spawning import command
+from .status import is_published
 from .supervisor import Supervisor
 from .wire.protocol import Invocation, MessageKind, Setting, Setup, message, raw_environment
 from .wire.values import Decoder, Extend, Readers
@@ -62,7 +63,11 @@ class Client:
             max_rss = options.max_rss_mb * 2**20
         limits = Limits(options.workers, options.max_calls, max_rss)
         self.supervisor = Supervisor(
-            limits, self.context.launch(), options.max_pending, options.on_event
+            limits,
+            self.context.launch(),
+            options.max_pending,
+            options.on_event,
+            publishes_status=is_published(options.publish_status),
         )
         self._caches: dict[Hashable, object] = {}
         self.generation: str | None = None  #: of the bindings; None for the workers' default
@@ -138,15 +143,19 @@ class Caller:
         if timeout is not None:
             self.deadline = time.monotonic() + timeout
         self.lease = lease
-        self.snapshot = client.context.snapshot(client.generation, credentials, makes_files)
-        self._credentials = credentials
-        self.reset_policy()
+        snapshot = client.context.snapshot(client.generation, credentials, makes_files)
+        self._snapshot = [snapshot]  # Copies of this caller share the list, and so any renewal.
+        self.policy = client.policy
+        if credentials is not None:
+            self.policy = client.policy._replace(renew=partial(self._renew, credentials))
 
-    def reset_policy(self) -> None:
-        """Try as hard as the pool's options say."""
-        self.policy = self.client.policy
-        if self._credentials is not None:
-            self.policy = self.policy._replace(renew=partial(self._renew, self._credentials))
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._snapshot[0]
+
+    @snapshot.setter
+    def snapshot(self, snapshot: Snapshot) -> None:
+        self._snapshot[0] = snapshot
 
     def outlast_lapses(self) -> None:
         """From now on, take a daemon's refusal for a lapse of credentials that may be renewed."""

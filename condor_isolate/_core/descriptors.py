@@ -22,7 +22,7 @@ import threading
 from contextlib import suppress
 
 _PREFERRED_LOWEST = 256
-_FIRST_FREE = 5  # A worker gets descriptors 0 to 4, and ours must not be among them.
+_FIRST_FREE = 6  # A worker gets descriptors 0 to 5, and ours must not be among them.
 
 _open: dict[int, Descriptor] = {}
 # The lock is held during a fork, and while `_open` differs from the descriptors that are really
@@ -43,6 +43,12 @@ class Descriptor:
             self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self.number)
             self._socket.setblocking(True)  # Undo the host's `socket.setdefaulttimeout`.
 
+    def is_open(self) -> bool:
+        """False if the host has closed it, even if another file now has its number."""
+        with suppress(OSError):
+            return _file_id(self.number) == self._file_id
+        return False
+
     def set_nonblocking(self) -> None:
         os.set_blocking(self.number, False)
 
@@ -59,7 +65,7 @@ class Descriptor:
     def shutdown(self) -> None:
         """End a connection, even if another process has a copy of this descriptor."""
         with suppress(OSError):
-            if self._socket and _file_id(self.number) == self._file_id:
+            if self._socket and self.is_open():
                 self._socket.shutdown(_socket.SHUT_RDWR)
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ For both reasons this file uses private names of the standard library's `Future`
 from __future__ import annotations
 
 import concurrent.futures
+import contextvars
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable
@@ -63,10 +64,11 @@ class _Condition(threading.Condition):
                 self.acquire()
             raise
 
-    def release_if_held(self) -> None:
-        """From Python 3.14 on, an interrupt can come between taking a lock and its `with` block."""
-        if self._is_owned():  # type: ignore[attr-defined]
-            self.release()
+
+def _release_if_held(condition: threading.Condition) -> None:
+    """From Python 3.14 on, an interrupt can come between taking a lock and its `with` block."""
+    if condition._is_owned():  # type: ignore[attr-defined]
+        condition.release()
 
 
 @public
@@ -76,15 +78,20 @@ class Future(concurrent.futures.Future[T]):
     It can be cancelled until its request begins. Cancelling a task that awaits a submit with no key
     of the caller's withdraws that submit at any stage, which removes any jobs that it has queued.
 
+    One that you make yourself, as for a test, is resolved with `set_result` or `set_exception`.
+
     Example:
         ads = pool.query("JobStatus == 2").result()
         ads = await pool.query("JobStatus == 2")
     """
 
-    _condition: _Condition
+    _condition: (
+        threading.Condition
+    )  # With our subclass here, `as_completed` would fail type checks.
     _done_callbacks: list[Callable[[Any], object]]
     _exception: BaseException | None
-    _supervisor: Supervisor
+    _supervisor: Supervisor  # A future that a user has made has none.
+    _is_of_pool = False
     _request: Request | None = None  # what to withdraw if the future is cancelled
     _key: Callable[[], str] | None = None  # gives the key with which to repeat a submit
     _withdraw: Callable[[int], None] | None = None  # takes back the jobs at `_position`
@@ -92,18 +99,24 @@ class Future(concurrent.futures.Future[T]):
     #: If the future is in a batch, an await returns its result only once the batch has ended.
     _batch: Batch | None = None
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._condition = _Condition()
+
     def cancel(self) -> bool:
         """Cancel the request, unless it has begun.
 
         Returns:
             True if the future is cancelled, and False if it is too late for that.
         """
+        if not self._is_of_pool:
+            return super().cancel()
         try:
             if self.__dict__.setdefault(_WINNER, _CANCELLED) is _BEGUN:
                 return False
             self._finish_cancelling()
         except BaseException:  # It was interrupted, and must not stay half done.
-            self._condition.release_if_held()
+            _release_if_held(self._condition)
             if self.__dict__.get(_WINNER) is _CANCELLED:
                 self._finish_cancelling()
             raise
@@ -127,7 +140,7 @@ class Future(concurrent.futures.Future[T]):
                 self._wait_until_done()
             return super().result(timeout)
         except KeyboardInterrupt as interrupt:
-            self._condition.release_if_held()
+            _release_if_held(self._condition)
             attach_key(interrupt, self._key)
             raise
         finally:
@@ -149,7 +162,7 @@ class Future(concurrent.futures.Future[T]):
                 self._wait_until_done()
             return super().exception(timeout)
         except KeyboardInterrupt as interrupt:
-            self._condition.release_if_held()
+            _release_if_held(self._condition)
             attach_key(interrupt, self._key)
             raise
 
@@ -158,7 +171,8 @@ class Future(concurrent.futures.Future[T]):
 
         Args:
             fn: It runs on a thread of the pool's, where it may block without holding up any
-                request. If the future is done already, it is called at once, on this thread.
+                request, with the context variables of this call. If the future is done already, it
+                is called at once, on this thread.
         """
         if getattr(fn, "__module__", None) == "asyncio.tasks":
             # `asyncio.wait` takes this for one of its own futures, which call back on the loop.
@@ -167,7 +181,18 @@ class Future(concurrent.futures.Future[T]):
         elif self.done():
             super().add_done_callback(fn)
         else:
-            super().add_done_callback(partial(self._supervisor.callbacks.put, fn))
+            super().add_done_callback(
+                partial(self._call_back, fn, context=contextvars.copy_context())
+            )
+
+    @staticmethod
+    def _call_back(
+        fn: Callable[[Any], object], future: Future[Any], context: contextvars.Context
+    ) -> None:
+        if future._is_of_pool:
+            future._supervisor.callbacks.put(context.run, fn, future)
+        else:
+            context.run(fn, future)
 
     def remove_done_callback(self, fn: Callable[[Any], object]) -> int:
         """Take back each `add_done_callback(fn)`, as with a future of asyncio.
@@ -294,8 +319,8 @@ def new_future(supervisor: Supervisor, key: Callable[[], str] | None = None) -> 
     """Return a pending future, whose callbacks run on the supervisor's callback threads."""
     future: Future[Any] = Future()
     future._supervisor = supervisor
+    future._is_of_pool = True
     future._key = key
-    future._condition = _Condition()
     return future
 
 

@@ -57,7 +57,7 @@ def describe(request: Request, pids: Mapping[Request, int], now: float) -> Pendi
 class OverdueWarning(NamedTuple):
     message: str
     pid: int | None = None
-    request: str | None = None
+    request: Request | None = None
 
 
 class OverdueWatch:
@@ -102,4 +102,4 @@ def _warning(request: Request, pids: Mapping[Request, int], now: float) -> Overd
         f"still unfinished after {seen.age:.0f} s (daemon: {seen.daemon or 'none'}, "
         f"phase: {seen.phase}, attempt: {seen.attempt})"
     )
-    return OverdueWarning(message, seen.pid, str(request))
+    return OverdueWarning(message, seen.pid, request)

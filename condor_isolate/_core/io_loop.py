@@ -30,6 +30,7 @@ from .observer import Observer
 from .plans import UNANSWERED, Blocking, Call, Crash, Failed, Reply, ReportKind, Request
 from .scheduler import KillReason, Limits, Scheduler, Worker, WorkerState
 from .spawning import spawn
+from .status import Publisher
 from .wire import exceptions
 from .wire.protocol import EXTENSION_SIGNAL, ErrorKind, MessageKind, ReplyBody, Versions, body_of
 from .wire.values import RECORD_MARK, Decoder, FrameReader, Garbage, check_room, check_size
@@ -70,8 +71,8 @@ class Launch(NamedTuple):
 class Process:
     """Starts a worker. Calls and replies use `channel`, and what it prints comes on `output`."""
 
-    def __init__(self, launch: Launch) -> None:
-        spawned = spawn(launch.argv, launch.env)
+    def __init__(self, launch: Launch, status: int | None) -> None:
+        spawned = spawn(launch.argv, launch.env, status)
         self.pid = spawned.pid
         self.output = spawned.output
         self.channel = spawned.channel
@@ -299,6 +300,7 @@ class IOLoop:
         deliver: Deliver,
         *,
         may_start_threads: bool = True,
+        publisher: Publisher | None = None,
     ) -> None:
         self.scheduler = Scheduler(limits, self)
         self.inbox: deque[Action] = deque()
@@ -308,6 +310,7 @@ class IOLoop:
         self._observer = observer
         self._deliver = deliver
         self._may_start_threads = may_start_threads
+        self._publisher = publisher
         self._overdue = OverdueWatch()
         self._blocking = CallbackQueue("blocking", None)
         self._urgent = CallbackQueue("urgent", None)
@@ -347,6 +350,8 @@ class IOLoop:
                 return
             if self.scheduler.requests and now >= self._overdue.due:
                 self._warn_of_overdue(now)
+            if self._publisher and (write_at := self._publisher.update(now)):
+                wake_at = min(wake_at or write_at, write_at)
             ready = self._sleep(self._poll_timeout(wake_at, now))
             if self.ended:  # This is a forked child, in which gevent has kept our thread alive.
                 return
@@ -369,6 +374,8 @@ class IOLoop:
             process.kill()
             process.close()
         self._close_wakeup_sockets()
+        if self._publisher:
+            self._publisher.close()
         deadline = monotonic() + _REAP_TIMEOUT
         for process in processes:
             while not process.reap() and monotonic() < deadline:
@@ -440,8 +447,11 @@ class IOLoop:
 
     def spawn(self, worker: Worker) -> None:
         self._unreaped = [process for process in self._unreaped if not process.reap()]
+        status = None
+        if self._publisher:
+            status = self._publisher.descriptor()
         try:
-            process = Process(self._launch)
+            process = Process(self._launch, status)
         except (OSError, ValueError) as error:
             crash = Crash("unknown", stderr=f"cannot run {self._launch.argv[0]}: {error}")
             self._post_to_self(
@@ -518,7 +528,7 @@ class IOLoop:
         pid = None
         if worker in self.connections:
             pid = self.connections[worker].process.pid
-        self._observer.report(kind, cause, pid, _name_of(request))
+        self._observer.report(kind, cause, pid, request)
 
     # Talking to workers
 
@@ -618,7 +628,7 @@ class IOLoop:
             end = text.rfind(b"\n") + 1
         connection.partial_line = text[end:]
         if end:
-            request = _name_of(connection.worker.request)
+            request = connection.worker.request
             self._observer.worker_printed(text[:end], connection.process.pid, request)
 
     # Ending workers
@@ -673,9 +683,3 @@ class IOLoop:
             remove_secrets_of_the_dead()
         self.scheduler.died(connection.worker, crash, process.may_have_begun, now)
         del self.connections[connection.worker]  # Last, as the scheduler's report needs the pid.
-
-
-def _name_of(request: Request | None) -> str | None:
-    if request is None:
-        return None
-    return str(request)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextvars
 import json
 import logging
 import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .callback_queue import CallbackQueue
-from .plans import Crash, ReportKind
+from .plans import Crash, ReportKind, Request
 from .wire.naming import public
 from .wire.values import RECORD_MARK
 
@@ -39,8 +41,37 @@ _MAX_LOGGER_NAME = 200  # characters
 _STDERR = 2
 
 log = logging.getLogger("condor_isolate")
-log.addHandler(logging.NullHandler())  # Without a handler, warnings would go to stderr.
+#: `condor-isolate run` sets this. A program's `dictConfig` disables all loggers that it does not
+#: name, and an unedited program does not name ours.
+overrides_disabling = False
 _worker_logger_names: set[str] = set()
+
+
+class _Stderr(logging.Handler):
+    """Shows warnings and errors, for as long as the program has no handler that would get them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not has_programs_handler(logging.getLogger(record.name)):
+            sys.stderr.write(f"condor_isolate: {record.getMessage()}\n")
+            sys.stderr.flush()
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        with suppress(Exception):  # A daemon may have closed stderr. No lock is needed either.
+            self.emit(record)
+        return True
+
+
+def has_programs_handler(logger: logging.Logger | None = log) -> bool:
+    while logger is not None:
+        if any(not isinstance(handler, _Stderr) for handler in logger.handlers):
+            return True
+        if not logger.propagate:
+            break
+        logger = logger.parent
+    return False
+
+
+log.addHandler(_Stderr(logging.WARNING))
 
 
 @public
@@ -66,7 +97,7 @@ class PoolEvent(NamedTuple):
 
 
 class Observer:
-    """The counters and the logs of one pool. In its methods, `request` is a request's label."""
+    """The counters and the logs of one pool."""
 
     def __init__(self, on_event: Callable[[PoolEvent], object] | None) -> None:
         self.echo = False  #: whether workers' output is also copied to our stderr
@@ -86,7 +117,7 @@ class Observer:
         self._reported_drops = 0
 
     def report(
-        self, kind: ReportKind, cause: Crash | str | None, pid: int | None, request: str | None
+        self, kind: ReportKind, cause: Crash | str | None, pid: int | None, request: Request | None
     ) -> None:
         """Count and log an event. `cause` is a warning's text, or the daemon passed over."""
         if kind is ReportKind.WARNING:
@@ -100,14 +131,16 @@ class Observer:
             if kind is ReportKind.HANG:  # A hang counts as a crash too.
                 self._counts["crashes"] += 1
         self._counts[_COUNTER_NAMES[kind]] += 1
-        self._reports.put(_log, log, _LOG_LEVELS.get(kind, logging.INFO), message, pid, request)
+        level = _LOG_LEVELS.get(kind, logging.INFO)
+        self._reports.put(_as_caller(request), _log, log, level, message, pid, _name(request))
         if self._on_event and kind in _SENT_TO_ON_EVENT:
-            event = PoolEvent(kind.value, cause, pid, request, time.time())
-            self._events.put(self._on_event, event)
+            event = PoolEvent(kind.value, cause, pid, _name(request), time.time())
+            self._events.put(_as_caller(request), self._on_event, event)
 
-    def warn(self, message: str, pid: int | None = None, request: str | None = None) -> None:
+    def warn(self, message: str, pid: int | None = None, request: Request | None = None) -> None:
         """Log a warning, and count nothing."""
-        self._reports.put(_log, log, logging.WARNING, message, pid, request)
+        level = logging.WARNING
+        self._reports.put(_as_caller(request), _log, log, level, message, pid, _name(request))
 
     def request_finished(self, seconds: float, daemon: str | None, *, failed: bool) -> None:
         outcome = "completed"
@@ -126,13 +159,13 @@ class Observer:
             self._by_daemon[daemon] = {"completed": 0, "failed": 0, "passed_over": 0}
         self._by_daemon[daemon][what] += 1
 
-    def worker_printed(self, lines: bytes, pid: int, request: str | None) -> None:
+    def worker_printed(self, lines: bytes, pid: int, request: Request | None) -> None:
         """Log a worker's output, or drop it if the host's handlers are too far behind."""
         if self._bytes_queued - self._bytes_logged > _BACKLOG:
             self._output.dropped += 1
         else:
             self._bytes_queued += len(lines) + _BACKLOG_ENTRY_BYTES
-            self._output.put(self._log_output, lines, pid, request)
+            self._output.put(_as_caller(request), self._log_output, lines, pid, _name(request))
 
     def stats(self) -> dict[str, object]:
         """The counters of `WorkerPool.stats`."""
@@ -181,6 +214,19 @@ class Observer:
                 _log_worker_record(record, output_log, pid, request)
 
 
+def _as_caller(request: Request | None) -> Callable[..., object]:
+    """Runs a function with the context variables of the request's caller, such as a request id."""
+    if request is None:
+        return contextvars.Context().run
+    return request.context.copy().run  # Only one thread at a time can be in a context.
+
+
+def _name(request: Request | None) -> str | None:
+    if request is None:
+        return None
+    return str(request)
+
+
 def _message(kind: ReportKind, cause: Crash | str | None) -> str:
     if not cause:
         return kind.value
@@ -217,6 +263,8 @@ def _log(
     logger: logging.Logger, level: int, message: str, pid: int | None, request: str | None
 ) -> None:
     """Log a record that has the attributes `worker` and `request`."""
+    if overrides_disabling:
+        logger.disabled = False
     if logger.isEnabledFor(level):
         arguments = (_origin(pid, request), message)
         record = logger.makeRecord(logger.name, level, __file__, 0, "%s%s", arguments, None)

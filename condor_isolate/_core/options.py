@@ -29,6 +29,7 @@ class Options(NamedTuple):
     max_pending: int | None = 100_000
     on_event: Callable[[PoolEvent], object] | None = None
     key_store: str | os.PathLike[str] | None = None
+    publish_status: bool | None = None
 
     def check(self) -> None:
         """Raise `TypeError` or `ValueError` for an option that is wrong."""
@@ -47,6 +48,8 @@ class Options(NamedTuple):
             raise TypeError(f"on_event must be callable, not {self.on_event!r}")
         if not isinstance(self.python, (str, os.PathLike, type(None))):
             raise TypeError(f"python must be the path of an interpreter, not {self.python!r}")
+        if self.publish_status not in (None, True, False):
+            raise TypeError(f"publish_status must be true or false, not {self.publish_status!r}")
         key_store_place(self.key_store)
         variables("config", self.config)
         variables("env", self.env)

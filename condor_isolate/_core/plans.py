@@ -22,6 +22,7 @@ DENIED is retried if the caller's credentials have been renewed since.
 
 from __future__ import annotations
 
+import contextvars
 import enum
 import os
 from collections.abc import Callable, Generator, Hashable
@@ -237,7 +238,7 @@ class Phase(NamedTuple):
     name: str | None
 
 
-class Turn(NamedTuple):
+class SwitchLane(NamedTuple):
     """Say that the request waits for another remote party from now on."""
 
     lane: Lane
@@ -251,7 +252,7 @@ class Note(NamedTuple):
     cause: str | None = None
 
 
-Step = Union[Call, Blocking, Exclusive, Sleep, Room, Aside, Now, Limit, Phase, Turn, Note]
+Step = Union[Call, Blocking, Exclusive, Sleep, Room, Aside, Now, Limit, Phase, SwitchLane, Note]
 Plan = Generator[Step, Any, T]
 
 
@@ -352,6 +353,7 @@ class Request:
         #: for when the program exits.
         self.key = key
         self.lease = lease  #: If this is held, the request starts without waiting for its lane.
+        self.context = contextvars.copy_context()  #: its caller's, for what is logged about it
         self.open_ended = False  #: True if it may well take days, so that its age is no alarm.
         self.run = Run(lane)
         self._claims: list[bool] = []
@@ -428,8 +430,12 @@ class Policy(NamedTuple):
         longest = min(_FIRST_PAUSE * _GROWTH ** min(failures, _MAX_GROWTHS), _MAX_PAUSE)
         return Sleep(longest * (1 + self.jitter()) / 2)
 
-    def has_renewed(self, failed: Failed, call: Call | None) -> Plan[bool]:
-        """Whether `call` was refused, and has now been given newer credentials."""
+    def is_lapse(self, failed: Failed) -> bool:
+        """Whether this is a refusal that is to be waited out, as an outage is."""
+        return failed.kind is ErrorKind.DENIED and self.outlasts_lapses
+
+    def try_renewing(self, failed: Failed, call: Call | None) -> Plan[bool]:
+        """If `call` was refused, give it newer credentials. Returns whether there were any."""
         if failed.kind is not ErrorKind.DENIED or self.renew is None or call is None:
             return False
         return (yield from self.renew(call))
@@ -484,7 +490,7 @@ class Retries:
     def retry(self, failed: Failed, call: Call | None = None) -> Plan[None]:
         """Return, perhaps after a pause, if the call may be made again. If not, raise `failed`."""
         self._last_error = failed.error
-        is_renewed = yield from self.policy.has_renewed(failed, call)
+        is_renewed = yield from self.policy.try_renewing(failed, call)
         if is_renewed or self._spend_immediate_retry(failed.kind):
             yield Note(ReportKind.RETRY, str(failed.error))
             return
@@ -492,7 +498,7 @@ class Retries:
         if self._failing_since is None:
             self._failing_since = now
         left = self._failing_since + self.policy.retry_for - now
-        is_lapse = failed.kind is ErrorKind.DENIED and self.policy.outlasts_lapses
+        is_lapse = self.policy.is_lapse(failed)
         if not (failed.kind is ErrorKind.UNREACHABLE or is_lapse) or left <= 0:
             raise failed
         if is_lapse and not self._has_warned:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from .observer import log
+from .observer import has_programs_handler, log
 from .plans import Request
 
 PATIENCE = 5.0  # seconds without progress after which we stop waiting
@@ -53,7 +53,8 @@ def _with_key(pending: set[Request]) -> list[Request]:
 
 def _log_and_print(message: str) -> None:
     """Use both ways, since a program may have only logging, or only a stderr."""
-    log.error("%s", message)
+    if has_programs_handler():
+        log.error("%s", message)
     with suppress(Exception):
         sys.stderr.write(f"condor_isolate: {message}\n")
         sys.stderr.flush()

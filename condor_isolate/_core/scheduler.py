@@ -55,7 +55,7 @@ from .plans import (
     Room,
     Setback,
     Sleep,
-    Turn,
+    SwitchLane,
 )
 from .progress import Progress
 from .starts import StartHistory
@@ -791,7 +791,7 @@ class Scheduler:
             run.blocking = None
             self._blocked_in_lane -= Counter([request.lane])
 
-    def _take_note(self, step: Limit | Phase | Turn | Note, request: Request) -> None:
+    def _take_note(self, step: Limit | Phase | SwitchLane | Note, request: Request) -> None:
         """Carry out a step that only tells the scheduler something."""
         if isinstance(step, Limit):
             request.run.limit = step.until
@@ -799,7 +799,7 @@ class Scheduler:
                 self._set_timer(step.until, request)
         elif isinstance(step, Phase):
             request.run.phase = step.name
-        elif isinstance(step, Turn):
+        elif isinstance(step, SwitchLane):
             request.lane = request.run.lane = step.lane
             request.daemon = step.daemon
         else:

@@ -16,7 +16,8 @@ from contextlib import ExitStack, suppress
 
 from . import descriptors, sources
 
-# The worker first reads its source files from the socket, so that it is of our release.
+# The worker first reads this text from the socket, which keeps its command line short. Its source
+# files follow, so that it is of our release.
 # It loads this package under another name. That way the package's `__init__` does not run, and the
 # user's modules, which a worker may import, can still import the package by its real name.
 _BOOTSTRAP = f"""\
@@ -24,27 +25,36 @@ import gc, marshal, os, sys
 gc.disable()  # until the bindings are loaded; see worker/boot.py
 sys.path[:] = filter(None, sys.path)
 package = sys.modules['_condor_isolate'] = type(sys)('_condor_isolate')
-package.__path__, data, size = [sys.argv[1]], b'', {len(sources.FOR_WORKERS)}
+package.__path__, data, size = [{sources.FOLDER!a}], b'', {len(sources.FOR_WORKERS)}
 while len(data) < size: data += os.read(3, size - len(data)) or sys.exit(1)
 if sources := marshal.loads(data): exec(sources['_core/wire/pinning.py']); pin(package, sources)
-from _condor_isolate._core.worker.main import main; main(int(sys.argv[2]), list(sources))"""
+from _condor_isolate._core.worker.main import main; main(int(sys.argv[-1]), list(sources))"""
+_FIRST_BYTES = _BOOTSTRAP.encode() + sources.FOR_WORKERS
 
 _early_worker: list[Spawned] = []  # at most one; a list, since `pop` is atomic
 
 
 def command(python: str) -> list[str]:
-    """The command line that runs a worker on the interpreter `python`."""
-    return [python, "-c", _BOOTSTRAP, sources.FOLDER]
+    """The command line that runs a worker on the interpreter `python`, but for our process id.
+
+    In `ps` it ends like this: condor_isolate worker of daemon.py 4711
+    """
+    program = os.path.basename(next(iter(getattr(sys, "argv", ())), "")) or "python"
+    start = f"exec(open(3,'rb',0,closefd=False).read({len(_BOOTSTRAP)}))"
+    return [python, "-c", start, "condor_isolate", "worker", "of", program]
 
 
 class Spawned:
     """A new worker process, and our ends of its descriptors.
 
     The worker prints to descriptors 1 and 2, and reads calls and writes replies on 3. Descriptor 4
-    is its *lifeline*: nothing is ever sent on it, and the worker is killed when it closes.
+    is its *lifeline*: nothing is ever sent on it, and the worker is killed when it closes. It
+    merely holds descriptor 5, which is `status` if that is given.
     """
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str], status: int | None = None
+    ) -> None:
         self.argv = list(argv)
         self.env = dict(env)
         self.parent_pid = os.getpid()
@@ -62,10 +72,10 @@ class Spawned:
             self.lifeline, lifeline = connect()
             # Send the source files whole. A worker that waited for the rest could outlive us, as
             # the code that ties its life to ours is among them.
-            self.channel.enlarge_buffer(len(sources.FOR_WORKERS))
-            sent = self.channel.send(sources.FOR_WORKERS)
+            self.channel.enlarge_buffer(len(_FIRST_BYTES))
+            sent = self.channel.send(_FIRST_BYTES)
             #: What is left of the worker's source files, which must precede any other message.
-            self.unsent = memoryview(sources.FOR_WORKERS)[sent:]
+            self.unsent = memoryview(_FIRST_BYTES)[sent:]
             # `subprocess` will not do: its objects reap and warn unasked, even in forked children.
             self.pid = os.posix_spawn(
                 argv[0],
@@ -77,6 +87,7 @@ class Spawned:
                     (os.POSIX_SPAWN_DUP2, output, 2),
                     (os.POSIX_SPAWN_DUP2, channel, 3),
                     (os.POSIX_SPAWN_DUP2, lifeline, 4),
+                    (os.POSIX_SPAWN_DUP2, status or 0, 5),
                 ],
                 # Block Ctrl-C until the worker has left the terminal's process group.
                 setsigmask=[SIGINT],
@@ -84,13 +95,13 @@ class Spawned:
             on_failure.pop_all()
 
 
-def spawn(argv: Sequence[str], env: Mapping[str, str]) -> Spawned:
+def spawn(argv: Sequence[str], env: Mapping[str, str], status: int | None) -> Spawned:
     """Start a worker, or take the early one if it was started in just this way."""
     with suppress(IndexError):
         early = _early_worker[0]
         if (early.argv, early.env, early.parent_pid) == (list(argv), env, os.getpid()):
             return _early_worker.pop()
-    return Spawned(argv, env)
+    return Spawned(argv, env, status)
 
 
 def start_early_worker() -> None:

@@ -31,6 +31,7 @@ from .io_loop import Action, Deliver, IOLoop, Launch
 from .observer import Observer, PoolEvent
 from .plans import Expired, Failed, Lease, ReportKind, Request
 from .scheduler import Limits, Scheduler
+from .status import Publisher
 
 _FLUSH_PATIENCE = 1.0  # seconds for which a blocked log handler or callback is waited for
 # Seconds for which workers are kept idle, where they start only on demand.
@@ -47,12 +48,15 @@ class Supervisor:
         launch: Launch,
         max_pending: int | None = None,
         on_event: Callable[[PoolEvent], object] | None = None,
+        *,
+        publishes_status: bool = False,
     ) -> None:
         self.closed = False  #: whether new requests are refused
         self._limits = limits
         self._launch = launch
         self._max_pending = max_pending
         self._on_event = on_event
+        self._publishes_status = publishes_status
         self._reset(echo=False)
         all_pools.add(self)
 
@@ -67,8 +71,11 @@ class Supervisor:
         self._pending: set[Request] = set()
         self._being_delivered: Request | None = None
         self._failures_at_exit: dict[Request, Exception] | None = None
+        publisher = None
+        if self._publishes_status:
+            publisher = Publisher(self.stats, self.requests)
         self._loops = Loops(
-            self._limits, self._launch, self.observer, self._deliver, closed=self.closed
+            self._limits, self._launch, self.observer, self._deliver, publisher, closed=self.closed
         )
         self._user = (os.geteuid(), os.getegid())
         self._pid = os.getpid()  # Set this last: other threads go ahead once they see it.
@@ -147,7 +154,7 @@ class Supervisor:
         """Give a request's outcome to its sink. This runs on a loop's thread."""
         if error is not None:
             if isinstance(error, OutcomeUnknown):
-                self.observer.report(ReportKind.UNKNOWN, str(error), None, str(request))
+                self.observer.report(ReportKind.UNKNOWN, str(error), None, request)
             if request.key and (failures := self._failures_at_exit) is not None:
                 failures[request] = error
         # Leave `_pending` first, so that a caller who wakes finds room in the pool. A child that is
@@ -169,13 +176,13 @@ class Supervisor:
             if connection.kill_at is None
         ]
 
-    def requests(self) -> list[PendingRequest]:
-        """What `WorkerPool.requests` returns."""
+    def requests(self, most: int = sys.maxsize) -> list[PendingRequest]:
+        """What `WorkerPool.requests` returns, or the oldest of those."""
         self.notice_fork()
         pids = self._running()
         pending = sorted(self._pending.copy(), key=lambda each: (each.made_at, each.run.number))
         now = monotonic()
-        return [describe(request, pids, now) for request in pending]
+        return [describe(request, pids, now) for request in pending[:most]]
 
     def stats(self) -> dict[str, Any]:
         """What `WorkerPool.stats` returns."""
@@ -287,12 +294,20 @@ class Loops:
     """The loops of one pool in one process. Any thread may call its methods."""
 
     def __init__(
-        self, limits: Limits, launch: Launch, observer: Observer, deliver: Deliver, *, closed: bool
+        self,
+        limits: Limits,
+        launch: Launch,
+        observer: Observer,
+        deliver: Deliver,
+        publisher: Publisher | None,
+        *,
+        closed: bool,
     ) -> None:
         self._limits = limits
         self._launch = launch
         self._observer = observer
         self._deliver = deliver
+        self._publisher = publisher
         self._closed = closed
         self._threads: dict[IOLoop, threading.Thread | None] = {}  # An inline loop has no thread.
         self._background: IOLoop | None = None
@@ -355,7 +370,9 @@ class Loops:
                 limits = limits._replace(idle_timeout=_IDLE_TIMEOUT_AFTER_CLOSE)
             try:
                 self._background_thread_ids.add(threading.get_ident())
-                loop = IOLoop(limits, self._launch, self._observer, self._deliver)
+                loop = IOLoop(
+                    limits, self._launch, self._observer, self._deliver, publisher=self._publisher
+                )
                 loop.post(action)  # Post first, or the loop could end for lack of work.
                 return self._start_thread(loop)
             finally:

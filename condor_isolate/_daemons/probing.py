@@ -9,27 +9,47 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from .._core.plans import UNANSWERED, Expired, Failed, Lane, Limit, Lost, Now, Plan, Retries, Room
+from .._core.plans import (
+    NETWORK_KINDS,
+    UNANSWERED,
+    Expired,
+    Failed,
+    Lane,
+    Limit,
+    Lost,
+    Now,
+    Plan,
+    Retries,
+    Room,
+)
 from .._core.wire.protocol import ErrorKind
+from ..errors import CredentialsError
 from .schedd_caller import ScheddCaller
 from .worker import calling
-from .worker.calling import ScheddRef
+from .worker.calling import Introduction
 
 _PATIENCE = 3.0  # seconds
 _PASSED_OVER_FOR = 30.0
 
 
 class Silence(NamedTuple):
-    """Why a schedd cannot be used."""
+    """Why a schedd cannot be used: it does not answer, or does not accept the caller."""
 
     reason: str
     kind: ErrorKind
 
 
+def is_schedds_fault(failed: Failed) -> bool:
+    """Whether another schedd may do better. It would not for a mistake or an expired token."""
+    if failed.kind is ErrorKind.DENIED:
+        return not isinstance(failed.error, CredentialsError)
+    return failed.kind in NETWORK_KINDS
+
+
 class _Health:
     """What the requests of one pool know of a schedd."""
 
-    ref: ScheddRef | None = None  #: as it last introduced itself
+    last_answer: Introduction | None = None
     silence: Silence | None = None
     silent_since = -math.inf
     is_being_probed = False
@@ -43,8 +63,8 @@ class Prober:
         self._health = caller.schedd_cache(_Health)
 
     @property
-    def last_answer(self) -> ScheddRef | None:
-        return self._health.ref
+    def last_answer(self) -> Introduction | None:
+        return self._health.last_answer
 
     def recent_silence(self) -> Plan[Silence | None]:
         now = yield Now()
@@ -87,12 +107,12 @@ class Prober:
             call.hang_timeout = _PATIENCE
             try:
                 try:
-                    ref = yield call
+                    answer = yield call
                     break
                 except Failed as failed:
                     yield from retries.retry(failed, call)
             except Failed as failed:
-                if failed.kind is ErrorKind.UNSENT:
+                if not is_schedds_fault(failed):
                     raise
                 return (yield from self.note_silence(Silence(str(failed.error), failed.kind)))
             except Lost as lost:
@@ -100,9 +120,9 @@ class Prober:
                     silence = Silence(f"no answer within {_PATIENCE:g} s", ErrorKind.UNREACHABLE)
                     return (yield from self.note_silence(silence))
                 yield from retries.replay(lost, call)
-        self._health.ref = ref
+        self._health.last_answer = answer
         self._health.silence = None
-        caller.note_name(ref, (yield Now()))
+        caller.note_name(answer.ref, (yield Now()))
         return None
 
 

@@ -90,7 +90,6 @@ class ScheddCaller(Caller):
         other = copy.copy(self)
         other.choices = ()
         other._aim_at(where)
-        other.reset_policy()
         return other
 
     def retry_or_not(self, *, can_move_on: bool) -> None:

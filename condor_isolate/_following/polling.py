@@ -186,8 +186,7 @@ class Follower:
             except Failed as failed:
                 if isinstance(failed.error, FileNotFoundError) and self._leave_directory():
                     continue
-                is_lapse = failed.kind is ErrorKind.DENIED and self._caller.policy.outlasts_lapses
-                if failed.kind not in _OUT_OF_REACH and not is_lapse:
+                if failed.kind not in _OUT_OF_REACH and not self._caller.policy.is_lapse(failed):
                     raise
                 # A schedd that has answered is expected back. Any other may well not exist.
                 for follower in followers:

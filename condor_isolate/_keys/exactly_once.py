@@ -22,14 +22,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
-from .._core.plans import Call, Expired, Failed, Lost, Plan, Retries, Turn, within_deadline
+from .._core.plans import Call, Expired, Failed, Lost, Plan, Retries, SwitchLane, within_deadline
 from .._core.wire.protocol import ErrorKind, Invocation
+from .._daemons.probing import is_schedds_fault
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker.marks import Origin, mark_of
 from .._jobs.worker.trails import Trail
 from ..errors import IsolateError, OutcomeUnknown
-from .failover import MOVING_KINDS, Failover, Member
+from .failover import Failover, Member
 from .registers import Contended, EarlierDoubt, Known, Register, register_for
 from .settling import (
     EMPTY,
@@ -134,21 +135,22 @@ class Submitter:
         return self._has_jobs or self._token_is_out or self._is_retry
 
     def _choose_schedd(self) -> Plan[None]:
-        if self._failover is None or self._is_bound:
+        if self._failover is None:
             return
-        # Another thread may take the token at any moment. It sets its flag first and we read that
-        # last, so no token names a schedd that we go on to leave.
+        # Another thread may call `token` at any moment. So take the schedd's name out of the key
+        # before asking whether it has, or a token could name a schedd that we then leave.
         key = self.key
-        self.key = self._given_key
+        if not self._is_bound:
+            self.key = self._given_key
         if self._is_bound:
             self.key = key
+            self.register.elsewhere = None
             return
         member = yield from self.keeping_doubt(self._failover.choose())
         if member is self._member:
             self.key = key
         else:
             yield from self._turn_to(member)
-        self.caller.retry_or_not(can_move_on=self.may_move)
 
     def _turn_to(self, member: Member) -> Plan[None]:
         self._member = member
@@ -158,10 +160,10 @@ class Submitter:
         self._known = Known([])
         self._may_have_jobs = False
         self._has_jobs = False
-        if self.key.schedd is not None and self.key.schedd.lower() not in member.names():
+        if self.key.schedd is not None and not member.is_called(self.key.schedd):
             self.key = self.key._replace(schedd=None, anchor=None)  # Its home is elsewhere by now.
         self._is_retry = self.key.schedd is not None
-        yield Turn(member.caller.lane, str(member.caller.daemon))
+        yield SwitchLane(member.caller.lane, str(member.caller.daemon))
 
     def _stay(self) -> None:
         """The key has jobs on this schedd, so from now on it is worth waiting for."""
@@ -171,16 +173,17 @@ class Submitter:
 
     def _moving_on(self, plan: Plan[T]) -> Plan[T]:
         """Run a plan that leaves nothing in doubt. Raise `Contended` if its schedd has failed."""
+        if self._failover is not None:
+            self.caller.retry_or_not(can_move_on=self.may_move)
         if not self.may_move:
             return (yield from plan)
         try:
             return (yield from plan)
         except Failed as failed:
-            if failed.kind not in MOVING_KINDS:
+            if not is_schedds_fault(failed):
                 raise
             assert self._failover and self._member
             yield from self._failover.give_up_on(self._member, failed)
-            self.caller.retry_or_not(can_move_on=False)  # in case it turns out to be bound
             raise Contended from None
 
     # Making attempts
@@ -192,7 +195,6 @@ class Submitter:
         call `earlier`, and this again.
         """
         retries = self._retries or Retries(self.caller.policy, self.caller.what)
-        retries.policy = self.caller.policy  # The schedd may be another by now.
         self._retries = None
         try:
             return (yield from self._moving_on(self._attempt_until_known(attempt, label, retries)))
@@ -206,6 +208,7 @@ class Submitter:
     def _attempt_until_known(
         self, attempt: Attempt[T], label: str, retries: Retries
     ) -> Plan[T | Found]:
+        retries.policy = self.caller.policy  # The schedd may be another than at the last try.
         hang_timeout = self.caller.hang_timeout
         while True:
             anchor = yield from self.prepare()

@@ -13,11 +13,11 @@ from __future__ import annotations
 import json
 from functools import partial
 
-from .._core.plans import NETWORK_KINDS, Expired, Failed, Note, Plan, ReportKind, Retries
+from .._core.plans import Expired, Failed, Note, Plan, ReportKind, Retries
 from .._core.wire.protocol import ErrorKind
-from .._daemons.probing import Prober, Silence
+from .._daemons.probing import Prober, Silence, is_schedds_fault
 from .._daemons.schedd_caller import ScheddCaller
-from .._daemons.worker.calling import Location, ScheddRef
+from .._daemons.worker.calling import ScheddRef
 from ..errors import ScheddUnavailable
 from .registers import Contended, EarlierDoubt, Elsewhere, Known, Permit, Register, register_for
 from .store import KeyStore, Use
@@ -26,9 +26,6 @@ from .worker import scopes
 from .worker.formats import Key
 from .worker.lookup import Found
 
-#: After these, nothing was queued, and another schedd may do better.
-MOVING_KINDS = (*NETWORK_KINDS, ErrorKind.DENIED)
-
 _NEEDS_A_STORE = (
     "That schedd may have the key, so it cannot be passed over. With key_store= a key of your own "
     "needs only its own schedd."
@@ -36,7 +33,7 @@ _NEEDS_A_STORE = (
 _HAS_THE_KEY = "The key was used on that schedd, so no other may have it."
 
 
-class _CaughtUp:
+class _LastCatchUp:
     """The named store that is known to have caught up with a schedd."""
 
     record_id: str | None = None
@@ -51,18 +48,11 @@ class Member:
         self.schedd = caller.schedd
         self.prober = Prober(caller)
 
-    def names(self) -> set[str]:
-        names = {self.caller.name}
+    def is_called(self, name: str) -> bool:
+        names = [self.caller.name]
         if answer := self.prober.last_answer:
-            names |= {answer.own_name, str(answer.name)}
-        return {name.lower() for name in names}
-
-    @property
-    def has_sure_name(self) -> bool:
-        """A host's name may be an alias, or lack its domain. An address says nothing."""
-        where = self.caller.where
-        is_in_ad = isinstance(where, Location) and where.name is not None
-        return is_in_ad or "@" in self.caller.name or self.prober.last_answer is not None
+            names += [answer.own_name, str(answer.ref.name)]
+        return name.lower() in map(str.lower, names)
 
 
 class _RecordOnly(Register):
@@ -98,22 +88,27 @@ class Failover:
         self._record_suffices = not spools  # Files may need to be sent again.
         self._chosen: Member | None = None
         # What the present round through the list has found
-        self._answers: dict[Member, Silence | None] = {}
+        self._silences: dict[Member, Silence | None] = {}  # None for one that has answered
         self._trusts_old_silences = True
-        self._advice = ""
+        #: Why the key must not go to any schedd that answers, if a silent one may be its home
+        self._obstacle: str | None = None
 
     def choose(self) -> Plan[Member]:
         """Raises `ScheddUnavailable` after `retry_for`."""
         if self._chosen and isinstance(self._chosen.register, _RecordOnly):
             self._record_suffices &= not self._chosen.register.was_not_enough
-        self._answers = {member: silence for member, silence in self._answers.items() if silence}
+        if self._chosen is None or not self._silences.get(self._chosen):  # No outage is going on.
+            self._retries = Retries(self._caller.policy, self._caller.what)
+            self._trusts_old_silences = True
+            self._silences = {}
+        self._silences = {member: silence for member, silence in self._silences.items() if silence}
         try:
             while (member := (yield from self._round())) is None:
                 yield from self._end_round()
         except Expired as expired:
             error = self._retries.expired(expired)
             raise error from error.__cause__
-        for other, silence in self._answers.items():
+        for other, silence in self._silences.items():
             if silence and other is not member:
                 yield Note(ReportKind.PASSED_OVER, other.caller.daemon)
         self._chosen = member
@@ -122,32 +117,36 @@ class Failover:
     def give_up_on(self, member: Member, failed: Failed) -> Plan[None]:
         """Take note that a schedd has failed a call, which surely queued nothing."""
         silence = Silence(str(failed.error), failed.kind)
-        self._answers[member] = yield from member.prober.note_silence(silence)
+        self._silences[member] = yield from member.prober.note_silence(silence)
 
     def _end_round(self) -> Plan[None]:
         """Return if another round may be made. The second asks even those that were passed over."""
-        silences = {each.caller.name: silence for each, silence in self._answers.items() if silence}
+        silences = {
+            each.caller.name: silence for each, silence in self._silences.items() if silence
+        }
         if not self._trusts_old_silences:
             kind = ErrorKind.UNREACHABLE
             if all(silence.kind is ErrorKind.DENIED for silence in silences.values()):
                 kind = ErrorKind.DENIED
             yield from self._retries.retry(Failed(self._error(silences), kind))
         self._trusts_old_silences = False
-        self._answers = {}
+        self._silences = {}
 
     def _error(self, silences: dict[str, Silence]) -> ScheddUnavailable:
         reasons = {name: silence.reason for name, silence in silences.items()}
-        lines = [f"{self._caller.what} found none that it could use, and queued nothing."]
+        lines = [
+            f"{self._caller.what} found none that it could use, so these jobs were not queued."
+        ]
         lines += [f"{name}: {reason}" for name, reason in reasons.items()]
-        if self._advice and not all(self._answers.get(each) for each in self._members):
-            lines.append(self._advice)
+        if self._obstacle and not all(self._silences.get(each) for each in self._members):
+            lines.append(self._obstacle)
         return ScheddUnavailable("\n".join(lines), reasons=reasons)
 
     # One round through the list
 
     def _round(self) -> Plan[Member | None]:
         key = self._key
-        self._advice = ""
+        self._obstacle = None
         if not key.used:
             return (yield from self._first_that_answers())
         if key.schedd is not None and not key.own:
@@ -157,7 +156,7 @@ class Failover:
             home, elsewhere = yield from self._home_by_store(store)
         else:
             home, elsewhere = yield from self._home_by_asking()
-        if home is None and self._advice:
+        if home is None and self._obstacle:
             return None
         if home is None and key.schedd is not None:
             home = yield from self._named_in_token()
@@ -169,7 +168,7 @@ class Failover:
 
     def _answers_now(self, member: Member) -> Plan[bool]:
         """Each member is probed once in a round."""
-        if member not in self._answers:
+        if member not in self._silences:
             silence = None
             if self._trusts_old_silences:
                 silence = yield from member.prober.recent_silence()
@@ -179,10 +178,11 @@ class Failover:
                     why = f"{member.caller.daemon} is passed over for now: {silence.reason}"
                     if self._trusts_old_silences:
                         yield Note(ReportKind.WARNING, why)
-            self._answers[member] = silence
-        if self._answers[member] is not None:
+            self._silences[member] = silence
+        if self._silences[member] is not None:
             return False
-        member.schedd = member.prober.last_answer or member.schedd
+        assert member.prober.last_answer
+        member.schedd = member.prober.last_answer.ref
         member.caller.retry_or_not(can_move_on=True)
         return True
 
@@ -194,19 +194,25 @@ class Failover:
 
     def _named_in_token(self) -> Plan[Member | None]:
         """A submit in doubt is settled where it was made."""
-        name = str(self._key.schedd).lower()
-        self._advice = "The key is that of a submit in doubt, which only its own schedd can settle."
-        for member in self._members:
-            if name in member.names() or not member.has_sure_name:
-                if (yield from self._answers_now(member)) and name in member.names():
-                    return member
-        if any(self._answers.values()):
+        name = str(self._key.schedd)
+        self._obstacle = (
+            "The key is that of a submit in doubt, which only its own schedd can settle."
+        )
+        for member in self._that_may_be_called(name):
+            if (yield from self._answers_now(member)) and member.is_called(name):
+                return member
+        if any(self._silences.values()):
             return None
         raise ValueError(
             f"the key belongs to schedd {self._key.schedd!r}, which is not in the list"
         )
 
-    # Finding the key's home. If a schedd that may be its home is silent, these set `_advice`.
+    def _that_may_be_called(self, name: str) -> list[Member]:
+        """A schedd that has never answered may turn out to have any name."""
+        named = [member for member in self._members if member.is_called(name)]
+        return named or [member for member in self._members if not member.prober.last_answer]
+
+    # Finding the key's home. If a schedd that may be its home is silent, these set `_obstacle`.
 
     def _home_by_asking(self) -> Plan[tuple[Member | None, Elsewhere]]:
         lock_version = yield from self._lock_version()
@@ -216,11 +222,11 @@ class Failover:
             if has_key:
                 return member, elsewhere
             if has_key is None:
-                self._advice = _NEEDS_A_STORE
+                self._obstacle = _NEEDS_A_STORE
         return None, elsewhere
 
     def _lock_version(self) -> Plan[bytes | None]:
-        """That of the account's lock files alone, which every record of the account has."""
+        """The key's version in the account's lock files, which an attempt anywhere changes."""
         lock = Stores.of(self._caller.client).temporary.lock(self._key.attribute)
         return ask(lock.version_if_free)
 
@@ -228,13 +234,12 @@ class Failover:
         record_id, uses = yield from ask(partial(store.uses_of, self._key.attribute))
         elsewhere = Elsewhere(record_id=record_id, uses=uses)
         for use in uses:
-            for member in self._members:
-                if use.scope.schedd in member.names() or not member.has_sure_name:
-                    home = yield from self._home_of(use, member, store)
-                    if home is not None:
-                        return home, elsewhere
+            for member in self._that_may_be_called(use.scope.schedd):
+                home = yield from self._home_of(use, member, store)
+                if home is not None:
+                    return home, elsewhere
         for member in self._members:  # The key may be from before the store.
-            caught_up = member.caller.schedd_cache(_CaughtUp)
+            caught_up = member.caller.schedd_cache(_LastCatchUp)
             if caught_up.record_id != record_id:
                 has_key = yield from self._has_key(member)
                 if has_key:
@@ -250,23 +255,24 @@ class Failover:
             return member
         if has_key is not None:
             return None
-        if use.scope.schedd in member.names() and self._record_suffices:
+        if member.is_called(use.scope.schedd) and self._record_suffices:
             recorded = yield from self._from_record(use, member, store)
             if recorded is not None:
                 return recorded
-        self._advice = _HAS_THE_KEY
+        self._obstacle = _HAS_THE_KEY
         return None
 
     def _has_key(self, member: Member) -> Plan[bool | None]:
         """None if the schedd does not answer."""
         if not (yield from self._answers_now(member)):
             return None
+        member.register.expect_no_attempt()
         try:
             known = yield from member.register.look(member.schedd, every=False)
         except EarlierDoubt:
             return True
         except Failed as failed:
-            if failed.kind not in MOVING_KINDS:
+            if not is_schedds_fault(failed):
                 raise
             yield from self.give_up_on(member, failed)
             return None
@@ -277,7 +283,8 @@ class Failover:
         entry = yield from ask(
             partial(store.read, use.scope, use.scope.schedd, self._key.attribute)
         )
-        if entry.intent or not entry.clusters or any(each.awaits_files for each in entry.clusters):
+        is_unfinished = entry.intent or any(each.awaits_files for each in entry.clusters)
+        if is_unfinished or entry.is_adopted or not entry.clusters:
             return None
         # The home cannot say who we are, so another schedd must take us for the key's user.
         other = yield from self._first_that_answers()
@@ -286,12 +293,14 @@ class Failover:
         try:
             sighting = yield from other.caller.plan(scopes.current_scope(other.schedd))
         except Failed as failed:
-            if failed.kind not in MOVING_KINDS:
+            if not is_schedds_fault(failed):
                 raise
             return None
         if sighting.scope.user != use.scope.user:
             return None
         stand_in = Member(self._caller.for_choice(home.caller.where), self._key)
         stand_in.register = _RecordOnly(entry.clusters)
-        stand_in.schedd = home.prober.last_answer or home.schedd._replace(name=use.scope.schedd)
+        stand_in.schedd = home.schedd
+        if home.schedd.name is None:
+            stand_in.schedd = home.schedd._replace(name=use.scope.schedd)
         return stand_in

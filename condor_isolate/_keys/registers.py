@@ -104,6 +104,9 @@ class Register:
     def expect_look(self) -> None:
         """Say, on the caller's thread, that `look` will be called soon."""
 
+    def expect_no_attempt(self) -> None:
+        """Say that the next `look` may be followed by an attempt on another schedd instead."""
+
     def look(self, schedd: ScheddRef, *, every: bool) -> Plan[Known]:
         """Find the key's first cluster, or `every` one. It waits while a rival is attempting.
 
@@ -137,7 +140,7 @@ class Register:
         yield from ()
 
     def _check_no_attempt_elsewhere(self, lock_version: bytes | None) -> None:
-        """`lock_version` is as `look` saw it. A record's folder adds nothing to a version."""
+        """Raise if the key's lock, as `look` saw it, was taken since the schedds were asked."""
         if self.elsewhere and self.elsewhere.uses is None:
             if self.elsewhere.lock_version != lock_version:
                 raise Contended
@@ -254,7 +257,7 @@ class RecordedRegister(Register):
         self._key = key
         self._stores = Stores.of(caller.client)
         self._survey = Survey(caller, key)
-        self._has_looked = False
+        self._may_assume_scope = True
         self._record_failure: KeyStoreError | None = None  # that of the default record, if any
         self._recorded: dict[Scope, list[Found]] = {}  # what that record gave before it failed
         self._claim: _Claim | None = None  # that of the latest attempt
@@ -262,6 +265,9 @@ class RecordedRegister(Register):
     def expect_look(self) -> None:
         if not self._stores.named:
             self._survey.join()
+
+    def expect_no_attempt(self) -> None:
+        self._may_assume_scope = False
 
     # Looking
 
@@ -292,10 +298,9 @@ class RecordedRegister(Register):
     def _look(self, schedd: ScheddRef, every: bool) -> Plan[Known]:
         # A key that turns out to be new leads to an attempt, which checks the scope. So the schedd
         # need not be asked for its scope first, unless any other answer is to rest on it.
-        is_assumed = yield from self._learn_scope(
-            schedd, may_assume=not (every or self._has_looked)
-        )
-        self._has_looked = True
+        may_assume = self._may_assume_scope and not every
+        is_assumed = yield from self._learn_scope(schedd, may_assume=may_assume)
+        self._may_assume_scope = False
         rival = _Rival()
         while True:
             read_at = yield Now()

@@ -193,10 +193,9 @@ def insist(caller: ScheddCaller, invocation: Invocation[T]) -> Plan[T]:
             if lost.crash.cause == "hang" and call.hang_timeout:
                 call.hang_timeout *= 2
         except Failed as failed:
-            if (yield from caller.policy.has_renewed(failed, call)):
+            if (yield from caller.policy.try_renewing(failed, call)):
                 continue
-            is_lapse = failed.kind is ErrorKind.DENIED and caller.policy.outlasts_lapses
-            is_lasting = failed.kind in LASTING_KINDS and not is_lapse
+            is_lasting = failed.kind in LASTING_KINDS and not caller.policy.is_lapse(failed)
             if failed.kind in SUSPECT_KINDS:
                 suspect_errors += 1
             else:

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +37,11 @@ class LocalCondor:
         config: HTCondor settings to add or override.
         directory: A folder for HTCondor's files, which is kept, with its queue and history. The
             default is a temporary folder that `stop` removes.
-        release: The daemons' release, "23.9" or "25.14". The default is the variable
-            LOCAL_CONDOR_RELEASE. With neither, the installed daemons are used, or else 23.9.
-            Debian's package of a release is downloaded once, into a cache that the variable
-            LOCAL_CONDOR_CACHE can name. That needs `apt-get` and `dpkg`, but not root.
+        release: The daemons' release, "23.9" or "newest". "25.14" works while that is the newest.
+            The default is the variable LOCAL_CONDOR_RELEASE. With neither, the installed daemons
+            are used, or else 23.9. Debian's package of a release is downloaded once, into a cache
+            that the variable LOCAL_CONDOR_CACHE can name. That needs `apt-get` and `dpkg`, but not
+            root.
 
     Attributes:
         schedd_name: The schedd's name in the collector.
@@ -175,6 +176,23 @@ class LocalCondor:
                 if any(os.path.basename(word) == program for word in process.cmdline()):
                     return process.pid
         raise ProcessLookupError(f"{program} is not running")
+
+    @contextlib.contextmanager
+    def stalled(self) -> Iterator[None]:
+        """Keep the schedd from answering, for the length of a `with` block.
+
+        A submit with a `timeout` then ends in `OutcomeUnknown`, if its pool has submitted before.
+        A pool's first submit gives `CallTimeout` instead, as it stalls before it sends any job.
+        """
+        schedd = psutil.Process(self.pid())
+        schedd.suspend()
+        try:
+            while schedd.status() != psutil.STATUS_STOPPED:
+                time.sleep(0.001)
+            yield
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                schedd.resume()
 
     def run(self, tool: str, *args: str | int | os.PathLike[str], timeout: float = 120) -> str:
         """Run one of HTCondor's commands in `work_dir`.

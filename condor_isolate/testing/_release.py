@@ -16,7 +16,8 @@ import tempfile
 from pathlib import Path
 
 # Debian 13 and Debian testing. Debian 12 has no condor package, but its apt can fetch these.
-_SUITES = {"23.9": "trixie", "25.14": "forky"}
+_NEWEST = "newest"
+_SUITES = {"23.9": "trixie", "25.14": "forky", _NEWEST: "testing"}
 _DEFAULT = "23.9"
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _PROGRAM_FOLDERS = {"bin": "usr/bin", "sbin": "usr/sbin", "libexec": "usr/libexec/condor"}
@@ -124,8 +125,11 @@ def _require_release(packages: list[Path], release: str) -> None:
     """Debian testing moves on to later releases, which must not run under this one's name."""
     for package in packages:
         name, version = package.name.split("_")[:2]
-        if name == "condor" and not version.startswith(f"{release}."):
-            raise RuntimeError(f"Debian {_SUITES[release]} has version {version} instead")
+        if name == "condor" and release != _NEWEST and not version.startswith(f"{release}."):
+            raise RuntimeError(
+                f"Debian {_SUITES[release]} has version {version} instead; "
+                f'release="{_NEWEST}" takes whichever Debian testing has'
+            )
 
 
 def _write_launchers(cache: Path) -> None:

@@ -3,12 +3,14 @@
 import concurrent.futures
 import contextlib
 import socket
+import time
 
 import prometheus_client
 import pytest
 
 from condor_isolate import CallTimeout, OutcomeUnknown, ScheddUnavailable, WorkerPool
 from condor_isolate.prometheus import PoolCollector
+from condor_isolate.testing import LocalCondor
 from support import relay, stopped, wait_for
 from support.postgres import Postgres
 from support.relay import Relay
@@ -184,3 +186,31 @@ def test_requests_say_which_schedd_was_chosen(schedds, names, dead, tag):
         pool.submit(job(tag), schedd=[dead, link.location]).result()
         wait_for(lambda: seen)
     assert [request.daemon for request in seen] == [f"schedd {names[1]}"]
+
+
+@pytest.mark.once
+def test_a_schedd_is_known_by_its_own_name(schedds, names, tmp_path, tag):
+    with Relay(schedds[1]) as link, WorkerPool(key_store=tmp_path / "keys.db") as pool:
+        nickname = {**link.location, "Name": "nickname"}
+        for key in (f"{tag} first", tag):
+            first = pool.submit(job(tag), key=key, schedd=[nickname, names[0]]).result()
+        again = pool.submit(job(tag), key=tag, schedd=[names[0], nickname]).result()
+    assert ids_of(again) == ids_of(first) and counts(schedds, tag) == [0, 2]
+
+
+@pytest.mark.once
+def test_a_key_on_a_schedd_that_was_reinstalled_since_we_last_looked(schedds, names, tmp_path, tag):
+    settings = {"SCHEDD_NAME": f"{tag}@localhost"}
+    store = tmp_path / "keys.db"
+    with WorkerPool(key_store=store) as pool, WorkerPool(key_store=store) as rival:
+        with LocalCondor(config=settings) as old, Relay(old) as link:
+            pool.submit(job(tag), key=f"{tag} old", schedd=[link.location, names[0]]).result()
+            later = int(time.time()) + 1
+            wait_for(lambda: time.time() > later)
+            with LocalCondor(config=settings) as new:
+                old.stop()
+                link.lead_to(new)
+                first = rival.submit(job(tag), key=tag, schedd=link.location).result()
+                again = pool.submit(job(tag), key=tag, schedd=[names[0], link.location]).result()
+                assert ids_of(again) == ids_of(first) == ids(new, tag)
+    assert counts(schedds, tag) == [0, 0]

@@ -92,7 +92,7 @@ ENDINGS = [
 @pytest.fixture(scope="module")
 def condor():
     """The newest daemons, as their condor_submit knows every form."""
-    with LocalCondor(release="25.14") as condor:
+    with LocalCondor(release="newest") as condor:
         for name, content in FILES.items():
             (condor.work_dir / name).parent.mkdir(exist_ok=True)
             (condor.work_dir / name).write_text(content, encoding="utf-8")

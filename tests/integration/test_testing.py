@@ -66,7 +66,7 @@ def test_job_runs_and_moves_to_the_history(condor, tag):
 @pytest.mark.any_daemons
 def test_startd_goes_straight_on_after_a_job(private_condor):
     """The startd of 25.14 does not wait for processes that it wrongly believes a job has left."""
-    condor = private_condor(execute=True, release="25.14")
+    condor = private_condor(execute=True, release="newest")
     submit(condor, "executable = /bin/true", "queue")
     log = condor.work_dir.parent / "log/StartLog"
     wait_for(lambda: log.exists() and "starter exited" in log.read_text(), interval=0.1)
@@ -172,7 +172,7 @@ def test_installed_master_is_preferred(monkeypatch, tmp_path):
 
 
 @pytest.mark.any_daemons
-@pytest.mark.parametrize(("wanted", "other"), [("23.9", "25.14"), ("25.14", "23.9")])
+@pytest.mark.parametrize(("wanted", "other"), [("23.9", "newest"), ("newest", "23.9")])
 def test_release_is_chosen(monkeypatch, wanted, other):
     """The keyword overrides the variable, which overrides an installed condor_master."""
     monkeypatch.setenv("PATH", f"{find_release(other)}/sbin{os.pathsep}{os.environ['PATH']}")
@@ -180,12 +180,15 @@ def test_release_is_chosen(monkeypatch, wanted, other):
         monkeypatch.setenv("LOCAL_CONDOR_RELEASE", variable)
         with LocalCondor(release=keyword) as condor:
             version = condor.run("condor_status", "-schedd", "-af", "CondorVersion")
-        assert version.startswith(f"$CondorVersion: {wanted}.")
+        major = int(version.split()[1].partition(".")[0])
+        assert major >= 25 if wanted == "newest" else major == 23
 
 
 def test_unknown_release_is_refused(monkeypatch):
     """The error names where the release came from, and the choices."""
-    with pytest.raises(ValueError, match=r"^release must be '23.9' or '25.14', not 23.9$"):
+    with pytest.raises(
+        ValueError, match=r"^release must be '23.9' or '25.14' or 'newest', not 23.9$"
+    ):
         LocalCondor(release=23.9)
     monkeypatch.setenv("LOCAL_CONDOR_RELEASE", "forky")
     with pytest.raises(ValueError, match=r"^LOCAL_CONDOR_RELEASE must be .*, not 'forky'$"):

@@ -140,7 +140,7 @@ def test_long_constraints(pool, condor, tag):
 def test_spooling_while_jobs_are_prepared(private_condor, tag):
     """The files are sent once the site's tasks have run."""
     task = {"JOB_PREPARING_TASK_NAMES": "Check", "JOB_PREPARING_TASK_Check_EXECUTABLE": "/bin/true"}
-    condor = private_condor(release="25.14", config={**task, "JOB_PREPARING_INTERVAL": 1})
+    condor = private_condor(release="newest", config={**task, "JOB_PREPARING_INTERVAL": 1})
     data = condor.work_dir / tag
     data.write_text("data")
     with WorkerPool() as pool:

@@ -54,7 +54,6 @@ class UserCall(ScheddCaller):
     what = ""
     where = None
     _of_ids = None
-    _credentials = None
 
     def __init__(self, schedule, program, kind, key, retry_of):
         """With `retry_of`, the `key` is the token of that call's `OutcomeUnknown`."""
@@ -77,7 +76,7 @@ class UserCall(ScheddCaller):
 
         self.policy = schedule.policy
         self.lane = Lane("schedd")
-        self.snapshot = Snapshot(b"", "", 0)
+        self._snapshot = [Snapshot(b"", "", 0)]
         if clock.chance(0.1):
             self.snapshot = Snapshot(b"", "another identity", 0)
         self.deadline = None

@@ -9,6 +9,7 @@ from itertools import takewhile
 
 from condor_isolate._core.plans import Failed
 from condor_isolate._core.wire.protocol import ErrorKind
+from condor_isolate._daemons.worker.calling import Introduction
 from condor_isolate._daemons.worker.history import HistoryExtent
 from condor_isolate._jobs.worker import marks
 from condor_isolate._keys.worker import attempts, lookup, scopes
@@ -96,7 +97,7 @@ class Operations:
 
     def introduce(self, call, target):
         yield from self.ping(call, target)
-        return target._replace(name=self.schedd.name)
+        return Introduction(target._replace(name=self.schedd.name), self.schedd.name)
 
     def state_home(self, call):
         yield from ()

@@ -67,7 +67,7 @@ class Relay:
 
     def __init__(self, condor):
         self.messages = []
-        self._address_file = Path(condor.config_file).parent / "log/.schedd_address"
+        self.lead_to(condor)
         self._faults = []
         self._lock = threading.Lock()
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -85,6 +85,9 @@ class Relay:
     def __exit__(self, *exc_info):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+
+    def lead_to(self, condor):
+        self._address_file = Path(condor.config_file).parent / "log/.schedd_address"
 
     def disguise(self):
         """Spell the address anew: clients forget their sessions, and what they knew of it."""

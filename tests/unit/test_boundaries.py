@@ -44,7 +44,7 @@ LAYERS = {
     "prometheus": (BELOW, ["prometheus_client"]),
     "_api": (BELOW, []),
     "__init__": (BELOW, []),
-    "testing": ([], ["psutil", "pytest"]),
+    "testing": (BELOW, ["psutil", "pytest"]),
     "_cli": (BELOW, []),
     "__main__": (["_cli"], []),
 }
@@ -65,7 +65,7 @@ MARKED = [
 
 # The files of the core that run requests. The others build them, or run in a worker.
 SUPERVISOR = """all_pools callback_queue descriptors diagnosis inspection io_loop observer
-    plans program_exit scheduler sources spawning starts supervisor""".split()
+    plans progress status program_exit scheduler sources spawning starts supervisor""".split()
 
 SOURCES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts): file.read_text(encoding="utf-8")

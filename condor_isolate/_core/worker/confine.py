@@ -17,18 +17,22 @@ from ..wire.protocol import EXTENSION_SIGNAL
 
 CHANNEL = 3  #: the socket for calls and replies
 _LIFELINE = 4  # Nothing is sent on this socket. Its end says that the parent has died.
-_PR_SET_PDEATHSIG = 1  # from <linux/prctl.h>; the standard library has no name for it
+_STATUS = 5  # the pool's status, if it publishes one: see `status.py`
+STATUS_LABEL = "condor-isolate-status"
+# From <linux/prctl.h>; the standard library has no names for them.
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 
 
 def confine(parent: int) -> None:
     if os.getpgrp() != os.getpid():  # A wrapper script may have made the session already.
         os.setsid()
     highest_descriptor = max(map(int, os.listdir("/proc/self/fd")))
-    os.closerange(_LIFELINE + 1, highest_descriptor + 1)
+    os.closerange(_STATUS + 1, highest_descriptor + 1)
     _reset_signals()
-    ours = [CHANNEL, *_kill_children_at_death()]
+    ours = [CHANNEL, _STATUS, *_kill_children_at_death()]
     _die_with(parent)
-    for descriptor in (CHANNEL, _LIFELINE):
+    for descriptor in (CHANNEL, _LIFELINE, _STATUS):
         os.set_inheritable(descriptor, False)
     os.register_at_fork(after_in_child=lambda: _release_in_child(ours))
     _limit_core_dumps()
@@ -81,7 +85,9 @@ def _die_with(parent: int) -> None:
     with suppress(ImportError):
         import ctypes
 
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        prctl = ctypes.CDLL(None).prctl
+        prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        prctl(_PR_SET_NAME, b"isolate-worker", 0, 0, 0)  # for `top`
     # The parent may have died before now. Another parent id alone could be a wrapper script's.
     if os.getppid() != parent and _has_died(parent):
         os._exit(1)

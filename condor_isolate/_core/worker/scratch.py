@@ -19,7 +19,7 @@ def nameless_file(label: str) -> int:
     folder = None
     if os.access("/dev/shm", os.W_OK):
         folder = "/dev/shm"
-    with tempfile.TemporaryFile(dir=folder) as file:
+    with tempfile.NamedTemporaryFile(prefix=label, dir=folder) as file:
         return os.dup(file.fileno())
 
 

@@ -70,6 +70,14 @@ class ScheddRef(NamedTuple):
         return self.name or self.where or ""
 
 
+@record
+class Introduction(NamedTuple):
+    """What a schedd has said of itself."""
+
+    ref: ScheddRef
+    own_name: str  #: A location ad may call it something else.
+
+
 class Located(NamedTuple):
     """A schedd whose address is known."""
 
@@ -212,19 +220,21 @@ def name_schedd(schedd: ScheddRef) -> ScheddRef:
 
 
 @operation(Replay.READ)
-def introduce(schedd: ScheddRef) -> ScheddRef:
+def introduce(schedd: ScheddRef) -> Introduction:
     """Like `name_schedd`, but it raises unless the schedd answers now. That takes one request."""
 
-    def ask(found: Located) -> ScheddRef:
+    def ask(found: Located) -> Introduction:
         try:
             own = ask_for_own_ad(found.address)
         except Exception:
             found.ping()  # Its error says why.
             own = ask_for_own_ad(found.address)
-        last_seen = Location(str(own["Name"]), found.address, str(own.get("CondorVersion", "")))
+        name = str(own["Name"])
+        named = schedd._replace(name=found.name)
         if isinstance(schedd.where, Location):
-            return schedd._replace(name=found.name, answered_at=schedd.answered_at or time.time())
-        return schedd._replace(name=found.name, last_seen=last_seen)
+            return Introduction(named._replace(answered_at=schedd.answered_at or time.time()), name)
+        last_seen = Location(name, found.address, str(own.get("CondorVersion", "")))
+        return Introduction(named._replace(last_seen=last_seen), name)
 
     return with_schedd(schedd, ask)
 

@@ -22,6 +22,8 @@ from ..._keys.worker.lookup import BROKEN_TRANSFER
 
 _POLL_INTERVAL = 0.1  # seconds
 _SCHEDD_DELAY = 3.0  # seconds within which the schedd has released or removed the jobs
+# A worker that polls seems to make progress, so no wait here can count on `hang_timeout` to end it.
+_LONGEST_PREPARATION = 600.0
 _LONGEST_DELAY = 60.0  # for a schedd that is overloaded
 _REMOVED = 3  # a value of JobStatus
 _WAITING = "JobStatus == 5 && HoldReasonCode == 16"  # held until its input files arrive
@@ -78,11 +80,13 @@ def _transfer(cluster: _Cluster, found: Located) -> None:
 
 def _waiting_jobs(schedd: Any, cluster: _Cluster) -> list[Any]:
     """The jobs that are held for their files, once the schedd has prepared them all."""
-    while True:
+    give_up = time.monotonic() + _LONGEST_PREPARATION
+    while time.monotonic() < give_up:
         ads = schedd.query(f"{cluster.constraint} && ({_WAITING} || JobStatus == {_PREPARING})")
         if all(ad["JobStatus"] != _PREPARING for ad in ads):
             return list(ads)
         time.sleep(_POLL_INTERVAL)
+    raise RuntimeError(f"the schedd is still preparing cluster {cluster.number} for its files")
 
 
 def restore_paths(ad: Any) -> None:

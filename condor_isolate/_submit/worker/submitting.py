@@ -5,9 +5,13 @@ The other operations here only read: what a description resolves to, and what th
 
 from __future__ import annotations
 
+import logging
 import re
+import sys
 import time
-from contextlib import ExitStack
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,6 +33,7 @@ from .spooling import NO_TRANSFER_YET, unsent_result
 # default of late building applies only to clusters that would keep the schedd busy for long.
 # No group of `submit_many` is larger than this, unless it has `max_idle`.
 _BUILT_AT_ONCE = 1000
+_SITES_WARNING = re.compile(r"(?s)(?:Submit succeeded with warning: )?(?:\w+:0:)+(.*\S)")
 _SUCCESS_COMMANDS = ("success_exit_code", "MY.JobSuccessExitCode")
 _NO_LIMIT = 2**31  # more jobs than a cluster can number
 
@@ -115,14 +120,14 @@ def queue(jobs: Jobs, commands: dict[str, str], found: Located, stamp: dict[str,
         if bindings.v1:
             if is_late and rows is None:  # Without a row, 23.0 ignores the count.
                 rows = iter([{"condor_isolate_first": b"x"}])
-            with limits.named(found, total):
+            with limits.named(found, total), _logging_sites_warnings(found):
                 result = found.schedd.submit(submit, count, jobs.spool, None, rows)
         else:
             if not table:
                 submit.setQArgs("01")  # 24.0 fails on anything shorter, and `count` overrides it.
             if "\\" in jobs.text or "@=" in jobs.text or INCLUDE.search(jobs.text):
                 _escape_for_v2(submit)
-            with limits.named(found, total):
+            with limits.named(found, total), _logging_sites_warnings(found):
                 result = found.schedd.submit(submit, count, jobs.spool)
 
     shares_success = total == 1 or not _success_may_vary(submit)
@@ -130,6 +135,20 @@ def queue(jobs: Jobs, commands: dict[str, str], found: Located, stamp: dict[str,
     if jobs.spool:
         unsent_result[:] = [result]
     return reply
+
+
+@contextmanager
+def _logging_sites_warnings(found: Located) -> Iterator[None]:
+    """Log what the schedd says of a submit that it accepts, as `condor_submit` would print it."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    for warning in caught:
+        from_site = _SITES_WARNING.match(str(warning.message))
+        if from_site:
+            logging.getLogger("submit").warning('schedd "%s" warns: %s', found.name, from_site[1])
+        else:
+            print(warning.message, file=sys.stderr)
 
 
 def _choose_when_to_build(submit: Any, total: int, spool: bool, cleanup: ExitStack) -> bool:
