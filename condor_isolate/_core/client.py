@@ -168,6 +168,8 @@ class Caller:
             grant = yield Blocking(credentials._grant)
         except Failed:
             return False
+        if grant.subject != self.snapshot.grant.subject:
+            return False
         self.snapshot = _snapshot(self.snapshot.context, grant)
         is_renewed = call.identity != self.snapshot.identity
         call.setup = self.snapshot.setup
@@ -277,6 +279,7 @@ class Grant(NamedTuple):
     settings: list[Invocation[None]]  #: what a worker must do to take on this identity
     source: str = ""  #: Unlike `identity`, it stays the same across a renewal.
     can_be_renewed: bool = True
+    subject: str = ""  #: whom its token names. A token of another is no renewal.
 
     def __repr__(self) -> str:
         return f"<Grant {self.identity[:8]}>"

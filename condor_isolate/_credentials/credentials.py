@@ -150,10 +150,12 @@ class Credentials:
             method = "KERBEROS"
         text = ""
         expiry = None
+        subject = ""
         if tokens := self._valid_tokens():
             # A worker uses one method, so the token that lasts longest chooses it.
             longest = max(tokens, key=lambda token: token.expires or math.inf)
             method = longest.method
+            subject = _subject_of(longest)
             text = "".join(f"{token.text}\n" for token in tokens if token.method == method)
             if longest.expires:
                 expiry = Expiry(longest.expires, longest.expired)
@@ -168,7 +170,7 @@ class Credentials:
             env["KRB5CCNAME"] = self._ticket_cache
         origins = [self._tokens, self._token_file, self._ticket_cache, self._proxy, self._settings]
         source = sha256(json.dumps(origins).encode()).hexdigest()
-        return Grant(identity.hexdigest(), env, [adopt], source, can_be_renewed=not self._tokens)
+        return Grant(identity.hexdigest(), env, [adopt], source, not self._tokens, subject)
 
     def _valid_tokens(self) -> list[_Token]:
         """The tokens that have not expired. Raises `CredentialsError` if all of them have."""
@@ -271,6 +273,11 @@ def _parse_token(text: str, source: str) -> _Token | None:
         return None
     expired = f"{source} for {claims.get('sub')!r:.80} expired at {when}"
     return _Token(text, method, expires, expired)
+
+
+def _subject_of(token: _Token) -> str:
+    claims = _json_in(token.text.split(".")[1])
+    return f"{claims.get('sub')} at {claims.get('iss')}"
 
 
 def _json_in(part: str) -> Any:

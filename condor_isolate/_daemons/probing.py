@@ -117,7 +117,8 @@ class Prober:
                 return (yield from self.note_silence(Silence(str(failed.error), failed.kind)))
             except Lost as lost:
                 if lost.crash.cause == UNANSWERED:
-                    silence = Silence(f"no answer within {_PATIENCE:g} s", ErrorKind.UNREACHABLE)
+                    reason = f"it, or the collector, gave no answer within {_PATIENCE:g} s"
+                    silence = Silence(reason, ErrorKind.UNREACHABLE)
                     return (yield from self.note_silence(silence))
                 yield from retries.replay(lost, call)
         self._health.last_answer = answer

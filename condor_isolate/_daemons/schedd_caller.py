@@ -220,7 +220,9 @@ def where_of(schedd: Any) -> Location | str:
     if isinstance(schedd, str) and schedd:
         return schedd
     if isinstance(schedd, (list, tuple)):
-        raise TypeError("only submit, submit_many, submit_dag and find take a list of schedds")
+        raise TypeError(
+            "only submit, submit_many, submit_dag and find take a list of schedds, and a flat one"
+        )
     if not hasattr(schedd, "keys"):  # v1's ads are no Mapping.
         raise TypeError(f"schedd must be a name or a location ad, not {schedd!r}")
     # A plain dict may spell the names of attributes in any case.

@@ -29,7 +29,7 @@ from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.worker.marks import Origin, mark_of
 from .._jobs.worker.trails import Trail
-from ..errors import IsolateError, OutcomeUnknown
+from ..errors import CredentialsError, IsolateError, OutcomeUnknown
 from .failover import Failover, Member
 from .registers import Contended, EarlierDoubt, Known, Register, register_for
 from .settling import (
@@ -43,6 +43,7 @@ from .settling import (
 from .worker.attempts import Stamp
 from .worker.formats import Key, as_token, key_for
 from .worker.lookup import Found, KeySearch, ad_of_cluster, note_withdrawn
+from .worker.scopes import Scope
 
 T = TypeVar("T")
 #: Gives the call that makes one attempt.
@@ -111,6 +112,7 @@ class Submitter:
         self._failover: Failover | None = None
         self._member: Member | None = None  # the schedd that is chosen
         self._has_jobs = False
+        self._scope_of_jobs: Scope | None = None
         self._token_is_out = False
         self.register = Register()
         if caller.choices:
@@ -167,6 +169,7 @@ class Submitter:
 
     def _stay(self) -> None:
         """The key has jobs on this schedd, so from now on it is worth waiting for."""
+        self._scope_of_jobs = self.register.scope
         if self._failover is not None:
             self._has_jobs = True
             self.caller.retry_or_not(can_move_on=False)
@@ -336,9 +339,20 @@ class Submitter:
             with suppress(Contended):
                 clusters = yield from self._moving_on(self._earlier_here(every))
                 break
+        self._check_user_is_the_same()
         if clusters:
             self._stay()
         return clusters
+
+    def _check_user_is_the_same(self) -> None:
+        """Half a campaign under each of two users' keys would be doubled by a repeat as either."""
+        before = self._scope_of_jobs
+        now = self.register.scope
+        if before and now and before.schedd == now.schedd and before.user != now.user:
+            raise CredentialsError(
+                f"{self.caller.what} began as {before.user}, but the schedd now takes the caller "
+                f"for {now.user}, so the remaining jobs were not queued"
+            )
 
     def _earlier_here(self, every: bool) -> Plan[list[Found]]:
         self._is_campaign = every

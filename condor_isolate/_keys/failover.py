@@ -1,7 +1,9 @@
 """Choose one schedd of a list for a request, so that its key is queued on only one of them.
 
 A key's *home* is the schedd that has its jobs, or an attempt that may have queued some. A key with
-a home goes there, even if that means waiting. Any other goes to the first schedd that answers.
+a home goes there, even if that means waiting. Any other goes to the first schedd that answers. A
+list may come from the collector, which drops a schedd that is down. So a home that was chosen from
+one list counts for every other, even if that does not name it.
 
 Only a named store knows every home. Without one each schedd must be asked, so none can be passed
 over. Either way a rival can give the key a home just after we have looked. So an attempt begins
@@ -18,9 +20,9 @@ from .._core.wire.protocol import ErrorKind
 from .._daemons.probing import Prober, Silence, is_schedds_fault
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
-from ..errors import ScheddUnavailable
-from .registers import Contended, EarlierDoubt, Elsewhere, Known, Permit, Register, register_for
-from .store import KeyStore, Use
+from ..errors import KeyStoreError, ScheddUnavailable
+from .registers import Contended, EarlierDoubt, Known, Permit, Register, register_for
+from .store import Elsewhere, KeyStore, Use
 from .stores import Stores, ask
 from .worker import scopes
 from .worker.formats import Key
@@ -31,6 +33,7 @@ _NEEDS_A_STORE = (
     "needs only its own schedd."
 )
 _HAS_THE_KEY = "The key was used on that schedd, so no other may have it."
+_TOKEN_WITHOUT_SCHEDD = "The key does not say where its submit went, so every schedd must be asked."
 
 
 class _LastCatchUp:
@@ -84,6 +87,7 @@ class Failover:
         self._caller = caller
         self._key = key
         self._members = [Member(caller.for_choice(where), key) for where in caller.choices]
+        self._unlisted: dict[str, Member] = {}  # homes that the list does not name
         self._retries = Retries(caller.policy, caller.what)
         self._record_suffices = not spools  # Files may need to be sent again.
         self._chosen: Member | None = None
@@ -118,6 +122,12 @@ class Failover:
         """Take note that a schedd has failed a call, which surely queued nothing."""
         silence = Silence(str(failed.error), failed.kind)
         self._silences[member] = yield from member.prober.note_silence(silence)
+        yield from self._warn_of(member, silence)
+
+    def _warn_of(self, member: Member, silence: Silence) -> Plan[None]:
+        if self._trusts_old_silences:  # Later rounds would say the same.
+            why = f"{member.caller.daemon} is passed over for now: {silence.reason}"
+            yield Note(ReportKind.WARNING, why)
 
     def _end_round(self) -> Plan[None]:
         """Return if another round may be made. The second asks even those that were passed over."""
@@ -134,9 +144,7 @@ class Failover:
 
     def _error(self, silences: dict[str, Silence]) -> ScheddUnavailable:
         reasons = {name: silence.reason for name, silence in silences.items()}
-        lines = [
-            f"{self._caller.what} found none that it could use, so these jobs were not queued."
-        ]
+        lines = [f"{self._caller.what} found none that it could use."]
         lines += [f"{name}: {reason}" for name, reason in reasons.items()]
         if self._obstacle and not all(self._silences.get(each) for each in self._members):
             lines.append(self._obstacle)
@@ -175,9 +183,7 @@ class Failover:
             if silence is None:
                 silence = yield from member.prober.probe()
                 if silence:
-                    why = f"{member.caller.daemon} is passed over for now: {silence.reason}"
-                    if self._trusts_old_silences:
-                        yield Note(ReportKind.WARNING, why)
+                    yield from self._warn_of(member, silence)
             self._silences[member] = silence
         if self._silences[member] is not None:
             return False
@@ -222,7 +228,20 @@ class Failover:
             if has_key:
                 return member, elsewhere
             if has_key is None:
-                self._obstacle = _NEEDS_A_STORE
+                self._obstacle = _TOKEN_WITHOUT_SCHEDD
+                if self._key.own:
+                    self._obstacle = _NEEDS_A_STORE
+        if self._obstacle or not self._key.own:
+            return None, elsewhere
+        record = yield from Stores.of(self._caller.client).main(self._caller)
+        try:
+            _, uses = yield from ask(partial(record.uses_of, self._key.attribute))
+        except KeyStoreError:
+            return None, elsewhere  # The key's register does without the default record too.
+        for use in uses:
+            if not self._that_may_be_called(use.scope.schedd):
+                if home := (yield from self._home_of(use, record)):
+                    return home, elsewhere
         return None, elsewhere
 
     def _lock_version(self) -> Plan[bytes | None]:
@@ -234,10 +253,8 @@ class Failover:
         record_id, uses = yield from ask(partial(store.uses_of, self._key.attribute))
         elsewhere = Elsewhere(record_id=record_id, uses=uses)
         for use in uses:
-            for member in self._that_may_be_called(use.scope.schedd):
-                home = yield from self._home_of(use, member, store)
-                if home is not None:
-                    return home, elsewhere
+            if home := (yield from self._home_of(use, store)):
+                return home, elsewhere
         for member in self._members:  # The key may be from before the store.
             caught_up = member.caller.schedd_cache(_LastCatchUp)
             if caught_up.record_id != record_id:
@@ -248,19 +265,54 @@ class Failover:
                     caught_up.record_id = record_id
         return None, elsewhere
 
-    def _home_of(self, use: Use, member: Member, store: KeyStore) -> Plan[Member | None]:
+    def _home_of(self, use: Use, store: KeyStore) -> Plan[Member | None]:
         """`use` may be another person's, or an attempt that turns out to have queued nothing."""
-        has_key = yield from self._has_key(member)
-        if has_key:
-            return member
-        if has_key is not None:
+        name = use.scope.schedd
+        silent = None
+        for member in self._that_may_be_called(name):
+            has_key = yield from self._has_key(member)
+            if has_key:
+                return member
+            if has_key is None:
+                silent = member
+        if use.is_from_list and not any(member.is_called(name) for member in self._members):
+            unlisted = self._unlisted.setdefault(
+                name, Member(self._caller.for_choice(name), self._key)
+            )
+            has_key = yield from self._has_key(unlisted)
+            if has_key:
+                return unlisted
+            if has_key is None:
+                silent = unlisted
+        if silent is None:
             return None
-        if member.is_called(use.scope.schedd) and self._record_suffices:
-            recorded = yield from self._from_record(use, member, store)
-            if recorded is not None:
+        is_ours = yield from self._is_ours(use, store)
+        if is_ours and silent.is_called(name) and self._record_suffices:
+            if recorded := (yield from self._from_record(use, silent, store)):
                 return recorded
-        self._obstacle = _HAS_THE_KEY
+        if is_ours is not False:
+            self._obstacle = _HAS_THE_KEY
         return None
+
+    def _is_ours(self, use: Use, store: KeyStore) -> Plan[bool | None]:
+        """Whether a use on a silent schedd is this caller's. None if no other schedd can tell."""
+        other = yield from self._first_that_answers()
+        if other is None:
+            return None
+        try:
+            sighting = yield from other.caller.plan(scopes.current_scope(other.schedd))
+        except Failed as failed:
+            if not is_schedds_fault(failed):
+                raise
+            return None
+        if sighting.scope.user == use.scope.user:
+            return True
+        # Two schedds can have different names for one person, unless this one knows both names.
+        theirs = sighting.scope._replace(user=use.scope.user)
+        entry = yield from ask(partial(store.read, theirs, theirs.schedd, self._key.attribute))
+        if entry.caught_up is None:
+            return None
+        return False
 
     def _has_key(self, member: Member) -> Plan[bool | None]:
         """None if the schedd does not answer."""
@@ -285,18 +337,6 @@ class Failover:
         )
         is_unfinished = entry.intent or any(each.awaits_files for each in entry.clusters)
         if is_unfinished or entry.is_adopted or not entry.clusters:
-            return None
-        # The home cannot say who we are, so another schedd must take us for the key's user.
-        other = yield from self._first_that_answers()
-        if other is None:
-            return None
-        try:
-            sighting = yield from other.caller.plan(scopes.current_scope(other.schedd))
-        except Failed as failed:
-            if not is_schedds_fault(failed):
-                raise
-            return None
-        if sighting.scope.user != use.scope.user:
             return None
         stand_in = Member(self._caller.for_choice(home.caller.where), self._key)
         stand_in.register = _RecordOnly(entry.clusters)

@@ -32,7 +32,7 @@ from ..errors import KeyStoreError
 from .catching_up import Survey
 from .locks import KeyLock
 from .settling import Search, Unprovable
-from .store import Entry, Intent, KeyStore, Use
+from .store import Elsewhere, Entry, Intent, KeyStore
 from .stores import Stores, ask
 from .worker import lookup, scopes
 from .worker.attempts import Deadline, Guard
@@ -71,18 +71,6 @@ class Permit(NamedTuple):
 
     guard: Guard | None = None
     extension: Extension | None = None
-
-
-class Elsewhere(NamedTuple):
-    """What showed that no other schedd of a list has the key. An attempt needs that to hold still.
-
-    With a named store, that is the store's id and the key's uses, none of which was its home.
-    Without one, it is the version of the key's lock from before the schedds were asked.
-    """
-
-    record_id: str | None = None
-    uses: list[Use] | None = None
-    lock_version: bytes | None = None
 
 
 def register_for(caller: ScheddCaller, key: Key) -> Register:
@@ -209,14 +197,16 @@ class _Claim:
         self._intent = intent
         self._began = 0.0
 
-    def take(self, seen: _Reading, submitted: float, uses: list[Use] | None) -> _Reading | None:
+    def take(
+        self, seen: _Reading, submitted: float, elsewhere: Elsewhere | None
+    ) -> _Reading | None:
         """Return how the key then stands, or None if a rival has come between."""
         # The clock is read first, so the worker's time is up before any rival's wait is.
         self._began = time.clock_gettime(time.CLOCK_BOOTTIME)
         lock_version = self._lock.take_if_unchanged(seen.lock_version)
         if lock_version is None:
             return None
-        if not self._store.begin(self._key, seen.entry.version, self._intent, submitted, uses):
+        if not self._store.begin(self._key, seen.entry.version, self._intent, submitted, elsewhere):
             self._lock.release()
             return None
         return _Reading(seen.entry._replace(version=self._intent.version), lock_version)
@@ -425,11 +415,8 @@ class RecordedRegister(Register):
         self._claim = None
         entry = self._last.entry
         self._check_no_attempt_elsewhere(self._last.lock_version)
-        uses = None
-        if self.elsewhere and self.elsewhere.uses is not None:
-            if self.elsewhere.record_id != entry.record_id:
-                raise Contended
-            uses = self.elsewhere.uses
+        if self.elsewhere and self.elsewhere.record_id not in (None, entry.record_id):
+            raise Contended
         yield Room(self._caller.lane)
         now = yield Now()
         seconds = self._store.attempt_seconds
@@ -438,7 +425,7 @@ class RecordedRegister(Register):
         self._claim = claim
         try:
             reading = yield from ask(
-                partial(claim.take, self._last, now + self._clock_offset, uses)
+                partial(claim.take, self._last, now + self._clock_offset, self.elsewhere)
             )
         except KeyStoreError as error:
             self._do_without_record(error)

@@ -18,12 +18,13 @@ _TABLES = (
         id TEXT PRIMARY KEY, schedd TEXT NOT NULL, born BIGINT, first_run TEXT NOT NULL,
         identity TEXT NOT NULL, newest TEXT, departures TEXT)""",
     # `changed` is on the database's clock, and `submitted` on the schedd's. The columns from
-    # `label` to `waited` are the intent, and `label` is NULL if there is none.
+    # `label` to `waited` are the intent, and `label` is NULL if there is none. `from_list` is 1 if
+    # a call has chosen this schedd for the key from a list.
     """CREATE TABLE IF NOT EXISTS condor_isolate_keys (
         scope TEXT NOT NULL, key TEXT NOT NULL, version TEXT NOT NULL, adopted INTEGER NOT NULL,
         changed DOUBLE PRECISION NOT NULL, submitted DOUBLE PRECISION NOT NULL,
         label TEXT, attempt TEXT, anchor TEXT, seconds DOUBLE PRECISION,
-        waited DOUBLE PRECISION NOT NULL DEFAULT 0,
+        waited DOUBLE PRECISION NOT NULL DEFAULT 0, from_list INTEGER NOT NULL DEFAULT 0,
         PRIMARY KEY (scope, key))""",
     "CREATE INDEX IF NOT EXISTS condor_isolate_keys_changed ON condor_isolate_keys (changed)",
     # A number can be given out twice, so the label tells clusters apart too. It can be too long for
@@ -59,7 +60,7 @@ _FROM_VERSION_1 = (
         UNION SELECT {_OLD_SCOPE}, schedd, '', identity FROM condor_isolate_old_keys""",
     f"""INSERT INTO condor_isolate_keys
         SELECT {_OLD_SCOPE}, key, version, adopted, changed, changed,
-            label, attempt, anchor, deadline - changed, 0
+            label, attempt, anchor, deadline - changed, 0, 0
         FROM condor_isolate_old_keys""",
     f"""INSERT INTO condor_isolate_clusters
         SELECT {_OLD_SCOPE}, key, cluster, '', label, size, start, resolved, NULL, 0, NULL

@@ -78,6 +78,19 @@ class Use(NamedTuple):
     scope_id: str
     version: str
     scope: Scope
+    is_from_list: bool  #: whether a call chose this schedd for the key from a list
+
+
+class Elsewhere(NamedTuple):
+    """What showed that no other schedd of a list has the key. An attempt needs that to hold still.
+
+    With a named store, that is the store's id and the key's uses, none of which was its home.
+    Without one, it is the version of the key's lock from before the schedds were asked.
+    """
+
+    record_id: str | None = None
+    uses: list[Use] | None = None
+    lock_version: bytes | None = None
 
 
 class _KeyRow(NamedTuple):
@@ -202,17 +215,17 @@ class KeyStore:
         seen: str | None,
         intent: Intent,
         submitted: float,
-        uses: list[Use] | None = None,
+        elsewhere: Elsewhere | None = None,
     ) -> bool:
         """Write an intent durably, if the key's version is still `seen`. Else return False.
 
         This also fails if the key still has an intent, which a new one would hide. And it fails in
         a store that has been replaced since, as that lacks the scope or the key's version.
-        With `uses`, it fails if the key has any other use than those, unless it has jobs here.
+        With `elsewhere.uses`, it fails if the key has any further use, unless it has jobs here.
         """
         first_claim = f"""
             INSERT INTO condor_isolate_keys
-            SELECT id, ?, ?, 0, {self._now}, ?, ?, ?, ?, CAST(? AS DOUBLE PRECISION), ?
+            SELECT id, ?, ?, 0, {self._now}, ?, ?, ?, ?, CAST(? AS DOUBLE PRECISION), ?, 0
             FROM condor_isolate_scopes WHERE id = ?
             ON CONFLICT (scope, key) DO UPDATE SET adopted = 0
             WHERE condor_isolate_keys.version = excluded.version"""
@@ -221,19 +234,25 @@ class KeyStore:
             UPDATE condor_isolate_keys SET version = ?, adopted = 0, changed = {self._now},
                 label = ?, attempt = ?, anchor = ?, seconds = ?, waited = ?
             WHERE {_THE_KEY} AND (version = ? AND label IS NULL OR version = ?)"""
+        note_list = f"UPDATE condor_isolate_keys SET from_list = 1 WHERE {_THE_KEY}"
         scope_id, version, *details = intent
 
         def claim(session: Session) -> int:
-            if uses is not None:
+            if elsewhere is not None and elsewhere.uses is not None:
                 self.database.take_turn(session, locking.number_of(key))
-                if _has_another_home(session, key, scope_id, uses):
+                if _has_another_home(session, key, scope_id, elsewhere.uses):
                     return 0
             if not self.is_named:
                 _drop(session, f"changed <= {self._now} - ?", _DEFAULT_LIFE, _EXPIRED_AT_ONCE)
             if seen is None:
-                return session.change(first_claim, (key, version, submitted, *details, scope_id))
-            values = (version, *details, scope_id, key, seen, version)
-            return session.change(later_claim, values)
+                claims = session.change(first_claim, (key, version, submitted, *details, scope_id))
+            else:
+                claims = session.change(
+                    later_claim, (version, *details, scope_id, key, seen, version)
+                )
+            if claims and elsewhere is not None:
+                session.change(note_list, (scope_id, key))
+            return claims
 
         return bool(self.database.write(claim))
 
@@ -321,14 +340,16 @@ class KeyStore:
 
 def _uses(session: Session, key: str) -> list[Use]:
     select = """
-        SELECT id, version, schedd, born, first_run, identity
+        SELECT id, version, schedd, born, first_run, identity, from_list
         FROM condor_isolate_scopes JOIN condor_isolate_keys k ON k.scope = id AND k.key = ?
         WHERE k.scope IN (SELECT id FROM condor_isolate_scopes) AND (label IS NOT NULL OR EXISTS (
             SELECT 1 FROM condor_isolate_clusters c WHERE c.scope = k.scope AND c.key = k.key))
         ORDER BY submitted, id"""
     return [
-        Use(scope_id, version, Scope(schedd, born or 0, first_run, user))
-        for scope_id, version, schedd, born, first_run, user in session.rows(select, [key])
+        Use(scope_id, version, Scope(schedd, born or 0, first_run, user), bool(from_list))
+        for scope_id, version, schedd, born, first_run, user, from_list in session.rows(
+            select, [key]
+        )
     ]
 
 

@@ -8,13 +8,14 @@ import time
 import prometheus_client
 import pytest
 
-from condor_isolate import CallTimeout, OutcomeUnknown, ScheddUnavailable, WorkerPool
+from condor_isolate import CallTimeout, Credentials, OutcomeUnknown, ScheddUnavailable, WorkerPool
 from condor_isolate.prometheus import PoolCollector
 from condor_isolate.testing import LocalCondor
 from support import relay, stopped, wait_for
 from support.postgres import Postgres
 from support.relay import Relay
 from support.schedds import two_schedds
+from support.scitokens import Issuer
 from support.settling import finish, ids, ids_of, job
 
 
@@ -214,3 +215,37 @@ def test_a_key_on_a_schedd_that_was_reinstalled_since_we_last_looked(schedds, na
                 again = pool.submit(job(tag), key=tag, schedd=[names[0], link.location]).result()
                 assert ids_of(again) == ids_of(first) == ids(new, tag)
     assert counts(schedds, tag) == [0, 0]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("store", [None, "keys.db"])
+def test_a_home_that_a_later_list_lacks(schedds, names, store, tmp_path, tag):
+    """The collector drops a schedd that is down, so a list from it need not name a key's home."""
+    with WorkerPool(key_store=store and tmp_path / store, retry_for=0) as pool:
+        first = pool.submit(job(tag), key=tag, schedd=names[::-1]).result()
+        with stopped(schedds[1].pid()):
+            again = pool.submit(job(tag), key=tag, schedd=names[:1]).result()
+        assert (again.schedd, ids_of(again)) == (names[1], ids_of(first))
+        assert counts(schedds, tag) == [0, 1]
+        pool.submit(job(tag), key=f"{tag} alone", schedd=names[1]).result()
+        assert (
+            pool.submit(job(tag), key=f"{tag} alone", schedd=names[:1]).result().schedd == names[0]
+        )
+
+
+@pytest.mark.any_daemons
+def test_another_persons_key_on_a_schedd_that_is_down(tmp_path, tag):
+    with Issuer() as issuer, two_schedds(issuer.settings) as both:
+        names = [each.schedd_name for each in both]
+        with WorkerPool(env=both[0].env, key_store=tmp_path / "keys.db", retry_for=0) as pool:
+
+            def submit(person):
+                credentials = Credentials(token=issuer.token(person))
+                return pool.submit(
+                    job(tag), key=tag, schedd=names, credentials=credentials
+                ).result()
+
+            assert submit("daemon").schedd == names[0]
+            with stopped(both[0].pid()):
+                assert [submit(person).schedd for person in ("bin", "daemon")] == names[::-1]
+        assert counts(both, tag) == [1, 1]

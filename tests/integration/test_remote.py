@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from condor_isolate import Credentials, CredentialsError, WorkerPool
+from condor_isolate import Credentials, CredentialsError, IsolateError, WorkerPool
 from condor_isolate.testing import LocalCondor
 from integration.test_example_daemon import Daemon
 from support import run_program, stopped, wait_for
@@ -134,6 +134,19 @@ def test_a_wait_and_a_campaign_outlast_a_lapse(site, tag, caplog):
     assert len(site.condor.jobs(f'Tag == "{tag}"', ["Tag"], history=True)) == 401
 
 
+@pytest.mark.any_daemons
+def test_a_campaign_does_not_go_on_as_someone_else(site, tag):
+    jobs = [job(tag, executable=f"/bin/{n}", transfer_executable=False) for n in range(400)]
+    with site.pool() as pool:
+        futures = pool.submit_many(jobs, key=tag)
+        futures[0].result()
+        site.kdc.kinit(PEOPLE[1])
+        assert "began as daemon@" in str(futures[-1].exception(120))
+        queued = sum(future.exception() is None for future in futures)
+    ads = site.condor.jobs(f'Tag == "{tag}" && JobStatus != 3', ["Owner"])
+    assert [ad["Owner"] for ad in ads] == [PEOPLE[0]] * queued
+
+
 def test_the_drop_in_after_a_restart_behind_a_shared_port(bindings):
     program = f"""
 from condor_isolate import {bindings} as htcondor
@@ -227,7 +240,13 @@ def test_a_wait_reads_a_renewed_token(issuer, tmp_path, tag):
         (renewed,) = pool.wait(result, credentials=credentials)
         fixed = Credentials(token=(tmp_path / "token").read_text())
         (expired,) = pool.wait(result, credentials=fixed)
+        swapped = tmp_path / "swapped"
+        swapped.write_text((tmp_path / "token").read_text())
+        watch = pool.watch(result, credentials=Credentials(token_file=swapped), timeout=7)
+        swapped.write_text(issuer.token(PEOPLE[1]))
         renew(3600)
         assert "expired at" in str(expired.exception(60)) and time.time() > expires - 1
         pool.act("Remove", result, credentials=credentials).result()
         assert renewed.result(60).state == "removed"
+        with pytest.raises(IsolateError, match="expired at"):
+            list(watch)

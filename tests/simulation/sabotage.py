@@ -184,10 +184,10 @@ def _leave_the_lock_to_the_parent(real, share, cleanup):
 
 
 @without("comparison", KeyStore, "begin", "postgresql")
-def _claim_whatever_has_happened(real, record, key, seen, intent, submitted, uses):
+def _claim_whatever_has_happened(real, record, key, seen, intent, submitted, elsewhere):
     select = "SELECT max(version) FROM condor_isolate_keys WHERE scope = ? AND key = ?"
     rows = record.database.run(lambda session: session.rows(select, [intent.scope_id, key]))
-    return real(record, key, rows[0][0], intent, submitted, uses)
+    return real(record, key, rows[0][0], intent, submitted, elsewhere)
 
 
 @without("waiting-for-rival", _Rival, "has_time_left", "postgresql", risks=_CALM, slowness=0.3)
@@ -272,10 +272,10 @@ def _with_a_failing_store(schedule):
     kinds=("campaign",),
     run=_with_a_failing_store,
 )
-def _write_over_an_intent(real, record, key, seen, intent, submitted, uses):
+def _write_over_an_intent(real, record, key, seen, intent, submitted, elsewhere):
     clear = "UPDATE condor_isolate_keys SET label = NULL WHERE version = ?"
     record.database.run(lambda session: session.change(clear, [seen]))
-    return real(record, key, seen, intent, submitted, uses)
+    return real(record, key, seen, intent, submitted, elsewhere)
 
 
 @without(
@@ -337,11 +337,11 @@ def _read_counters_first(real, worker, call, target, scope, keys):
 
 
 @without("claim-in-replaced-store", KeyStore, "begin", "postgresql", risks=_CALM, strikes=_LOSS)
-def _claim_without_the_scope(real, record, key, seen, intent, submitted, uses):
+def _claim_without_the_scope(real, record, key, seen, intent, submitted, elsewhere):
     select = "SELECT 1 FROM condor_isolate_scopes"
     if not record.database.run(lambda session: session.rows(select)):
         return True
-    return real(record, key, seen, intent, submitted, uses)
+    return real(record, key, seen, intent, submitted, elsewhere)
 
 
 @without(
@@ -409,9 +409,9 @@ def _take_assumed_scope_for_certain(real, register, schedd, may_assume):
     strikes=_REINSTALL,
     interruptions=6,
 )
-def _date_the_key_by_its_last_attempt(real, record, key, seen, intent, submitted, uses):
+def _date_the_key_by_its_last_attempt(real, record, key, seen, intent, submitted, elsewhere):
     update = "UPDATE condor_isolate_keys SET submitted = ? WHERE version = ?"
-    is_claimed = real(record, key, seen, intent, submitted, uses)
+    is_claimed = real(record, key, seen, intent, submitted, elsewhere)
     record.database.run(lambda session: session.change(update, [submitted, intent.version]))
     return is_claimed
 
@@ -445,7 +445,7 @@ def _know_a_cluster_by_number(real, found):
 
 
 @without("home-at-claim", KeyStore, "begin", "postgresql", risks=_CALM, schedd_counts=(2,))
-def _claim_whatever_other_schedds_have(real, record, key, seen, intent, submitted, uses):
+def _claim_whatever_other_schedds_have(real, record, key, seen, intent, submitted, elsewhere):
     return real(record, key, seen, intent, submitted, None)
 
 
