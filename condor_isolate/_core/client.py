@@ -188,12 +188,18 @@ class Caller:
             lane=self.lane,
         )
 
-    def plan(self, invocation: Invocation[T], *, slow: bool = False) -> Plan[T]:
+    def plan(
+        self, invocation: Invocation[T], *, slow: bool = False, limit: float | None = None
+    ) -> Plan[T]:
         """The plan that makes one call, and repeats it as far as its rule allows.
 
         A `slow` call is known to take long, so it gets a lane in which it holds up no quick ones.
+        One with a `limit` has hung after that many seconds, even if it seems to make progress.
         """
         call = self.call(invocation)
+        if limit is not None:
+            call.hang_timeout = min(limit, self.hang_timeout or limit)
+            call.may_outlast_timeout = False
         if slow and self.lane:
             call.lane = self.lane._replace(is_slow=True)
         return replaying(call, self.policy, self.what, invocation.replay)

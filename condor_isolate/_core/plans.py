@@ -154,6 +154,7 @@ class Call:
         "is_probe",
         "lane",
         "lease",
+        "may_outlast_timeout",
         "setup",
         "witness",
     )
@@ -175,6 +176,8 @@ class Call:
         self.setup = setup
         self.identity = identity
         self.hang_timeout = hang_timeout
+        #: Whether a call to a daemon may run beyond `hang_timeout` while it makes progress
+        self.may_outlast_timeout = True
         self.lease = lease
         self.extension: Extension | None = None
         #: If true, passing `hang_timeout` is the answer that was asked for, and is not reported.

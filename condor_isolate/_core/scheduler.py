@@ -605,7 +605,7 @@ class Scheduler:
         worker.stalled = request.run.lane in self._slow_lanes
         if call.hang_timeout is not None:
             worker.hang_deadline = now + call.hang_timeout
-        if request.run.lane is not None:
+        if request.run.lane is not None and call.may_outlast_timeout:
             worker.progress = Progress(call, now)
         if call.extension:
             worker.extend_at = now + call.extension.every

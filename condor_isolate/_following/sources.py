@@ -9,8 +9,6 @@
 
 from __future__ import annotations
 
-import copy
-import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple, Optional, TypeVar
@@ -222,10 +220,8 @@ class _Inquiry:
 
     def _whatever_the_log(self, read: Invocation[LoggedEnds]) -> Plan[LoggedEnds]:
         """A log that hangs or crashes the worker must not cost other jobs their states."""
-        caller = copy.copy(self._caller)
-        caller.hang_timeout = min(caller.hang_timeout or math.inf, _LOG_HANG_TIMEOUT)
         try:
-            return (yield from caller.plan(read, slow=True))
+            return (yield from self._caller.plan(read, slow=True, limit=_LOG_HANG_TIMEOUT))
         except WorkerCrashed as crashed:
             return LoggedEnds([], f"cannot be read, as that ended each worker ({crashed.cause})")
         except Failed as failed:

@@ -64,7 +64,8 @@ def test_a_dead_schedd_is_retried_and_found_on_its_new_port(schedds, pool, tag):
         started = time.monotonic()
         by_address = pool.query(f'Tag == "{tag}"', schedd=old)
         wait_for(lambda: pool.stats()["retries"] >= 6)
-        assert time.monotonic() - started >= 0.025 * (1 + 2 + 4 + 8 + 16)
+        # Each pause is a fifth longer than the last, and chance shortens it by at most half.
+        assert time.monotonic() - started >= sum(0.025 * 1.2**step for step in range(5))
         waiting = [submit(pool, sick, tag) for _ in range(4)]
         served = submit(pool, healthy, tag).result()
         assert not any(future.done() for future in [by_address, *waiting])

@@ -16,7 +16,8 @@ import condor_isolate
 from support import BINDINGS, TESTS
 
 PINNED = TESTS / "samples/public_api.txt"
-RESULTS = {"EventStream", "JobEvent", "JobState", "SubmitResult"}  # Their constructors are private.
+# Their constructors are private.
+RESULTS = {"EventStream", "JobEvent", "JobState", "JobWatch", "SubmitResult"}
 pytestmark = pytest.mark.any_daemons
 
 
