@@ -42,6 +42,7 @@ lint: $(LINT)/ready
 	$(LINT)/bin/ruff check .
 	$(LINT)/bin/ruff format --check .
 	$(LINT)/bin/mypy
+	$(LINT)/bin/python tools/check-samples
 
 # Bindings 24.12 have both generations. A failed test does not stop the report, as tracing is slow
 # enough to upset a few.

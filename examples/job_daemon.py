@@ -43,6 +43,7 @@ class Server(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    server: Server  # pyright: ignore[reportIncompatibleVariableOverride]
     timeout = 10  # A silent client must not hold up a shutdown.
 
     def do_POST(self):
@@ -104,7 +105,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = argparse.ArgumentParser(description="Submit jobs for HTTP clients, exactly once.")
     parser.add_argument("executable", help="the program that each job runs")
     parser.add_argument("--state", type=Path, required=True, help="a folder for the keys")
     parser.add_argument("--port", type=int, default=8080, help="0 takes any free port")
