@@ -26,7 +26,7 @@ from . import _stored_names
 from ._core.sources import SOURCES as _SOURCES
 from ._core.wire.pinning import pin as _pin
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # From here on, modules are imported as they are now, even if an upgrade replaces their files.
 _pin(_sys.modules[__name__], _SOURCES)

@@ -85,9 +85,8 @@ class Future(concurrent.futures.Future[T]):
         ads = await pool.query("JobStatus == 2")
     """
 
-    _condition: (
-        threading.Condition
-    )  # With our subclass here, `as_completed` would fail type checks.
+    # With our subclass here, `as_completed` would fail type checks.
+    _condition: threading.Condition
     _done_callbacks: list[Callable[[Any], object]]
     _exception: BaseException | None
     _supervisor: Supervisor  # A future that a user has made has none.

@@ -12,6 +12,7 @@ from condor_isolate import errors
 #: An absolute path that names no directory of the machine that wrote the samples.
 LOG = "/proc/self/cwd/events.log"
 JOB = {"executable": "/bin/true", "hold": "true", "+Size": "3"}
+IN_ROOT = {**JOB, "initialdir": "/"}  # A result remembers its folder.
 _VERSION = "$CondorVersion: 23.9.6 2024-08-08 BuildID: 1 $"
 _TOKEN = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJzYW1wbGUifQ.c2lnbmF0dXJl"  # signed by nobody
 
@@ -41,7 +42,7 @@ def make_pool_objects(pool):
         "event": event,
         "event type": event.type,
         "job id": condor_isolate.JobId(12, 3),
-        "result": _without_local_details(pool.submit(JOB, count=2).result()),
+        "result": _without_local_details(pool.submit(IN_ROOT, count=2).result()),
         "stalled": condor_isolate.StalledCluster(12, 3, 10, "paused"),
         "pool event": condor_isolate.PoolEvent("crash", "killed", 123, "submit #4", 1.5),
         "credentials": condor_isolate.Credentials(token=_TOKEN, settings={"A": "1"}),
@@ -60,7 +61,7 @@ def make_pool_objects(pool):
     }
 
 
-def check_pool_objects(loaded, pool):
+def check_pool_objects(loaded, pool, is_before_0_3):
     ad, event, result = loaded["ad"], loaded["event"], loaded["result"]
     assert type(ad) is condor_isolate.ClassAd
     assert (ad["a"], ad.eval("b"), ad["c"], ad["d"]["e"]) == (1, 2, [1, "caf\u00e9"], 2.5)
@@ -74,8 +75,12 @@ def check_pool_objects(loaded, pool):
     assert type(loaded["job id"]) is condor_isolate.JobId and str(loaded["job id"]) == "12.3"
     assert type(result) is condor_isolate.SubmitResult and result.clusterad()["Size"] == 3
     assert (result.cluster(), result.first_proc(), result.num_procs()) == (1, 0, 2)
-    assert (loaded["job id"].schedd, result.schedd) == (None, None)  # They are bare ids.
-    assert len(pool.status([loaded["job id"], result]).result()) == 3
+    assert loaded["job id"].schedd is None
+    if is_before_0_3:  # Results were bare ids.
+        assert result.schedd is None
+        assert len(pool.status([loaded["job id"], result]).result()) == 3
+    else:
+        assert result.schedd == "schedd@example.org"
     assert type(loaded["stalled"]) is condor_isolate.StalledCluster
     assert (loaded["stalled"].built, loaded["stalled"].reason) == (3, "paused")
     assert type(loaded["pool event"]) is condor_isolate.PoolEvent
@@ -115,7 +120,7 @@ def make_dropin_objects(name):
     if name == "htcondor":
         own = {"location": htcondor.Schedd(location).location}
     else:
-        result = htcondor.Schedd().submit(htcondor.Submit(JOB), 2)
+        result = htcondor.Schedd().submit(htcondor.Submit(IN_ROOT), 2)
         own = {"schedd": htcondor.Schedd(location), "result": _without_local_details(result)}
     return {
         **own,

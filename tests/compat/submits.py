@@ -9,8 +9,8 @@ from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
 
-#: Samples hold the schedd's name, so it must not be that of the machine.
-CONFIG = {"SCHEDD_NAME": "schedd@example.org"}
+#: Samples hold the schedd's name and address, which must not name the machine.
+CONFIG = {"SCHEDD_NAME": "schedd@example.org", "HOST_ALIAS": "localhost"}
 #: Stands in a sample for `user_attribute()`, which depends on the account.
 THIS_USER = "<this user>"
 

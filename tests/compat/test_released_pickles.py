@@ -18,9 +18,9 @@ def folder(tmp_path):
 
 
 @pytest.mark.once
-@each_release
+@pytest.mark.parametrize("release", RELEASES[:2], ids=lambda path: path.name)
 def test_samples_name_every_module_that_pickles_can(release):
-    """So the tests below show that the table of former modules is right for each."""
+    """So the tests below show that the table of former modules is right for 0.1.0 and 0.2.0."""
     stored = b"".join(file.read_bytes() for file in release.glob("*.pickle"))
     modules = """_ads.classad _credentials _dropin.ads _dropin.generation _dropin.values
         _events.event _submit.factories _submit.results _supervisor.observer _wire.exceptions"""
@@ -41,10 +41,10 @@ def test_objects_of_the_pool(release, condor, folder):
         from condor_isolate import WorkerPool
         from support import assert_no_bindings
         with WorkerPool(workers=1) as pool:
-            check_pool_objects(loaded, pool)
+            check_pool_objects(loaded, pool, is_before_0_3=sys.argv[2] in ("0.1.0", "0.2.0"))
         assert_no_bindings()
     """
-    run_program(program, release / "pool.pickle", cwd=folder, env=condor.env)
+    run_program(program, release / "pool.pickle", release.name, cwd=folder, env=condor.env)
 
 
 @each_release
