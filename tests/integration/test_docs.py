@@ -40,9 +40,13 @@ def test_samples_run(page, condor, tag):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    """Each relative link names a file of the project."""
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    """Each relative link names a file of the project, and a heading that it has."""
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / (name or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_the_readme_is_short():
