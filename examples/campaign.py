@@ -4,7 +4,8 @@
     python examples/campaign.py my-sweep ./simulate runs.csv
 
 Each row of the table is one job, and its cells are the program's arguments. A job that fails or is
-held is submitted once more. A job whose end is unknown is not, as it may well have succeeded.
+held is submitted once more. A job that someone has removed is not, and nor is one whose end is
+unknown, as that may well have succeeded.
 """
 
 import sys
@@ -32,12 +33,16 @@ def follow(pool, ids, title):
     return [ends[job] for job in ids]
 
 
+def is_cancelled(state):
+    return state.state == "removed" and "it was held" not in str(state.reason)
+
+
 with WorkerPool() as pool:
     # With its key, a submit that was made before queues nothing, and gives the same ids.
     ids = [future.result() for future in pool.submit_many(jobs, key=name)]
     states = follow(pool, ids, "ended")
 
-    failed = [row for row, state in enumerate(states) if state.failed]
+    failed = [row for row, state in enumerate(states) if state.failed and not is_cancelled(state)]
     retries = [pool.submit(jobs[row], key=f"{name}, retry of row {row}") for row in failed]
     retry_ids = [state.id for state in pool.status([each.result() for each in retries]).result()]
     for row, state in zip(failed, follow(pool, retry_ids, "retried")):

@@ -17,7 +17,7 @@ from types import ModuleType, TracebackType
 
 from condor_isolate import IsolateError, install
 
-from .._core import observer, status
+from .._core import observer
 
 _USAGE = "usage: condor-isolate run (SCRIPT | -m MODULE) [ARGS ...]"
 _HELP = f"""{_USAGE}
@@ -57,9 +57,7 @@ def main(argv: list[str]) -> int:
     except (IsolateError, ValueError) as error:
         print(f"condor-isolate run: {error}", file=sys.stderr)
         return 2
-    # The program was not written for this library, so only its operator can look after that.
-    status.is_published_by_default = True
-    observer.overrides_disabling = True
+    observer.is_under_run = True
     try:
         if is_module:
             return _run_module(target, rest)

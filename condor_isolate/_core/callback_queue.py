@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from typing import NamedTuple
 
 _BLOCKED_AFTER = 0.05  # seconds in which no callback ends, after which another thread is added
@@ -20,6 +21,7 @@ _THREAD_IDLE_TIMEOUT = 2.0  # seconds
 class _Callback(NamedTuple):
     function: Callable[..., object]
     args: tuple[object, ...]
+    context: Context | None
 
 
 class CallbackQueue:
@@ -53,12 +55,14 @@ class CallbackQueue:
         self._has_watchdog = False
         self._thread_ids: set[int] = set()
 
-    def put(self, function: Callable[..., object], *args: object) -> None:
-        """Have `function(*args)` called soon."""
+    def put(
+        self, function: Callable[..., object], *args: object, context: Context | None = None
+    ) -> None:
+        """Have `function(*args)` called soon, with the variables of `context` if that is given."""
         if len(self._queue) >= self._capacity:
             self.dropped += 1
             return
-        callback = _Callback(function, args)
+        callback = _Callback(function, args, context)
         if sys.is_finalizing():  # No other thread runs any more, and starting one would hang.
             return self._call(callback)
         self._queue.append(callback)
@@ -131,6 +135,12 @@ class CallbackQueue:
                 self._completed += 1
 
     def _call(self, callback: _Callback) -> None:
+        if callback.context is None:
+            self._call_and_log(callback)
+        else:
+            callback.context.run(self._call_and_log, callback)
+
+    def _call_and_log(self, callback: _Callback) -> None:
         try:
             callback.function(*callback.args)
         except BaseException:

@@ -189,7 +189,7 @@ class Future(concurrent.futures.Future[T]):
         fn: Callable[[Any], object], future: Future[Any], context: contextvars.Context
     ) -> None:
         if future._is_of_pool:
-            future._supervisor.callbacks.put(context.run, fn, future)
+            future._supervisor.callbacks.put(fn, future, context=context)
         else:
             context.run(fn, future)
 

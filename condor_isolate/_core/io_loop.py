@@ -350,8 +350,9 @@ class IOLoop:
                 return
             if self.scheduler.requests and now >= self._overdue.due:
                 self._warn_of_overdue(now)
-            if self._publisher and (write_at := self._publisher.update(now)):
-                wake_at = min(wake_at or write_at, write_at)
+            if self._publisher:
+                write_at = self._publisher.update(now)
+                wake_at = min(filter(None, [wake_at, write_at]), default=None)
             ready = self._sleep(self._poll_timeout(wake_at, now))
             if self.ended:  # This is a forked child, in which gevent has kept our thread alive.
                 return

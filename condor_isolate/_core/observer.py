@@ -41,14 +41,14 @@ _MAX_LOGGER_NAME = 200  # characters
 _STDERR = 2
 
 log = logging.getLogger("condor_isolate")
-#: `condor-isolate run` sets this. A program's `dictConfig` disables all loggers that it does not
-#: name, and an unedited program does not name ours.
-overrides_disabling = False
+#: `condor-isolate run` sets this. Its program was not written for this library, so the operator
+#: must be shown what happens. A variable would reach all that the program starts.
+is_under_run = False
 _worker_logger_names: set[str] = set()
 
 
 class _Stderr(logging.Handler):
-    """Shows warnings and errors, for as long as the program has no handler that would get them."""
+    """Shows warnings and errors, for as long as the program has no handler for them."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if not has_programs_handler(logging.getLogger(record.name)):
@@ -101,6 +101,7 @@ class Observer:
 
     def __init__(self, on_event: Callable[[PoolEvent], object] | None) -> None:
         self.echo = False  #: whether workers' output is also copied to our stderr
+        self.is_ending = False  #: If so, `program_exit` reports the requests that have a key.
         self._on_event = on_event
         self._counts = dict.fromkeys(["completed", "failed", *_COUNTER_NAMES.values()], 0)
         self._crashes_by_cause: dict[str, int] = {}
@@ -131,16 +132,18 @@ class Observer:
             if kind is ReportKind.HANG:  # A hang counts as a crash too.
                 self._counts["crashes"] += 1
         self._counts[_COUNTER_NAMES[kind]] += 1
+        if kind is ReportKind.UNKNOWN and self.is_ending and request and request.key:
+            return None
         level = _LOG_LEVELS.get(kind, logging.INFO)
-        self._reports.put(_as_caller(request), _log, log, level, message, pid, _name(request))
+        self._reports.put(_log, log, level, message, pid, _name(request), context=_context(request))
         if self._on_event and kind in _SENT_TO_ON_EVENT:
             event = PoolEvent(kind.value, cause, pid, _name(request), time.time())
-            self._events.put(_as_caller(request), self._on_event, event)
+            self._events.put(self._on_event, event, context=_context(request))
 
     def warn(self, message: str, pid: int | None = None, request: Request | None = None) -> None:
         """Log a warning, and count nothing."""
         level = logging.WARNING
-        self._reports.put(_as_caller(request), _log, log, level, message, pid, _name(request))
+        self._reports.put(_log, log, level, message, pid, _name(request), context=_context(request))
 
     def request_finished(self, seconds: float, daemon: str | None, *, failed: bool) -> None:
         outcome = "completed"
@@ -165,7 +168,9 @@ class Observer:
             self._output.dropped += 1
         else:
             self._bytes_queued += len(lines) + _BACKLOG_ENTRY_BYTES
-            self._output.put(_as_caller(request), self._log_output, lines, pid, _name(request))
+            self._output.put(
+                self._log_output, lines, pid, _name(request), context=_context(request)
+            )
 
     def stats(self) -> dict[str, object]:
         """The counters of `WorkerPool.stats`."""
@@ -214,11 +219,11 @@ class Observer:
                 _log_worker_record(record, output_log, pid, request)
 
 
-def _as_caller(request: Request | None) -> Callable[..., object]:
-    """Runs a function with the context variables of the request's caller, such as a request id."""
+def _context(request: Request | None) -> contextvars.Context | None:
+    """The context variables of the request's caller, such as a request id."""
     if request is None:
-        return contextvars.Context().run
-    return request.context.copy().run  # Only one thread at a time can be in a context.
+        return None
+    return request.context.copy()  # Only one thread at a time can be in a context.
 
 
 def _name(request: Request | None) -> str | None:
@@ -263,7 +268,7 @@ def _log(
     logger: logging.Logger, level: int, message: str, pid: int | None, request: str | None
 ) -> None:
     """Log a record that has the attributes `worker` and `request`."""
-    if overrides_disabling:
+    if is_under_run:  # A program's `dictConfig` disables all loggers that it does not name.
         logger.disabled = False
     if logger.isEnabledFor(level):
         arguments = (_origin(pid, request), message)

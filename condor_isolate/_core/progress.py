@@ -4,8 +4,9 @@ A worker that waits for a socket sleeps, and wakes whenever bytes come or there 
 a call makes *progress* while its worker wakes, and is *silent* while it does not. `hang_timeout`
 limits a call's silence, not its length.
 
-A connection that a firewall has dropped stays silent for ever. A schedd serves nobody else during a
-transaction. So if it answers a *witness* while a transaction is silent, that one is dead.
+A connection that a firewall has dropped stays silent for ever. During some calls, such as a
+transaction, the daemon serves nobody else. So if it answers a *witness* while such a call is
+silent, that call is dead.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ _LONGEST_INTERVAL = 1.0  # seconds between two looks
 _SUSPECT_AFTER = 3.0  # seconds of silence
 # A call may also be waiting for a credd or a KDC, but the bindings give up on those after 20 s.
 _CALL_WITNESS_AFTER = 22.0
-_GRACE = 3.0  # seconds, as a schedd that was busy may have answered the witness first
+_GRACE = 3.0  # seconds, as a daemon that was busy may have answered the witness first
 _WAKEUPS_FOR_A_SIGNAL = 2
 
 

@@ -87,7 +87,7 @@ class Spawned:
                     (os.POSIX_SPAWN_DUP2, output, 2),
                     (os.POSIX_SPAWN_DUP2, channel, 3),
                     (os.POSIX_SPAWN_DUP2, lifeline, 4),
-                    (os.POSIX_SPAWN_DUP2, status or 0, 5),
+                    (os.POSIX_SPAWN_DUP2, status or 0, 5),  # 0 is the null device by now.
                 ],
                 # Block Ctrl-C until the worker has left the terminal's process group.
                 setsigmask=[SIGINT],

@@ -19,7 +19,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
-from . import descriptors
+from . import descriptors, observer
 from .descriptors import Descriptor
 from .inspection import PendingRequest
 from .wire.values import FrameReader, Garbage, frame
@@ -35,8 +35,6 @@ _PAUSE = 0.1  # seconds between two writes
 _PAUSE_FOR_EACH_REQUEST = 5e-5  # A write looks at each, so a long backlog is written less often.
 _READ_ATTEMPTS = 20
 
-#: `condor-isolate run` sets this. A variable would reach the program's children and jobs.
-is_published_by_default = False
 _pool_numbers = count(1)
 
 
@@ -46,7 +44,7 @@ def is_published(option: bool | None) -> bool:
         return bool(option)
     text = os.environ.get(VARIABLE)
     if not text:
-        return is_published_by_default
+        return observer.is_under_run
     return text.lower() not in ("0", "false", "no")
 
 
@@ -70,12 +68,17 @@ class Publisher:
         self._requests = requests
         self._number = next(_pool_numbers)
         self._file: Descriptor | None = None
+        self._pid = os.getpid()
+        self._user = os.geteuid()
         self._next_write = 0.0
 
     def descriptor(self) -> int | None:
-        """The file, for a new worker. It is made anew if the host has closed it."""
+        """The file, for a new worker. It is made anew if the host closes it or changes user."""
         with suppress(OSError), descriptors.fork_lock():
+            if self._user != os.geteuid():
+                self.close()
             if self._file is None or not self._file.is_open():
+                self._user = os.geteuid()
                 original = nameless_file(STATUS_LABEL)
                 try:
                     os.fchmod(original, 0o600)
@@ -107,25 +110,36 @@ class Publisher:
             os.ftruncate(descriptor, len(data))
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        """Empty the file too, as a child that was forked from C may still hold it."""
+        if self._file is None:
+            return
+        if self._pid == os.getpid() and self._file.is_open():
+            os.ftruncate(self._file.number, 0)
+        self._file.close()
+        self._file = None
 
 
 # Reading
 
 
+class _Reading(NamedTuple):
+    written_at: float
+    status: Status
+
+
 def read_all(pids: Iterable[int] = ()) -> list[Status]:
     """The status of each pool of these processes, or by default of this account's."""
     wanted = set(pids)
-    newest: dict[tuple[int, int], tuple[float, Status]] = {}
+    readings = []
     for holder in _processes(any_account=bool(wanted)):
         for path in _status_files(holder):
-            written_at, status = _read(path)
-            if status is None or not _is_of(status, holder):
-                continue
-            key = status.pid, status.pool
-            if (status.pid in wanted or not wanted) and written_at > newest.get(key, (0.0,))[0]:
-                newest[key] = written_at, status
+            reading = _read(path)
+            if reading and _is_of(reading.status, holder):
+                readings.append(reading)
+    if wanted:
+        readings = [each for each in readings if each.status.pid in wanted]
+    readings.sort(key=lambda each: each.written_at)
+    newest = {(each.status.pid, each.status.pool): each for each in readings}
     return [_aged(*newest[key]) for key in sorted(newest)]
 
 
@@ -145,17 +159,17 @@ def _status_files(pid: int) -> Iterator[str]:
                     yield f"{folder}/{number}"
 
 
-def _read(path: str) -> tuple[float, Status | None]:
+def _read(path: str) -> _Reading | None:
     """A read can meet a write, which the frame's checksum shows."""
     for _ in range(_READ_ATTEMPTS):
         with suppress(OSError, Garbage, ValueError), open(path, "rb") as file:
             (payload,) = FrameReader().feed(file.read())
             version, written_at, fields = json.loads(payload)
             if version == _FORMAT:
-                return written_at, Status(*fields)
+                return _Reading(written_at, Status(*fields))
             break
         time.sleep(0.005)
-    return 0.0, None
+    return None
 
 
 def _is_of(status: Status, holder: int) -> bool:

@@ -238,6 +238,7 @@ class Supervisor:
         self._failures_at_exit = failures
         unfinished = program_exit.wait_for_keyed(self._pending)
         self._failures_at_exit = None
+        self.observer.is_ending = True
         for request in self._pending.copy():
             self.abort(request)
         program_exit.report(unfinished, failures.copy())

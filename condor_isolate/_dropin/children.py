@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing import spawn, util
 
-from .._core import observer, shared, status
+from .._core import observer, shared
 
 #: Comes before the program of a new interpreter, and unpickles a `_ChildSetup` from a descriptor.
 #: It borrows the parent's `sys.path` meanwhile, which the child may need to find this package.
@@ -82,12 +82,11 @@ class _ChildSetup:
                 options["on_event"] = partial(_call_pickled, pickle.dumps(options["on_event"]))
             except Exception:  # A lambda, say, must not keep the program from having children.
                 del options["on_event"]
-        return _inherit, (self._install, options, status.is_published_by_default)
+        return _inherit, (self._install, options, observer.is_under_run)
 
 
 def _inherit(install: Callable[[], None], options: dict[str, object], is_under_run: bool) -> None:
-    status.is_published_by_default = is_under_run
-    observer.overrides_disabling = is_under_run
+    observer.is_under_run = is_under_run
     install()
     if options != shared.configured():
         shared.configure(**options)

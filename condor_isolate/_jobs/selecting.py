@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, Protocol, Union
 
 from .._ads.classad import ExprTree
 from .._core.options import plain_number
@@ -25,9 +25,18 @@ from .ids import JobId, SubmitResult, from_stored
 from .worker.marks import MARK_ATTRIBUTES, Origin, mark_of
 from .worker.trails import trail_of
 
-Job = Union[str, int, JobId, SubmitResult]
+
+class _Result(Protocol):
+    """A `SubmitResult` of a pool or of the drop-in."""
+
+    def cluster(self) -> int: ...
+    def first_proc(self) -> int: ...
+    def num_procs(self) -> int: ...
+
+
+Job = Union[str, int, JobId, _Result]
 GivenJobs = Union[Job, ExprTree, Iterable[Job]]
-Jobs = Union[str, JobId, SubmitResult, Iterable[Union[str, JobId, SubmitResult]]]
+Jobs = Union[str, JobId, _Result, Iterable[Union[str, JobId, _Result]]]
 
 _ID = re.compile(r"(\d+)(?:\.(\d+))?")
 _LARGEST_ID = 2**31 - 1  # HTCondor would wrap a larger number round to another job's.

@@ -40,6 +40,7 @@ from .settling import (
     distrust_anchor,
     renew_anchor_if_due,
 )
+from .stores import Stores
 from .worker.attempts import Stamp
 from .worker.formats import Key, as_token, key_for
 from .worker.lookup import Found, KeySearch, ad_of_cluster, note_withdrawn
@@ -172,6 +173,7 @@ class Submitter:
         self._scope_of_jobs = self.register.scope
         if self._failover is not None:
             self._has_jobs = True
+            self._failover.stay()
             self.caller.retry_or_not(can_move_on=False)
 
     def _moving_on(self, plan: Plan[T]) -> Plan[T]:
@@ -334,21 +336,31 @@ class Submitter:
 
     def earlier(self, *, every: bool) -> Plan[list[Found]]:
         """The first cluster that an earlier call left under this key, or `every` one."""
+        stores = Stores.of(self.caller.client)
         while True:
+            user_changes = stores.user_changes
             yield from self._choose_schedd()
             with suppress(Contended):
                 clusters = yield from self._moving_on(self._earlier_here(every))
-                break
+                # The other schedds of a list may have been asked for another user's key.
+                if self._failover is None or stores.user_changes == user_changes:
+                    break
         self._check_user_is_the_same()
         if clusters:
             self._stay()
+        elif self._known.other_home and self._failover is None:
+            raise ValueError(
+                f"{self.caller.what} has a key whose jobs went to schedd "
+                f'"{self._known.other_home}", from a list of schedds. Pass a list as schedd=, '
+                "which leads to that schedd even if it does not name it, or use a new key."
+            )
         return clusters
 
     def _check_user_is_the_same(self) -> None:
         """Half a campaign under each of two users' keys would be doubled by a repeat as either."""
         before = self._scope_of_jobs
         now = self.register.scope
-        if before and now and before.schedd == now.schedd and before.user != now.user:
+        if before and now and before.user != now.user:
             raise CredentialsError(
                 f"{self.caller.what} began as {before.user}, but the schedd now takes the caller "
                 f"for {now.user}, so the remaining jobs were not queued"
@@ -375,6 +387,9 @@ class Submitter:
     def _look(self, every: bool) -> Plan[list[Found]]:
         """Ask the register for the clusters of earlier calls with this key."""
         try:
+            # A second look could prove that attempt absent, while another schedd has the key.
+            if self._member is not None and self._member.doubt is not None:
+                raise self._member.doubt
             self._known = yield from self.register.look(self.schedd, every=every)
         except EarlierDoubt as doubt:
             self.seen = doubt.clusters

@@ -13,6 +13,7 @@ only if what we saw still holds: see `Elsewhere`. If it does not, the request ch
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from functools import partial
 
 from .._core.plans import Expired, Failed, Note, Plan, ReportKind, Retries
@@ -40,6 +41,7 @@ class _LastCatchUp:
     """The named store that is known to have caught up with a schedd."""
 
     record_id: str | None = None
+    user_changes = 0  #: `Stores.user_changes` at that time, as each user has their own catching up
 
 
 class Member:
@@ -50,6 +52,9 @@ class Member:
         self.register = register_for(caller, key)
         self.schedd = caller.schedd
         self.prober = Prober(caller)
+        #: An attempt that could not be settled here. The schedds after this one were not asked.
+        self.doubt: EarlierDoubt | None = None
+        self.real = self  #: the member that this one stands in for, if it does
 
     def is_called(self, name: str) -> bool:
         names = [self.caller.name]
@@ -91,6 +96,7 @@ class Failover:
         self._retries = Retries(caller.policy, caller.what)
         self._record_suffices = not spools  # Files may need to be sent again.
         self._chosen: Member | None = None
+        self._candidates = self._members  # those that may get a key with no home
         # What the present round through the list has found
         self._silences: dict[Member, Silence | None] = {}  # None for one that has answered
         self._trusts_old_silences = True
@@ -100,7 +106,8 @@ class Failover:
     def choose(self) -> Plan[Member]:
         """Raises `ScheddUnavailable` after `retry_for`."""
         if self._chosen and isinstance(self._chosen.register, _RecordOnly):
-            self._record_suffices &= not self._chosen.register.was_not_enough
+            if self._chosen.register.was_not_enough:
+                self._record_suffices = False
         if self._chosen is None or not self._silences.get(self._chosen):  # No outage is going on.
             self._retries = Retries(self._caller.policy, self._caller.what)
             self._trusts_old_silences = True
@@ -117,6 +124,11 @@ class Failover:
                 yield Note(ReportKind.PASSED_OVER, other.caller.daemon)
         self._chosen = member
         return member
+
+    def stay(self) -> None:
+        """The request has jobs on the chosen schedd, so no other may get the rest."""
+        assert self._chosen
+        self._candidates = [self._chosen.real]
 
     def give_up_on(self, member: Member, failed: Failed) -> Plan[None]:
         """Take note that a schedd has failed a call, which surely queued nothing."""
@@ -156,7 +168,7 @@ class Failover:
         key = self._key
         self._obstacle = None
         if not key.used:
-            return (yield from self._first_that_answers())
+            return (yield from self._first_that_answers(self._candidates))
         if key.schedd is not None and not key.own:
             return (yield from self._named_in_token())
         store = Stores.of(self._caller.client).named
@@ -169,7 +181,7 @@ class Failover:
         if home is None and key.schedd is not None:
             home = yield from self._named_in_token()
         elif home is None:
-            home = yield from self._first_that_answers()
+            home = yield from self._first_that_answers(self._candidates)
         if home is not None:
             home.register.elsewhere = elsewhere
         return home
@@ -192,8 +204,8 @@ class Failover:
         member.caller.retry_or_not(can_move_on=True)
         return True
 
-    def _first_that_answers(self) -> Plan[Member | None]:
-        for member in self._members:
+    def _first_that_answers(self, members: list[Member]) -> Plan[Member | None]:
+        for member in members:
             if (yield from self._answers_now(member)):
                 return member
         return None
@@ -207,11 +219,15 @@ class Failover:
         for member in self._that_may_be_called(name):
             if (yield from self._answers_now(member)) and member.is_called(name):
                 return member
-        if any(self._silences.values()):
-            return None
-        raise ValueError(
-            f"the key belongs to schedd {self._key.schedd!r}, which is not in the list"
-        )
+        return (yield from self._first_that_answers(self._unlisted_called(name)))
+
+    def _unlisted_called(self, name: str) -> list[Member]:
+        """A member for the schedd with this name, unless the list is known to have it."""
+        if any(member.is_called(name) for member in self._members):
+            return []
+        if name not in self._unlisted:
+            self._unlisted[name] = Member(self._caller.for_choice(name), self._key)
+        return [self._unlisted[name]]
 
     def _that_may_be_called(self, name: str) -> list[Member]:
         """A schedd that has never answered may turn out to have any name."""
@@ -223,7 +239,9 @@ class Failover:
     def _home_by_asking(self) -> Plan[tuple[Member | None, Elsewhere]]:
         lock_version = yield from self._lock_version()
         elsewhere = Elsewhere(lock_version=lock_version)
-        for member in sorted(self._members, key=lambda each: each is not self._chosen):
+        chosen = [member for member in self._members if member is self._chosen]
+        others = [member for member in self._members if member is not self._chosen]
+        for member in chosen + others:
             has_key = yield from self._has_key(member)
             if has_key:
                 return member, elsewhere
@@ -255,35 +273,28 @@ class Failover:
         for use in uses:
             if home := (yield from self._home_of(use, store)):
                 return home, elsewhere
+        user_changes = Stores.of(self._caller.client).user_changes
         for member in self._members:  # The key may be from before the store.
             caught_up = member.caller.schedd_cache(_LastCatchUp)
-            if caught_up.record_id != record_id:
+            if (caught_up.record_id, caught_up.user_changes) != (record_id, user_changes):
                 has_key = yield from self._has_key(member)
                 if has_key:
                     return member, elsewhere
                 if has_key is not None:
                     caught_up.record_id = record_id
+                    caught_up.user_changes = user_changes
         return None, elsewhere
 
     def _home_of(self, use: Use, store: KeyStore) -> Plan[Member | None]:
         """`use` may be another person's, or an attempt that turns out to have queued nothing."""
         name = use.scope.schedd
         silent = None
-        for member in self._that_may_be_called(name):
+        for member in self._possible_homes(use):
             has_key = yield from self._has_key(member)
             if has_key:
                 return member
             if has_key is None:
                 silent = member
-        if use.is_from_list and not any(member.is_called(name) for member in self._members):
-            unlisted = self._unlisted.setdefault(
-                name, Member(self._caller.for_choice(name), self._key)
-            )
-            has_key = yield from self._has_key(unlisted)
-            if has_key:
-                return unlisted
-            if has_key is None:
-                silent = unlisted
         if silent is None:
             return None
         is_ours = yield from self._is_ours(use, store)
@@ -294,9 +305,15 @@ class Failover:
             self._obstacle = _HAS_THE_KEY
         return None
 
+    def _possible_homes(self, use: Use) -> Iterator[Member]:
+        """Only once those of the list have been asked are their names known."""
+        yield from self._that_may_be_called(use.scope.schedd)
+        if use.is_from_list:
+            yield from self._unlisted_called(use.scope.schedd)
+
     def _is_ours(self, use: Use, store: KeyStore) -> Plan[bool | None]:
         """Whether a use on a silent schedd is this caller's. None if no other schedd can tell."""
-        other = yield from self._first_that_answers()
+        other = yield from self._first_that_answers(self._members)
         if other is None:
             return None
         try:
@@ -321,13 +338,16 @@ class Failover:
         member.register.expect_no_attempt()
         try:
             known = yield from member.register.look(member.schedd, every=False)
-        except EarlierDoubt:
+        except EarlierDoubt as doubt:
+            member.doubt = doubt
             return True
         except Failed as failed:
             if not is_schedds_fault(failed):
                 raise
             yield from self.give_up_on(member, failed)
             return None
+        if known.clusters:
+            yield from member.register.note_from_list()
         return bool(known.clusters)
 
     def _from_record(self, use: Use, home: Member, store: KeyStore) -> Plan[Member | None]:
@@ -340,6 +360,7 @@ class Failover:
             return None
         stand_in = Member(self._caller.for_choice(home.caller.where), self._key)
         stand_in.register = _RecordOnly(entry.clusters)
+        stand_in.real = home
         stand_in.schedd = home.schedd
         if home.schedd.name is None:
             stand_in.schedd = home.schedd._replace(name=use.scope.schedd)

@@ -64,6 +64,8 @@ class Known(NamedTuple):
     is_complete: bool = True
     #: True if every attempt that was ever made under the key has been settled.
     has_every_attempt: bool = False
+    #: Another schedd, if that is the home which a list of schedds gave the key
+    other_home: str | None = None
 
 
 class Permit(NamedTuple):
@@ -125,6 +127,10 @@ class Register:
 
     def discard(self, found: Found) -> Plan[None]:
         """Forget a cluster that the schedd has removed before it could run."""
+        yield from ()
+
+    def note_from_list(self) -> Plan[None]:
+        """Record that a list of schedds has found the key's jobs here. This never raises."""
         yield from ()
 
     def _check_no_attempt_elsewhere(self, lock_version: bytes | None) -> None:
@@ -324,6 +330,7 @@ class RecordedRegister(Register):
             if last.sighting and last.sighting.scope.user != sighting.scope.user:
                 # Other workers would stay the earlier user until their security sessions end.
                 self._caller.client.supervisor.replace_workers()
+                self._stores.user_changes += 1
             last.sighting = sighting
         self.scope, self._clock_offset = sighting
         return is_assumed
@@ -407,7 +414,12 @@ class RecordedRegister(Register):
             list(clusters.values()),
             is_complete=not entry.is_adopted,
             has_every_attempt=is_first_hand and self._store.is_named,
+            other_home=entry.other_home,
         )
+
+    def note_from_list(self) -> Plan[None]:
+        entry = self._last.entry
+        return _quietly(partial(self._store.note_from_list, entry.scope_id, self._key))
 
     # Attempting
 

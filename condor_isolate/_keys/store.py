@@ -32,6 +32,11 @@ _DEFAULT_LIFE = 400 * 86400  # seconds for which the default record keeps a key
 _EXPIRED_AT_ONCE = 10  # keys, by each attempt
 _FORGOTTEN_AT_ONCE = 5000
 _THE_KEY = "scope = ? AND key = ?"
+_NOTE_FROM_LIST = f"UPDATE condor_isolate_keys SET from_list = 1 WHERE {_THE_KEY} AND from_list = 0"
+# The scopes in which a key has jobs or an attempt. The `IN` leads to the key by its index.
+_USES = """condor_isolate_scopes JOIN condor_isolate_keys k ON k.scope = id AND k.key = ?
+    WHERE k.scope IN (SELECT id FROM condor_isolate_scopes) AND (label IS NOT NULL OR EXISTS (
+        SELECT 1 FROM condor_isolate_clusters c WHERE c.scope = k.scope AND c.key = k.key))"""
 _SCHEMA = KeySchema()
 
 
@@ -66,10 +71,12 @@ class Entry(NamedTuple):
     #: Whether it was used under the schedd's name before this queue was born.
     is_from_earlier_queue: bool
     record_id: str  #: It changes if the record is lost and made anew.
+    #: A schedd of another name, if a list of schedds has made that the home of this user's key
+    other_home: str | None = None
 
     @property
     def is_blank(self) -> bool:
-        return not (self.clusters or self.intent or self.is_from_earlier_queue)
+        return not (self.clusters or self.intent or self.is_from_earlier_queue or self.other_home)
 
 
 class Use(NamedTuple):
@@ -147,6 +154,9 @@ class KeyStore:
             "FROM condor_isolate_keys k LEFT JOIN condor_isolate_clusters c USING (scope, key) "
             "WHERE key = ? AND scope IN ({}) ORDER BY cluster, digest"
         )
+        select_other_home = (
+            f"SELECT schedd FROM {_USES} AND from_list = 1 AND identity = ? AND schedd <> ? LIMIT 1"
+        )
 
         def read(session: Session) -> Entry:
             # If the row is gone this fails, and a new connection makes the record anew.
@@ -156,7 +166,10 @@ class KeyStore:
             rows = []
             if ids:
                 rows = session.rows(select_key.format(", ".join("?" * len(ids))), [key, *ids])
-            return _entry(record_id, scope, key, scopes, rows)
+            entry = _entry(record_id, scope, key, scopes, rows)
+            for (other_home,) in session.rows(select_other_home, [key, scope.user, scope.schedd]):
+                entry = entry._replace(other_home=other_home)
+            return entry
 
         return self.database.run(read)
 
@@ -234,7 +247,6 @@ class KeyStore:
             UPDATE condor_isolate_keys SET version = ?, adopted = 0, changed = {self._now},
                 label = ?, attempt = ?, anchor = ?, seconds = ?, waited = ?
             WHERE {_THE_KEY} AND (version = ? AND label IS NULL OR version = ?)"""
-        note_list = f"UPDATE condor_isolate_keys SET from_list = 1 WHERE {_THE_KEY}"
         scope_id, version, *details = intent
 
         def claim(session: Session) -> int:
@@ -251,7 +263,7 @@ class KeyStore:
                     later_claim, (version, *details, scope_id, key, seen, version)
                 )
             if claims and elsewhere is not None:
-                session.change(note_list, (scope_id, key))
+                session.change(_NOTE_FROM_LIST, (scope_id, key))
             return claims
 
         return bool(self.database.write(claim))
@@ -306,6 +318,10 @@ class KeyStore:
         values = (key, *found.identity, scope_id, found.mark)
         self.database.write(lambda session: session.change(delete, values))
 
+    def note_from_list(self, scope_id: str, key: str) -> None:
+        """Make this scope the key's home for every later list of schedds."""
+        self.database.write(lambda session: session.change(_NOTE_FROM_LIST, [scope_id, key]))
+
     def now(self) -> float:
         """The time on the database's clock, in seconds since the epoch."""
         rows = self.database.run(lambda session: session.rows(f"SELECT {self._now}"))
@@ -339,11 +355,8 @@ class KeyStore:
 
 
 def _uses(session: Session, key: str) -> list[Use]:
-    select = """
-        SELECT id, version, schedd, born, first_run, identity, from_list
-        FROM condor_isolate_scopes JOIN condor_isolate_keys k ON k.scope = id AND k.key = ?
-        WHERE k.scope IN (SELECT id FROM condor_isolate_scopes) AND (label IS NOT NULL OR EXISTS (
-            SELECT 1 FROM condor_isolate_clusters c WHERE c.scope = k.scope AND c.key = k.key))
+    select = f"""
+        SELECT id, version, schedd, born, first_run, identity, from_list FROM {_USES}
         ORDER BY submitted, id"""
     return [
         Use(scope_id, version, Scope(schedd, born or 0, first_run, user), bool(from_list))

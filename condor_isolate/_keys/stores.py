@@ -31,6 +31,8 @@ class Stores:
         self.named: KeyStore | None = None
         self.temporary = temporary_record()
         self._defaults: dict[str, KeyStore] = {}
+        #: How often a schedd has been seen to take the caller for another user than before
+        self.user_changes = 0
         self._has_warned = False
         self._is_released = False
 

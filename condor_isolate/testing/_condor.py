@@ -181,8 +181,9 @@ class LocalCondor:
     def stalled(self) -> Iterator[None]:
         """Keep the schedd from answering, for the length of a `with` block.
 
-        A submit with a `timeout` then ends in `OutcomeUnknown`, if its pool has submitted before.
-        A pool's first submit gives `CallTimeout` instead, as it stalls before it sends any job.
+        A submit with a `timeout` then ends in `OutcomeUnknown` if it has sent its jobs, and in
+        `CallTimeout` if it first had to ask the schedd something. To get the former, make a submit
+        of the same kind just before: with no key, or with a key and a `key_store`.
         """
         schedd = psutil.Process(self.pid())
         schedd.suspend()

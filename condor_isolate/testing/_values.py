@@ -49,8 +49,10 @@ def job_state(
     from condor_isolate._jobs.selecting import single_jobs
 
     results = [each for each in (exit_code, signal) if each is not None]
-    if len(results) > (state == "completed"):
-        raise ValueError("only a completed job has an exit_code or a signal, and never both")
+    if results and state != "completed":
+        raise ValueError("only a completed job has an exit_code or a signal")
+    if len(results) > 1:
+        raise ValueError("a job has an exit_code or a signal, but never both")
     if state == "completed" and not results:
         exit_code = 0
     ((cluster, proc, origin),) = single_jobs(id)

@@ -5,7 +5,7 @@ Each mistake has a `type: ignore` for the error that it must cause, as in `opera
 
 from typing_extensions import assert_type
 
-from condor_isolate import classad, classad2, htcondor, htcondor2
+from condor_isolate import WorkerPool, classad, classad2, htcondor, htcondor2
 from condor_isolate.htcondor2 import dags
 
 
@@ -79,3 +79,9 @@ def ordinary_v1() -> int:
 
     with schedd.transaction() as transaction:
         return job.queue(transaction)
+
+
+def results_in_a_pool(pool: WorkerPool, result: htcondor2.SubmitResult) -> None:
+    """A pool takes the drop-in's results."""
+    pool.wait(result)
+    pool.act("Remove", [result])

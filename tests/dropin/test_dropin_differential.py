@@ -1,6 +1,7 @@
 """The same scripts give the same values, types, errors and warnings on the bindings and on us."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -13,6 +14,9 @@ FOLDER = TESTS / "differential"
 # The names come first, as v1's docstrings change once its iterators have been used.
 SCRIPTS = sorted(FOLDER.glob("*.txt"), key=lambda script: (script.stem != "names", script))
 
+# The drop-in adds this to the bindings' text, as the manual says.
+OUR_EXPLANATION = r'\\nAuthentication failed\. (?:[^"\\]|\\.)*'
+
 
 def compare(bindings, condor, scripts, name, env=None):
     """Run the scripts on both sides, assert that they agree, and return what the bindings did."""
@@ -22,7 +26,8 @@ def compare(bindings, condor, scripts, name, env=None):
         folder.mkdir()
         folder.chmod(0o777)
         run_program(FOLDER / "run.py", side, bindings, *scripts, cwd=folder, env=env, timeout=170)
-        return json.loads((folder / "outcomes.json").read_text())
+        text = (folder / "outcomes.json").read_text()
+        return json.loads(re.sub(OUR_EXPLANATION, "", text))
 
     for daemon in ("-negotiator", "-startd"):
         wait_for(partial(condor.run, "condor_status", daemon, "-af", "Name"), interval=0.2)

@@ -59,7 +59,9 @@ def test_exit_finishes_submits_and_waits_for_nothing_else(host):
     host.start_function(endings.leaves_submits_behind)
     host.await_end()
     assert labels(host) == ["a", "b", "c"]
-    assert re.fullmatch(r"condor_isolate: a submit failed .*nonsense.*\n", host.output())
+    cut, failed = sorted(host.output().splitlines())
+    assert re.fullmatch(r"condor_isolate: a submit failed .*nonsense.*", failed)
+    assert re.fullmatch(r"condor_isolate: \[call time:sleep #\d\] unknown .*", cut)
 
 
 def test_a_multiprocessing_child_finishes_its_submits(host):

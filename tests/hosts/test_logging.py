@@ -102,7 +102,7 @@ def test_a_flood_blocks_no_worker_and_fills_no_memory(records, blocked):
 
 @pytest.mark.once
 def test_the_hosts_settings_are_left_alone():
-    """Even after a crash nothing is printed, and logging, signals and multiprocessing stand."""
+    """Only warnings and errors are printed, and logging, signals and multiprocessing stand."""
     program = """
         import logging, multiprocessing, signal
         def state():
@@ -118,7 +118,8 @@ def test_the_hosts_settings_are_left_alone():
             assert state() == before
     """
     done = run_program(program)
-    assert done.stdout + done.stderr == ""
+    assert done.stdout == "" and "crash (abort" in done.stderr and "KeyError" in done.stderr
+    assert "logged x" not in done.stderr
 
 
 @pytest.mark.once

@@ -2,16 +2,26 @@
 
 import concurrent.futures
 import contextlib
+import os
+import signal
 import socket
 import time
 
 import prometheus_client
 import pytest
 
-from condor_isolate import CallTimeout, Credentials, OutcomeUnknown, ScheddUnavailable, WorkerPool
+from condor_isolate import (
+    CallTimeout,
+    Credentials,
+    CredentialsError,
+    OutcomeUnknown,
+    ScheddUnavailable,
+    WorkerPool,
+)
 from condor_isolate.prometheus import PoolCollector
 from condor_isolate.testing import LocalCondor
-from support import relay, stopped, wait_for
+from support import alive, relay, stopped, wait_for
+from support.kerberos import Kdc
 from support.postgres import Postgres
 from support.relay import Relay
 from support.schedds import two_schedds
@@ -119,7 +129,8 @@ def test_a_store_answers_for_a_home_that_is_down(schedds, names, dead, tmp_path,
         with stopped(schedds[0].pid()):
             assert submit_all(names[::-1]) == first
             assert pool.submit(job(tag), key=f"{tag} new", schedd=names).result().schedd == names[1]
-        unreachable = {**dead, "Name": names[0]}
+        # An address of the same machine would be taken for one from before a restart.
+        unreachable = {"Name": names[0], "MyAddress": dead["MyAddress"].replace(".1:", ".2:")}
         grown = pool.submit_many([*jobs, job(tag)], key=f"{tag}s", schedd=[names[1], unreachable])
         assert [each.result() for each in grown[:2]] == first[2]
         assert grown[2].exception() is not None
@@ -173,9 +184,8 @@ def test_a_submit_in_doubt_stays_where_it_is(schedds, names, keyed, tmp_path, ta
     with WorkerPool(key_store=tmp_path / "keys.db") as pool:
         result = pool.submit(job(tag), key=caught.value.key, schedd=names[::-1]).result()
         assert result.schedd == names[0]
-        if not keyed:
-            with pytest.raises(ValueError, match="not in the list"):
-                pool.submit(job(tag), key=caught.value.key, schedd=names[1:]).result()
+        again = pool.submit(job(tag), key=caught.value.key, schedd=names[1:]).result()
+        assert (again.schedd, again.cluster()) == (names[0], result.cluster())
     assert counts(schedds, tag) == [1, 0]
 
 
@@ -249,3 +259,81 @@ def test_another_persons_key_on_a_schedd_that_is_down(tmp_path, tag):
             with stopped(both[0].pid()):
                 assert [submit(person).schedd for person in ("bin", "daemon")] == names[::-1]
         assert counts(both, tag) == [1, 1]
+
+
+@pytest.mark.any_daemons
+@pytest.mark.parametrize("store", [None, "keys.db"])
+def test_a_call_to_one_schedd_does_not_double_a_key_of_a_list(schedds, names, store, tmp_path, tag):
+    with WorkerPool(key_store=store and tmp_path / store) as pool:
+        first = pool.submit(job(tag), key=tag, schedd=names[::-1]).result()
+        for call in (pool.submit(job(tag), key=tag), pool.find(tag, schedd=names[0])):
+            with pytest.raises(ValueError, match=f'went to schedd "{names[1]}"'):
+                call.result()
+        assert ids_of(pool.submit(job(tag), key=tag, schedd=names[1]).result()) == ids_of(first)
+    assert counts(schedds, tag) == [0, 1]
+
+
+@pytest.mark.any_daemons
+def test_a_home_that_a_list_has_found_counts_for_later_lists(schedds, names, tmp_path, tag):
+    with WorkerPool() as pool:
+        pool.submit(job(tag), key=tag, schedd=names[::-1]).result()
+    with WorkerPool(key_store=tmp_path / "keys.db") as pool:
+        for listed in (names, names[:1]):
+            assert pool.submit(job(tag), key=tag, schedd=listed).result().schedd == names[1]
+    assert counts(schedds, tag) == [0, 1]
+
+
+@pytest.mark.once
+def test_a_location_ad_from_before_a_restart(tag):
+    with LocalCondor(config={"MASTER_BACKOFF_CONSTANT": 1, "MASTER_BACKOFF_FACTOR": 1}) as condor:
+        with WorkerPool(env=condor.env) as pool:
+            old = pool.locate("Schedd", condor.schedd_name).result()
+        os.kill(pid := condor.pid(), signal.SIGKILL)
+        wait_for(lambda: not alive(pid))
+        condor.wait_ready()
+        with WorkerPool(env=condor.env, retry_for=20) as pool:
+            assert ids_of(pool.submit(job(tag), schedd=[old]).result()) == ids(condor, tag)
+
+
+@pytest.fixture(scope="module")
+def kerberos_schedds():
+    """Two schedds, whose security sessions last a second, so that a `kinit` soon counts."""
+    with Kdc(["daemon", "bin"]) as kdc:
+        with two_schedds({**kdc.settings, "SEC_DEFAULT_SESSION_DURATION": 1}) as both:
+            yield kdc, both
+
+
+def kerberos_pool(kdc, both, **options):
+    return WorkerPool(python=kdc.python(), env={**both[0].env, **kdc.env}, **options)
+
+
+@pytest.mark.any_daemons
+def test_a_campaign_does_not_move_on_as_someone_else(kerberos_schedds, tag):
+    kdc, both = kerberos_schedds
+    names = [each.schedd_name for each in both]
+    jobs = [job(tag, executable=f"/bin/{n}", transfer_executable=False) for n in range(300)]
+    kdc.kinit("daemon")
+    with kerberos_pool(kdc, both) as pool:
+        pool.submit_many(jobs[:1], key=tag, schedd=names[::-1])[0].result()
+        futures = pool.submit_many(jobs, key=tag, schedd=names)
+        futures[1].result()
+        kdc.kinit("bin")
+        assert isinstance(futures[-1].exception(120), CredentialsError)
+    assert ids(both[0], tag) == []
+
+
+@pytest.mark.any_daemons
+def test_a_store_catches_up_again_after_a_kinit(kerberos_schedds, tmp_path, tag):
+    kdc, both = kerberos_schedds
+    names = [each.schedd_name for each in both]
+    kdc.kinit("bin")
+    with kerberos_pool(kdc, both) as pool:
+        pool.submit(job(tag), key=tag, schedd=names[::-1]).result()
+    kdc.kinit("daemon")
+    with kerberos_pool(kdc, both, key_store=tmp_path / "keys.db") as pool:
+        pool.submit(job("other"), key=f"other {tag}", schedd=names).result()
+        kdc.kinit("bin")
+        sessions_end = time.time() + 2
+        wait_for(lambda: time.time() > sessions_end, what="the clock")
+        assert pool.submit(job(tag), key=tag, schedd=names).result().schedd == names[1]
+    assert counts(both, tag) == [0, 1]

@@ -187,7 +187,9 @@ def test_a_crash_reaches_stderr_once(setup, tmp_path):
     assert said.count("crash (segfault") == (setup != "silenced")
 
 
-def test_a_sites_warning_and_an_unknown_outcome_reach_stderr(bindings):
+@pytest.mark.v2
+def test_a_sites_warning_and_an_unknown_outcome_reach_stderr():
+    """v1 drops what the schedd says of a submit that it accepts."""
     settings = {"SUBMIT_REQUIREMENT_NAMES": "W", "SUBMIT_REQUIREMENT_W": "false"}
     settings |= {
         "SUBMIT_REQUIREMENT_W_IS_WARNING": True,
@@ -196,7 +198,7 @@ def test_a_sites_warning_and_an_unknown_outcome_reach_stderr(bindings):
     source = f"""
         from condor_isolate import WorkerPool
 
-        with WorkerPool(bindings={bindings!r}) as pool:
+        with WorkerPool(bindings="htcondor2") as pool:
             pool.submit({job("warned")}).result()
             pool.call("os:abort").exception()
     """
@@ -224,3 +226,15 @@ def test_records_events_and_callbacks_have_their_callers_context(caplog):
 
         contextvars.copy_context().run(serve)
     assert sorted(seen) == [(what, 17) for what in ("ERROR", "WARNING", "WARNING", "crash", "done")]
+
+
+@pytest.mark.any_daemons
+def test_a_closed_pool_is_not_shown_by_a_process_that_still_holds_its_file():
+    with WorkerPool(workers=1, publish_status=True) as pool:
+        pool.call("os:getpid").result()
+        wait_for(lambda: read_all([os.getpid()]))
+        held = os.open(f"/proc/{pool.worker_pids()[0]}/fd/5", os.O_RDONLY)
+    try:
+        wait_for(lambda: not read_all([os.getpid()]))
+    finally:
+        os.close(held)

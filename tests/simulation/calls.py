@@ -97,6 +97,7 @@ class UserCall(ScheddCaller):
         self.has_one_record = True  # False once it has met a second one, or a temporary one
         self.claim = None  # that of its last attempt
         self._campaign = None
+        self.did_without_record = False
         self.passed_over = set()  # schedds, by their names for operators
         self.user_call = self  # A copy that is aimed at one schedd still stands for this call.
         if self.submits and len(schedule.schedds) > 1:
@@ -142,6 +143,7 @@ class UserCall(ScheddCaller):
     def use_record(self, record, is_temporary):
         if is_temporary and self.has_own_key:
             self.schedule.clock.note("temporary record")
+            self.did_without_record = True
             was_troubled = self.program.troubled_until >= self.made_at
             assert was_troubled, f"{self} did without a record that had not failed"
         if is_temporary or self.record not in (None, record):

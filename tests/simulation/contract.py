@@ -64,6 +64,9 @@ class Contract:
             return "the schedd was reinstalled with its clock set back to before the submit"
         if is_other_machine and not is_named and earlier.committed_at >= call.made_at:
             return "two machines at the same moment, with no store in common"
+        # A call with a list has a register for each schedd, and only some may have lost the record.
+        if is_forgotten and call.did_without_record and call.choices:
+            return "the record never had the job, and the schedd has forgotten it"
         if record in self._records[earlier]:
             return None
 
@@ -134,7 +137,9 @@ class Contract:
         job = named[-1]
         assert not job.awaits_files, f"{call} succeeded without its files"
         deleted_at = job.queue.deleted_at
-        if deleted_at is not None and deleted_at < call.made_at:
+        # A store that answers for a silent schedd cannot know of its reinstall.
+        was_silent = f"schedd {job.queue.schedd.name}" in call.passed_over
+        if deleted_at is not None and deleted_at < call.made_at and not was_silent:
             assert job.is_in_kept_history, f"{call} succeeded with {job} of another queue"
         if call is call.first and call.has_one_record:
             self._records[job].add(call.record)  # It must go on giving this job.

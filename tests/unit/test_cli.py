@@ -13,7 +13,7 @@ from support import run_program
 
 pytestmark = pytest.mark.any_daemons
 
-COMMANDS = ["demo", "run", "doctor"]
+COMMANDS = ["demo", "run", "doctor", "status"]
 
 
 def test_version_by_both_names():

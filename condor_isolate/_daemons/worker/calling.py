@@ -232,7 +232,9 @@ def introduce(schedd: ScheddRef) -> Introduction:
         name = str(own["Name"])
         named = schedd._replace(name=found.name)
         if isinstance(schedd.where, Location):
-            return Introduction(named._replace(answered_at=schedd.answered_at or time.time()), name)
+            if not schedd.answered_at and found.address == schedd.where.address:
+                named = named._replace(answered_at=time.time())
+            return Introduction(named, name)
         last_seen = Location(name, found.address, str(own.get("CondorVersion", "")))
         return Introduction(named._replace(last_seen=last_seen), name)
 
