@@ -128,7 +128,7 @@ def idle_share(pool):
 def soak(calls, cap):
     found = {"cap": cap, "parent": [], "largest_worker": [], "wrong": 0}
     warm, choice = max(int(calls * WARM_UP) // 1000, 1), random.Random(0).choice
-    with WorkerPool(max_calls=None, max_rss_mb=cap) as pool:
+    with WorkerPool(max_calls=None, max_rss_mb=cap, publish_status=True) as pool:
         call = through_pool(pool)
         for done, batch in enumerate(rounds(calls), 1):
             largest = 0

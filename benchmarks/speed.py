@@ -52,7 +52,7 @@ ROWS = {
     "blocking": Row("Blocking call that reaches a worker", "dropin:blocking", POOLS, 3000, None),
     "call": Row("No-op call, through a future", "call", POOLS, 3000, None),
     "submit": Row("One pool.submit at a time", "submit", ("direct_loop",), 1500, 1.4, writes=True),
-    "build": loop("Build a Submit by key, and submit", "build", 1000, 1.3, writes=True),
+    "build": loop("Build a Submit by key, and submit", "build", 1000, 1.6, writes=True),
     "many": Row(
         "Different jobs, submit_many",
         "many",

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from .._core.plans import Expired, Failed, Note, Plan, ReportKind, Retries
@@ -358,6 +359,9 @@ class Failover:
         is_unfinished = entry.intent or any(each.awaits_files for each in entry.clusters)
         if is_unfinished or entry.is_adopted or not entry.clusters:
             return None
+        if not use.is_from_list:
+            with suppress(KeyStoreError):
+                yield from ask(partial(store.note_from_list, use.scope_id, self._key.attribute))
         stand_in = Member(self._caller.for_choice(home.caller.where), self._key)
         stand_in.register = _RecordOnly(entry.clusters)
         stand_in.real = home

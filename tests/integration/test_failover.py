@@ -283,6 +283,16 @@ def test_a_home_that_a_list_has_found_counts_for_later_lists(schedds, names, tmp
     assert counts(schedds, tag) == [0, 1]
 
 
+@pytest.mark.any_daemons
+def test_so_does_one_that_it_has_found_while_that_was_down(schedds, names, tmp_path, tag):
+    with WorkerPool(key_store=tmp_path / "keys.db", retry_for=0) as pool:
+        pool.submit(job(tag), key=tag, schedd=names[1]).result()
+        with stopped(schedds[1].pid()):
+            for listed in (names, names[:1]):
+                assert pool.submit(job(tag), key=tag, schedd=listed).result().schedd == names[1]
+    assert counts(schedds, tag) == [0, 1]
+
+
 @pytest.mark.once
 def test_a_location_ad_from_before_a_restart(tag):
     with LocalCondor(config={"MASTER_BACKOFF_CONSTANT": 1, "MASTER_BACKOFF_FACTOR": 1}) as condor:
