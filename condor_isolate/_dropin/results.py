@@ -5,20 +5,22 @@ A `SubmitResult` has the private attributes of v2's, since a worker builds the r
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core.wire.protocol import Invocation
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.selections import NO_MARK
 from .._jobs.ids import StoredOrigin, to_stored
 from .._jobs.worker.marks import Origin
-from .._keys.exactly_once import Submitter
 from ..errors import OutcomeUnknown
 from .dispatcher import Dispatcher
 from .proxy import Proxy
 from .worker import queueing
 from .worker.arguments import MethodCall, SubmitCall
 from .worker.queueing import QueuedByCall
+
+if TYPE_CHECKING:
+    from .._keys.exactly_once import Submitter
 
 T = TypeVar("T")
 

@@ -16,7 +16,6 @@ from ..._core.worker.runtime import bindings, is_theirs
 from ..._daemons.worker.replays import Effect, rule_for
 from .arguments import MethodCall
 from .returning import Change, plain_fields
-from .submit_text import commands_of
 
 T = TypeVar("T")
 
@@ -94,3 +93,8 @@ def _differing(before: dict[str, T], after: dict[str, T]) -> dict[str, T]:
         for key, value in after.items()
         if key not in before or (before[key] is not value and before[key] != value)
     }
+
+
+def commands_of(submit: Any) -> dict[str, Any]:
+    # The items must only be iterated over, since `len()` recurses in release 24.0.
+    return dict(iter(submit.items()))

@@ -11,6 +11,7 @@ from ..._submit.worker import items
 from ..._submit.worker.items import SEPARATOR
 from ..._submit.worker.language import queue_statements
 from .arguments import Recipe, build, unpack_call
+from .changes import commands_of
 
 
 @record
@@ -36,11 +37,6 @@ def submit_text(submit: Recipe, with_statement: bool, exact_items: bool) -> Subm
         else:
             statement = _with_listed_items(real)
     return SubmitText(commands_of(real), statement)
-
-
-def commands_of(submit: Any) -> dict[str, Any]:
-    # The items must only be iterated over, since `len()` recurses in release 24.0.
-    return dict(iter(submit.items()))
 
 
 def _with_listed_items(real: Any) -> str:
