@@ -458,4 +458,4 @@ def _trust_what_each_schedd_said(real, register, lock_version):
 
 @without("schedd-of-token", Failover, "_named_in_token", risks=_ROUGH, schedd_counts=(2,))
 def _settle_on_any_schedd(real, failover):
-    return failover._first_that_answers()
+    return failover._first_that_answers(failover._members)
