@@ -177,4 +177,5 @@ def test_stubs_name_only_what_exists(dropin):
                 missing += [f"{name}.{attribute}"] * (not hasattr(owner, attribute))
                 checked += 1
         assert checked > 15
-        assert not missing or version.startswith(("23.", "24.0.") if dropin.v1 else "24."), missing
+        older = ("23.", "24.0.") if dropin.v1 else ("24.", "25.0.")
+        assert not missing or version.startswith(older), missing

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 
@@ -82,7 +83,10 @@ def test_the_history_is_read_whole_only_once(condor, pool, lookups, tag):
     finish(condor, tag)
     pool.submit(job(tag), key=f"{tag} 3").result()
     pool.submit(job(tag), key=f"{tag} 4").result()
-    assert lookups.keys_read[0] >= RECORDS and lookups.keys_read[1:] == [2]
+    later_reads = [2]
+    if version("htcondor").startswith("23.0."):  # These cannot tell that no job has ended.
+        later_reads = [0, 2, 0]
+    assert lookups.keys_read[0] >= RECORDS and lookups.keys_read[1:] == later_reads
     assert "find_in_history" not in lookups.names
     assert pool.submit(job("old"), key="old 0").result().cluster() == FIRST_CLUSTER
 
