@@ -134,15 +134,18 @@ class Observer:
         self._counts[_COUNTER_NAMES[kind]] += 1
         if kind is ReportKind.UNKNOWN and self.is_ending and request and request.key:
             return None
-        level = _LOG_LEVELS.get(kind, logging.INFO)
-        self._reports.put(_log, log, level, message, pid, _name(request), context=_context(request))
+        self._log_later(_LOG_LEVELS.get(kind, logging.INFO), message, pid, request)
         if self._on_event and kind in _SENT_TO_ON_EVENT:
             event = PoolEvent(kind.value, cause, pid, _name(request), time.time())
             self._events.put(self._on_event, event, context=_context(request))
 
     def warn(self, message: str, pid: int | None = None, request: Request | None = None) -> None:
         """Log a warning, and count nothing."""
-        level = logging.WARNING
+        self._log_later(logging.WARNING, message, pid, request)
+
+    def _log_later(
+        self, level: int, message: str, pid: int | None, request: Request | None
+    ) -> None:
         self._reports.put(_log, log, level, message, pid, _name(request), context=_context(request))
 
     def request_finished(self, seconds: float, daemon: str | None, *, failed: bool) -> None:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import copy
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .._core.plans import NETWORK_KINDS, Expired, Failed, Now, Plan, Sleep
 from .._core.wire.protocol import ErrorKind
@@ -19,7 +19,7 @@ from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._jobs import selecting
 from ..errors import CallTimeout, PoolClosed, WorkerCrashed
-from .sources import Asked, Interest, news_of
+from .sources import Asked, Interest, LookOptions, news_of
 from .state import JobState
 
 # The pause between polls is a share of the time since a job last changed or a follower began.
@@ -32,22 +32,19 @@ _ACTIVE = frozenset(["idle", "running", "suspended"])
 _ACTIVE_OR_HELD = _ACTIVE | {"held"}
 
 
-def unended_states(through_holds: bool) -> frozenset[str]:
-    """The states in which a job is followed further."""
-    if through_holds:
-        return _ACTIVE_OR_HELD
-    return _ACTIVE
-
-
 def start_all(followers: Sequence[Follower]) -> None:
     """Start the followers of one call. If one is refused, nobody could cancel the others."""
     try:
         for follower in followers:
             follower.start()
     except BaseException:
-        for follower in followers:
-            follower.abort()
+        abort_all(followers)
         raise
+
+
+def abort_all(followers: Iterable[Follower]) -> None:
+    for follower in followers:
+        follower.abort()
 
 
 class Followers:
@@ -58,8 +55,7 @@ class Followers:
 
     def abort(self) -> None:
         """Fail them all. A job can take days, and a shutdown must not wait for that."""
-        for follower in self.unfinished.copy():
-            follower.abort()
+        abort_all(self.unfinished.copy())
 
 
 class _Poll:
@@ -85,11 +81,22 @@ class _Poll:
 class Follower:
     """The jobs of one call that are on one schedd. It is also its request's `Sink`."""
 
-    def __init__(self, pool: object, followers: Followers, caller: ScheddCaller) -> None:
+    def __init__(
+        self,
+        pool: object,
+        followers: Followers,
+        caller: ScheddCaller,
+        through_holds: bool,
+        options: LookOptions,
+    ) -> None:
         """It keeps `pool` alive, as a pool that is collected shuts down."""
         self._pool = pool
         self._followers = followers
         self._caller = caller
+        self._options = options
+        self._unended = _ACTIVE  # the states in which a job is followed further
+        if through_holds:
+            self._unended = _ACTIVE_OR_HELD
         self._schedd_has_answered = False
         who = caller.snapshot.source, caller.snapshot.settings
         route = selecting.route_key(caller.schedd)

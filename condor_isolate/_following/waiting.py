@@ -11,7 +11,7 @@ from .._core.plans import Plan, Sleep
 from .._daemons.schedd_caller import ScheddCaller
 from .._jobs import selecting
 from .._jobs.selecting import Chosen, Part
-from .polling import Follower, Followers, start_all, unended_states
+from .polling import Follower, Followers, start_all
 from .sources import Asked, Interest, LookOptions, asked
 from .state import JobState
 
@@ -30,8 +30,7 @@ def start_wait(
     """Return a future for each job, in order."""
     futures = FutureList(new_future(caller.client.supervisor) for _ in jobs)
     parts = [part for part in selecting.by_schedd(caller, jobs) if part.jobs]
-    unended = unended_states(through_holds)
-    start_all([_Wait(pool, followers, part, futures, unended, options) for part in parts])
+    start_all([_Wait(pool, followers, part, futures, through_holds, options) for part in parts])
     return futures
 
 
@@ -47,13 +46,11 @@ class _Wait(Follower):
         followers: Followers,
         part: Part,
         futures: list[Future[JobState]],
-        unended: frozenset[str],
+        through_holds: bool,
         options: LookOptions,
     ) -> None:
-        super().__init__(pool, followers, part.caller)
+        super().__init__(pool, followers, part.caller, through_holds, options)
         self._awaited = [_Awaited(job, futures[at]) for job, at in zip(part.jobs, part.positions)]
-        self._unended = unended
-        self._wishes = options
 
     @property
     def is_done(self) -> bool:
@@ -61,7 +58,7 @@ class _Wait(Follower):
 
     def interests(self) -> list[Interest]:
         self._awaited = [each for each in self._awaited if not is_cancelled(each.future)]
-        return [Interest([each.job for each in self._awaited], self._unended, self._wishes)]
+        return [Interest([each.job for each in self._awaited], self._unended, self._options)]
 
     def take(self, states: dict[Asked, JobState]) -> Plan[bool]:
         rest = []

@@ -18,7 +18,7 @@ from .._core.wire.naming import public
 from .._daemons.schedd_caller import ScheddCaller
 from .._jobs import selecting
 from .._jobs.selecting import Chosen, Part
-from .polling import Follower, Followers, start_all, unended_states
+from .polling import Follower, Followers, abort_all, start_all
 from .sources import Asked, Interest, LookOptions, asked
 from .state import JobState
 
@@ -80,9 +80,8 @@ class JobWatch:
         parts = [part for part in selecting.by_schedd(caller, jobs) if part.jobs]
         chain = _Chain(caller.client.supervisor, len(parts))
         self._link = _Link(deque(), chain.last)
-        unended = unended_states(through_holds)
-        watches = [_Watch(pool, followers, part, chain, unended, options) for part in parts]
-        self._stop = weakref.finalize(self, _stop_all, watches)
+        watches = [_Watch(pool, followers, part, chain, through_holds, options) for part in parts]
+        self._stop = weakref.finalize(self, abort_all, watches)
         self._stop.atexit = False
         start_all(watches)
 
@@ -126,11 +125,6 @@ class JobWatch:
         return news
 
 
-def _stop_all(watches: list[_Watch]) -> None:
-    for watch in watches:
-        watch.abort()
-
-
 class _Watched(NamedTuple):
     job: Chosen
     last_state: frozenset[str]  #: the state that the caller last heard of, if any
@@ -143,14 +137,12 @@ class _Watch(Follower):
         followers: Followers,
         part: Part,
         chain: _Chain,
-        unended: frozenset[str],
+        through_holds: bool,
         options: LookOptions,
     ) -> None:
-        super().__init__(pool, followers, part.caller)
+        super().__init__(pool, followers, part.caller, through_holds, options)
         self._watched = [_Watched(job, frozenset()) for job in part.jobs]
         self._chain = chain
-        self._unended = unended
-        self._wishes = options
 
     @property
     def is_done(self) -> bool:
@@ -160,7 +152,7 @@ class _Watch(Follower):
         by_state: dict[frozenset[str], list[Chosen]] = {}
         for job, last_state in self._watched:
             by_state.setdefault(last_state, []).append(job)
-        return [Interest(jobs, last_state, self._wishes) for last_state, jobs in by_state.items()]
+        return [Interest(jobs, last_state, self._options) for last_state, jobs in by_state.items()]
 
     def take(self, states: dict[Asked, JobState]) -> Plan[bool]:
         yield from ()  # This plan has no step to take.

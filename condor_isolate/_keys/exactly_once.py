@@ -40,7 +40,6 @@ from .settling import (
     distrust_anchor,
     renew_anchor_if_due,
 )
-from .stores import Stores
 from .worker.attempts import Stamp
 from .worker.formats import Key, as_token, key_for
 from .worker.lookup import Found, KeySearch, ad_of_cluster, note_withdrawn
@@ -336,14 +335,11 @@ class Submitter:
 
     def earlier(self, *, every: bool) -> Plan[list[Found]]:
         """The first cluster that an earlier call left under this key, or `every` one."""
-        stores = Stores.of(self.caller.client)
         while True:
-            user_changes = stores.user_changes
             yield from self._choose_schedd()
             with suppress(Contended):
                 clusters = yield from self._moving_on(self._earlier_here(every))
-                # The other schedds of a list may have been asked for another user's key.
-                if self._failover is None or stores.user_changes == user_changes:
+                if self._failover is None or not self._failover.may_have_asked_as_another_user():
                     break
         self._check_user_is_the_same()
         if clusters:

@@ -97,6 +97,7 @@ class Failover:
         self._retries = Retries(caller.policy, caller.what)
         self._record_suffices = not spools  # Files may need to be sent again.
         self._chosen: Member | None = None
+        self._user_changes_at_choice = 0
         self._candidates = self._members  # those that may get a key with no home
         # What the present round through the list has found
         self._silences: dict[Member, Silence | None] = {}  # None for one that has answered
@@ -106,6 +107,7 @@ class Failover:
 
     def choose(self) -> Plan[Member]:
         """Raises `ScheddUnavailable` after `retry_for`."""
+        self._user_changes_at_choice = self._user_changes()
         if self._chosen and isinstance(self._chosen.register, _RecordOnly):
             if self._chosen.register.was_not_enough:
                 self._record_suffices = False
@@ -125,6 +127,15 @@ class Failover:
                 yield Note(ReportKind.PASSED_OVER, other.caller.daemon)
         self._chosen = member
         return member
+
+    def may_have_asked_as_another_user(self) -> bool:
+        """If so, the last choice rests on another user's key, and must be made again."""
+        return self._user_changes() != self._user_changes_at_choice
+
+    def _user_changes(self) -> int:
+        if not self._key.own:  # A random key is the same for every user.
+            return 0
+        return Stores.of(self._caller.client).user_changes
 
     def stay(self) -> None:
         """The request has jobs on the chosen schedd, so no other may get the rest."""
@@ -274,7 +285,7 @@ class Failover:
         for use in uses:
             if home := (yield from self._home_of(use, store)):
                 return home, elsewhere
-        user_changes = Stores.of(self._caller.client).user_changes
+        user_changes = self._user_changes()
         for member in self._members:  # The key may be from before the store.
             caught_up = member.caller.schedd_cache(_LastCatchUp)
             if (caught_up.record_id, caught_up.user_changes) != (record_id, user_changes):
