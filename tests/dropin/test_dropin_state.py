@@ -137,6 +137,13 @@ INTERRUPTED_READING = """
             fired += 1
             {action}
 
+    def read_until_fired(seen):
+        # In a `try` of its own function, Python 3.14 lets an interrupt escape from such a loop.
+        for event in log:
+            seen += [event]  # This calls nothing, so no handler can run before it.
+            if fired > before:
+                break
+
     armed, fired, seen = False, 0, []
     signal.signal(signal.SIGALRM, handler)
     log = htcondor.JobEventLog(sys.argv[1]).events(0)
@@ -144,13 +151,10 @@ INTERRUPTED_READING = """
         seen.append(first)
         try:
             try:
+                before = fired
                 armed = True
                 signal.setitimer(signal.ITIMER_REAL, random.uniform(2e-5, 1e-4))
-                before = fired
-                for event in log:
-                    seen += [event]  # This calls nothing, so no handler can run before it.
-                    if fired > before:
-                        break
+                read_until_fired(seen)
             finally:
                 armed = False
         except KeyboardInterrupt:
