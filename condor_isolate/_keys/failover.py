@@ -309,12 +309,12 @@ class Failover:
                 silent = member
         if silent is None:
             return None
-        is_ours = yield from self._is_ours(use, store)
+        is_ours = yield from self._is_surely_ours(use)
         if is_ours and silent.is_called(name) and self._record_suffices:
             if recorded := (yield from self._from_record(use, silent, store)):
                 return recorded
-        if is_ours is not False:
-            self._obstacle = _HAS_THE_KEY
+        # Even a use under another name may be ours: two schedds can have two names for one person.
+        self._obstacle = _HAS_THE_KEY
         return None
 
     def _possible_homes(self, use: Use) -> Iterator[Member]:
@@ -323,25 +323,18 @@ class Failover:
         if use.is_from_list:
             yield from self._unlisted_called(use.scope.schedd)
 
-    def _is_ours(self, use: Use, store: KeyStore) -> Plan[bool | None]:
-        """Whether a use on a silent schedd is this caller's. None if no other schedd can tell."""
+    def _is_surely_ours(self, use: Use) -> Plan[bool]:
+        """Whether a schedd that answers takes the caller for the user of a use on a silent one."""
         other = yield from self._first_that_answers(self._members)
         if other is None:
-            return None
+            return False
         try:
             sighting = yield from other.caller.plan(scopes.current_scope(other.schedd))
         except Failed as failed:
             if not is_schedds_fault(failed):
                 raise
-            return None
-        if sighting.scope.user == use.scope.user:
-            return True
-        # Two schedds can have different names for one person, unless this one knows both names.
-        theirs = sighting.scope._replace(user=use.scope.user)
-        entry = yield from ask(partial(store.read, theirs, theirs.schedd, self._key.attribute))
-        if entry.caught_up is None:
-            return None
-        return False
+            return False
+        return sighting.scope.user == use.scope.user
 
     def _has_key(self, member: Member) -> Plan[bool | None]:
         """None if the schedd does not answer."""

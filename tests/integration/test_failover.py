@@ -245,6 +245,7 @@ def test_a_home_that_a_later_list_lacks(schedds, names, store, tmp_path, tag):
 
 @pytest.mark.any_daemons
 def test_another_persons_key_on_a_schedd_that_is_down(tmp_path, tag):
+    """Only that schedd can say that the two names are not one person's."""
     with Issuer() as issuer, two_schedds(issuer.settings) as both:
         names = [each.schedd_name for each in both]
         with WorkerPool(env=both[0].env, key_store=tmp_path / "keys.db", retry_for=0) as pool:
@@ -257,8 +258,12 @@ def test_another_persons_key_on_a_schedd_that_is_down(tmp_path, tag):
 
             assert submit("daemon").schedd == names[0]
             with stopped(both[0].pid()):
-                assert [submit(person).schedd for person in ("bin", "daemon")] == names[::-1]
-        assert counts(both, tag) == [1, 1]
+                assert submit("daemon").schedd == names[0]
+                with pytest.raises(ScheddUnavailable, match="The key was used on that schedd"):
+                    submit("bin")
+            assert counts(both, tag) == [1, 0]
+            submit("bin")
+        assert sum(counts(both, tag)) == 2
 
 
 @pytest.mark.any_daemons
