@@ -12,6 +12,7 @@ and a job with any other command is built at once.
 from __future__ import annotations
 
 import re
+from functools import cache
 
 #: Commands whose result depends on no command that may vary within a cluster.
 INDEPENDENT = """
@@ -45,6 +46,16 @@ DEPENDENT = {
     "shell": "Arguments",
 }
 
+#: Commands that older bindings ignore, by the oldest tested release that knows them. A newer schedd
+#: would apply such a command to every job of a cluster but the first, which the bindings build.
+_KNOWN_SINCE = {
+    (24, 0): """checkpoint_destination docker_override_entrypoint gpus_maximum_capability
+        gpus_minimum_capability gpus_minimum_memory gpus_minimum_runtime periodic_vacate""",
+    (24, 12): "output_directory shell",
+    (25, 14): """project_name retry_request_disk retry_request_memory retry_request_memory_increase
+        retry_request_memory_max""",
+}
+
 # A custom attribute, and a request for a resource of the site's own, are copied into the job.
 _COPIED = re.compile(r"my\..*|request_[a-z0-9]+")
 # These custom attributes are an exception: the schedd overwrites them, or fails to build the job.
@@ -52,14 +63,26 @@ _REDONE = re.compile(
     r"my\.(commoninput.*|dockersendcredentials|iwd|jobleaseduration|jobstatus|wantcontainer"
     r"|shouldtransferfiles|whentotransferoutput|stream(in|out|err))"
 )
-# HTCondor takes many commands without their underscores too, such as RequestMemory.
-_KNOWN = {name.replace("_", "") for name in (*INDEPENDENT, *DEPENDENT)}
 
 
-def is_safe(command: str, value: str) -> bool:
-    """Whether the command, in lower case, can be left to the schedd, if `DEPENDENT` is heeded."""
+@cache
+def _listed_for(release: tuple[int, ...]) -> set[str]:
+    """The listed commands that bindings of this release know."""
+    names = {*INDEPENDENT, *DEPENDENT}
+    for since, newer in _KNOWN_SINCE.items():
+        if release < since:
+            names -= set(newer.split())
+    # HTCondor takes many commands without their underscores too, such as RequestMemory.
+    return {name.replace("_", "") for name in names}
+
+
+def is_safe(command: str, value: str, release: tuple[int, ...]) -> bool:
+    """Whether the command, in lower case, can be left to the schedd, if `DEPENDENT` is heeded.
+
+    `release` is that of the bindings.
+    """
     if command == "universe":
         return value.lower() != "java"  # There the schedd sets the executable's size to 0.
     if _REDONE.fullmatch(command):
         return False
-    return command.replace("_", "") in _KNOWN or bool(_COPIED.fullmatch(command))
+    return command.replace("_", "") in _listed_for(release) or bool(_COPIED.fullmatch(command))

@@ -283,6 +283,17 @@ def test_commands_that_are_listed_as_safe_are_built_late_unchanged(condor, own_p
     assert differences_when_late(condor, own_pool, pairs) == (set(), [])
 
 
+@pytest.mark.parametrize("command", ["periodic_vacate=false", "retry_request_memory=64GB,128GB"])
+def test_a_command_is_built_late_only_if_the_bindings_know_it(condor, own_pool, command):
+    """Bindings know a command if it adds an attribute to a lone job."""
+    plain = own_pool.submit(pair_with("hold=false")[0]).result().clusterad()
+    lone = own_pool.submit(pair_with(command)[0]).result().clusterad()
+    is_known = not set(lone) <= set(plain)
+    first, _ = (future.result() for future in own_pool.submit_many(pair_with(command), max_idle=1))
+    (ad,) = wait_for(lambda: condor.jobs(f"ClusterId == {first.cluster} && ProcId == 0"))
+    assert ("JobMaterializeDigestFile" in ad) == is_known
+
+
 def test_what_a_schedd_would_build_wrongly_is_not_left_to_it(condor, own_pool):
     """It works these out only once, overwrites them, or derives Requirements from them."""
     pairs = {word: pair_with(word) for word in UNSAFE_LATE}
