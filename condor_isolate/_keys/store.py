@@ -154,9 +154,8 @@ class KeyStore:
             "FROM condor_isolate_keys k LEFT JOIN condor_isolate_clusters c USING (scope, key) "
             "WHERE key = ? AND scope IN ({}) ORDER BY cluster, digest"
         )
-        select_other_home = (
-            f"SELECT schedd FROM {_USES} AND from_list = 1 AND identity = ? AND schedd <> ? LIMIT 1"
-        )
+        # Any user's counts, as another schedd can have another name for this one.
+        select_other_home = f"SELECT schedd FROM {_USES} AND from_list = 1 AND schedd <> ? LIMIT 1"
 
         def read(session: Session) -> Entry:
             # If the row is gone this fails, and a new connection makes the record anew.
@@ -167,7 +166,7 @@ class KeyStore:
             if ids:
                 rows = session.rows(select_key.format(", ".join("?" * len(ids))), [key, *ids])
             entry = _entry(record_id, scope, key, scopes, rows)
-            for (other_home,) in session.rows(select_other_home, [key, scope.user, scope.schedd]):
+            for (other_home,) in session.rows(select_other_home, [key, scope.schedd]):
                 entry = entry._replace(other_home=other_home)
             return entry
 

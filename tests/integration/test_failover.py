@@ -279,6 +279,19 @@ def test_a_call_to_one_schedd_does_not_double_a_key_of_a_list(schedds, names, st
 
 
 @pytest.mark.any_daemons
+def test_nor_if_that_schedd_has_another_name_for_the_caller(tmp_path, tag):
+    with two_schedds(of_second={"UID_DOMAIN": "other.example"}) as both:
+        names = [each.schedd_name for each in both]
+        for store in (None, tmp_path / "keys.db"):
+            key = f"{tag} {store}"
+            with WorkerPool(env=both[0].env, key_store=store) as pool:
+                pool.submit(job(tag), key=key, schedd=names[::-1]).result()
+                with pytest.raises(ValueError, match=f'went to schedd "{names[1]}"'):
+                    pool.submit(job(tag), key=key).result()
+        assert counts(both, tag) == [0, 2]
+
+
+@pytest.mark.any_daemons
 def test_a_home_that_a_list_has_found_counts_for_later_lists(schedds, names, tmp_path, tag):
     with WorkerPool() as pool:
         pool.submit(job(tag), key=tag, schedd=names[::-1]).result()

@@ -21,7 +21,7 @@ def configured(settings, **options):
 
 
 @contextlib.contextmanager
-def several_schedds(count, settings=None):
+def several_schedds(count, settings=None, of_others=()):
     """Yield so many `LocalCondor`s. The first has the collector, so its `env` reaches them all."""
     with contextlib.ExitStack() as stack:
         first = stack.enter_context(LocalCondor(config=settings))
@@ -29,9 +29,10 @@ def several_schedds(count, settings=None):
         config = {**(settings or {}), "DAEMON_LIST": "MASTER SCHEDD", "COLLECTOR_HOST": address}
         # Otherwise it takes any collector on this machine for its own master's child.
         config["SEC_USE_FAMILY_SESSION"] = "false"
+        config.update(of_others)
         others = [stack.enter_context(LocalCondor(config=config)) for _ in range(count - 1)]
         yield first, *others
 
 
-def two_schedds(settings=None):
-    return several_schedds(2, settings)
+def two_schedds(settings=None, of_second=()):
+    return several_schedds(2, settings, of_second)
