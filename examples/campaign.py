@@ -4,8 +4,10 @@
     python examples/campaign.py my-sweep ./simulate runs.csv
 
 Each row of the table is one job, and its cells are the program's arguments. A job that fails or is
-held is submitted once more. A job that someone has removed is not, and nor is one whose end is
-unknown, as that may well have succeeded.
+held is submitted once more. One whose end is unknown is not, as that may well have succeeded.
+Once someone has removed a job, the sweep counts as cancelled, and nothing is retried. To cancel it:
+
+    condor_rm -constraint 'JobBatchName == "my-sweep"'
 """
 
 import sys
@@ -17,7 +19,8 @@ from condor_isolate import WorkerPool
 
 name, program, table = sys.argv[1:]
 rows = pd.read_csv(table, dtype=str, keep_default_na=False).to_numpy().tolist()
-jobs = [{"executable": program, "arguments": row, "log": f"{name}.log"} for row in rows]
+common = {"executable": program, "batch_name": name, "log": f"{name}.log"}
+jobs = [{**common, "arguments": row} for row in rows]
 
 
 def follow(pool, ids, title):
@@ -42,7 +45,9 @@ with WorkerPool() as pool:
     ids = [future.result() for future in pool.submit_many(jobs, key=name)]
     states = follow(pool, ids, "ended")
 
-    failed = [row for row, state in enumerate(states) if state.failed and not is_cancelled(state)]
+    failed = [row for row, state in enumerate(states) if state.failed]
+    if any(map(is_cancelled, states)):
+        failed = []
     retries = [pool.submit(jobs[row], key=f"{name}, retry of row {row}") for row in failed]
     retry_ids = [state.id for state in pool.status([each.result() for each in retries]).result()]
     for row, state in zip(failed, follow(pool, retry_ids, "retried")):

@@ -6,6 +6,8 @@ import fcntl
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -363,6 +365,23 @@ def test_the_campaign_example(private_condor, monkeypatch):
         outputs.append(done.stdout)
         forget(condor)
     assert outputs[0] == outputs[1]
+
+
+@pytest.mark.any_daemons
+def test_the_campaign_example_retries_nothing_after_a_cancel(private_condor, monkeypatch):
+    condor = private_condor(execute=True)
+    monkeypatch.chdir(condor.work_dir)
+    (condor.work_dir / "runs.csv").write_text("option,command\n-c,exit 1\n-c,exec sleep 600\n")
+    command = [sys.executable, ROOT / "examples/campaign.py", "sweep", "/bin/sh", "runs.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as example:
+        try:
+            wait_for(lambda: condor.jobs("JobStatus == 4", history=True))
+            condor.run("condor_rm", "-constraint", 'JobBatchName == "sweep"')
+            output, _ = example.communicate(timeout=60)
+        finally:
+            example.kill()
+    assert "0 of 2 jobs succeeded" in output
+    assert {ad["ClusterId"] for ad in condor.jobs(history=True)} == {1}
 
 
 @pytest.mark.any_daemons
