@@ -574,7 +574,8 @@ class WorkerPool:
         Args:
             constraint: A ClassAd expression that selects the clusters to check.
             patience: Seconds to watch a cluster for which the schedd gives no reason. It counts
-                as stalled if it has room for another job, yet builds none in that time.
+                as stalled if it builds no job in that time, although it has room for one or only
+                its held jobs take that room.
             schedd: A name or a location ad. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
             hang_timeout: Seconds without progress, in place of the pool's.

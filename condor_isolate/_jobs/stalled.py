@@ -26,7 +26,7 @@ class StalledCluster(NamedTuple):
         cluster: The cluster's number.
         built: How many of its jobs the schedd has built.
         total: How many jobs it should have, or None if nobody has counted them.
-        reason: The schedd's explanation, or None. The schedd gives none when a job fails a submit
+        reason: Why it has stopped, or None. The schedd gives no reason when a job fails a submit
             requirement.
     """
 
@@ -43,11 +43,19 @@ def stalled(caller: ScheddCaller, constraint: str, patience: float) -> Plan[list
         yield Sleep(patience)  # A healthy factory also lags a moment behind.
         later = yield from _behind(caller, constraint)
         found = [state for state in later if state.paused or state in earlier]
-    return [StalledCluster(each.cluster, each.built, each.total, each.reason) for each in found]
+    return [StalledCluster(each.cluster, each.built, each.total, _reason(each)) for each in found]
+
+
+def _reason(state: FactoryState) -> str | None:
+    if state.is_full_of_held and not state.paused:
+        return "its held jobs use up its limit of jobs; release or remove them"
+    return state.reason
 
 
 def _behind(caller: ScheddCaller, constraint: str) -> Plan[list[FactoryState]]:
-    """The clusters that are paused, or that could build another job and have not."""
+    """The clusters that are paused or full of held jobs, or could build another and have not."""
     states = yield from caller.plan(factories.factory_states(caller.schedd, constraint))
     unfinished = [state for state in states if not state.finished]
-    return sorted(state for state in unfinished if state.paused or state.has_room)
+    return sorted(
+        state for state in unfinished if state.paused or state.is_full_of_held or state.has_room
+    )

@@ -235,6 +235,22 @@ def test_stalled_clusters_are_reported(pool, tag):
     assert unlucky == (clusters[1].cluster(), 0, 2, None)
 
 
+def test_a_cluster_that_is_full_of_held_jobs_is_stalled(pool, strict, tag):
+    mine = f'Tag == "{tag}"'
+    futures = pool.submit_many([idle_job(tag, n) for n in range(6)], max_idle=2)
+    ids = [future.result() for future in futures]
+    wait_for(lambda: len(strict.jobs(mine, ["ProcId"])) == 2)
+    pool.act("Hold", ids[:1]).result()
+    assert pool.stalled_clusters(mine, patience=0).result() == []
+    pool.act("Hold", ids[1:2]).result()
+    (stalled,) = pool.stalled_clusters(mine, patience=0).result()
+    assert (stalled.built, stalled.total) == (2, 6)
+    assert "held jobs" in stalled.reason
+    pool.act("Remove", ids[:2]).result()
+    wait_for(lambda: strict.jobs(f"{mine} && ProcId == 3"))
+    assert pool.stalled_clusters(mine, patience=0).result() == []
+
+
 @pytest.mark.once
 def test_max_idle_on_a_schedd_that_forbids_it(private_condor, tag):
     """The campaign is refused beforehand."""

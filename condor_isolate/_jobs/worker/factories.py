@@ -47,6 +47,7 @@ class FactoryState(NamedTuple):
     total: int | None  #: None if nobody has counted its jobs
     finished: bool
     has_room: bool  #: whether its limits allow another job now
+    is_full_of_held: bool  #: whether its held jobs alone use up one of those limits
     paused: int  #: the schedd's code for why it builds no jobs, or 0
     reason: str | None  #: for the pause
 
@@ -75,6 +76,8 @@ def state_of(ad: Any) -> FactoryState:
     built = numbers.get("JobMaterializeNextProcId", 0)
     total = numbers.get(COUNT, numbers.get("TotalSubmitProcs"))
     paused = numbers.get("JobMaterializePaused", 0)
+    held = numbers.get("JobsHeld", 0)
+    present = numbers.get("JobsPresent", 0)
     reason = None
     if paused and fields.get("JobMaterializePauseReason"):
         reason = str(fields["JobMaterializePauseReason"])
@@ -83,7 +86,8 @@ def state_of(ad: Any) -> FactoryState:
         built=built,
         total=total,
         finished=paused == _NO_MORE_ITEMS or (total is not None and built >= total),
-        has_room=_has_room(numbers),
+        has_room=_has_room(numbers, idle=numbers.get("JobsIdle", 0) + held, present=present),
+        is_full_of_held=held > 0 and not _has_room(numbers, idle=held, present=held),
         paused=paused,
         reason=reason,
     )
@@ -96,8 +100,8 @@ def _evaluated(ad: Any, name: str) -> object:
         return attribute(ad, name)
 
 
-def _has_room(numbers: dict[str, int]) -> bool:
-    idle = numbers.get("JobsIdle", 0) + numbers.get("JobsHeld", 0)
+def _has_room(numbers: dict[str, int], *, idle: int, present: int) -> bool:
+    """Whether the limits allow one more job than these. The schedd counts a held job as idle."""
     if idle >= numbers.get("JobMaterializeMaxIdle", math.inf):
         return False
-    return numbers.get("JobsPresent", 0) < numbers.get("JobMaterializeLimit", math.inf)
+    return present < numbers.get("JobMaterializeLimit", math.inf)
