@@ -180,8 +180,8 @@ def _record_removal(found: Located, removed: list[_Factory]) -> None:
 def _edit_with_clusters(found: Located, constraint: str, attribute: str, value: str) -> int:
     if bindings.v1:
         flags = bindings.htcondor.TransactionFlags(_EDIT_CLUSTER_ADS)
-    else:
-        flags = bindings.htcondor.TransactionFlag(_EDIT_CLUSTER_ADS)
+    else:  # v2 insists on this type, whose constructor in 24.0 refuses a flag that it lacks.
+        flags = int.__new__(bindings.htcondor.TransactionFlag, _EDIT_CLUSTER_ADS)
     return int(found.schedd.edit(constraint, attribute, value, flags))
 
 
