@@ -1,6 +1,7 @@
 """What earlier releases pickled still loads and works. Add samples; never change one."""
 
 import shutil
+from importlib.metadata import version
 
 import pytest
 
@@ -66,6 +67,8 @@ def test_objects_of_the_drop_in(release, bindings, condor, folder):
 
 def test_new_pickles_name_no_private_module(bindings, condor, folder):
     """So any file can be moved without a new row in the table of former modules."""
+    if bindings == "htcondor2" and version("htcondor").startswith("24.0."):
+        pytest.skip("these bindings cannot pickle an ad, so neither can their drop-in")
     program = """
         import pickle, sys
         from compat.objects import JOB, make_dropin_objects, make_pool_objects

@@ -147,7 +147,8 @@ def test_a_copy_of_a_submit_is_independent(condor, shared_pool):
     job["a"] = "1"
     other = copy.copy(job)
     job["b"] = other["c"] = "2"
-    assert (list(job), list(other)) == (["a", "b"], ["a", "c"])
+    # Without iter(), 24.0's len() recurses for ever.
+    assert (list(iter(job)), list(iter(other))) == (["a", "b"], ["a", "c"])
 
 
 def test_defaults_of_a_submit_agree(dropin_v1):

@@ -84,7 +84,7 @@ def test_the_history_is_read_whole_only_once(condor, pool, lookups, tag):
     pool.submit(job(tag), key=f"{tag} 3").result()
     pool.submit(job(tag), key=f"{tag} 4").result()
     later_reads = [2]
-    if version("htcondor").startswith("23.0."):  # These cannot tell that no job has ended.
+    if version("htcondor").startswith(("23.0.", "24.0.")):  # These cannot tell that no job ended.
         later_reads = [0, 2, 0]
     assert lookups.keys_read[0] >= RECORDS and lookups.keys_read[1:] == later_reads
     assert "find_in_history" not in lookups.names

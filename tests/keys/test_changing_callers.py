@@ -226,7 +226,9 @@ def test_a_key_of_the_dropin_belongs_to_whoever_submits(condor, ticket, dropin, 
     schedd = dropin.htcondor.Schedd()
 
     def submit(description, key):
-        return schedd.submit(dropin.htcondor.Submit(description), count=1, key=key).cluster()
+        job = dropin.htcondor.Submit(description)
+        job.setQArgs("01")  # 24.0 fails on a shorter one.
+        return schedd.submit(job, count=1, key=key).cluster()
 
     change_hands(condor, ticket, tag, submit)
 
