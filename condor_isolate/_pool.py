@@ -575,7 +575,7 @@ class WorkerPool:
             constraint: A ClassAd expression that selects the clusters to check.
             patience: Seconds to watch a cluster for which the schedd gives no reason. It counts
                 as stalled if it builds no job in that time, although it has room for one or only
-                its held jobs take that room.
+                its held or completed jobs take that room.
             schedd: A name or a location ad. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
             hang_timeout: Seconds without progress, in place of the pool's.

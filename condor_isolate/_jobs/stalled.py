@@ -47,15 +47,15 @@ def stalled(caller: ScheddCaller, constraint: str, patience: float) -> Plan[list
 
 
 def _reason(state: FactoryState) -> str | None:
-    if state.is_full_of_held and not state.paused:
-        return "its held jobs use up its limit of jobs; release or remove them"
+    if state.is_blocked and not state.paused:
+        return "its held or completed jobs use up its limit; release or remove them"
     return state.reason
 
 
 def _behind(caller: ScheddCaller, constraint: str) -> Plan[list[FactoryState]]:
-    """The clusters that are paused or full of held jobs, or could build another and have not."""
+    """The clusters that are paused or blocked, or that could build another job and have not."""
     states = yield from caller.plan(factories.factory_states(caller.schedd, constraint))
     unfinished = [state for state in states if not state.finished]
     return sorted(
-        state for state in unfinished if state.paused or state.is_full_of_held or state.has_room
+        state for state in unfinished if state.paused or state.is_blocked or state.has_room
     )

@@ -245,10 +245,22 @@ def test_a_cluster_that_is_full_of_held_jobs_is_stalled(pool, strict, tag):
     pool.act("Hold", ids[1:2]).result()
     (stalled,) = pool.stalled_clusters(mine, patience=0).result()
     assert (stalled.built, stalled.total) == (2, 6)
-    assert "held jobs" in stalled.reason
+    assert "held or completed jobs" in stalled.reason
     pool.act("Remove", ids[:2]).result()
     wait_for(lambda: strict.jobs(f"{mine} && ProcId == 3"))
     assert pool.stalled_clusters(mine, patience=0).result() == []
+
+
+@pytest.mark.once
+def test_so_is_one_that_is_full_of_completed_jobs(private_condor):
+    condor = private_condor(execute=True)
+    staying = {"executable": "/bin/true", "leave_in_queue": True, "max_materialize": 2}
+    with WorkerPool(env=condor.env) as pool:
+        pool.submit({**staying, "initialdir": condor.work_dir}, count=4).result()
+        wait_for(lambda: len(condor.jobs("JobStatus == 4")) == 2)
+        (stalled,) = pool.stalled_clusters(patience=0).result()
+    assert (stalled.built, stalled.total) == (2, 4)
+    assert "held or completed jobs" in stalled.reason
 
 
 @pytest.mark.once

@@ -34,6 +34,7 @@ FIELDS = [
     "JobsHeld",
     "JobsIdle",
     "JobsPresent",
+    "JobsRunning",
     "TotalSubmitProcs",
 ]
 
@@ -47,7 +48,7 @@ class FactoryState(NamedTuple):
     total: int | None  #: None if nobody has counted its jobs
     finished: bool
     has_room: bool  #: whether its limits allow another job now
-    is_full_of_held: bool  #: whether its held jobs alone use up one of those limits
+    is_blocked: bool  #: whether jobs that are neither idle nor running use up one of those limits
     paused: int  #: the schedd's code for why it builds no jobs, or 0
     reason: str | None  #: for the pause
 
@@ -76,8 +77,10 @@ def state_of(ad: Any) -> FactoryState:
     built = numbers.get("JobMaterializeNextProcId", 0)
     total = numbers.get(COUNT, numbers.get("TotalSubmitProcs"))
     paused = numbers.get("JobMaterializePaused", 0)
+    idle = numbers.get("JobsIdle", 0)
     held = numbers.get("JobsHeld", 0)
     present = numbers.get("JobsPresent", 0)
+    inactive = present - idle - numbers.get("JobsRunning", 0)
     reason = None
     if paused and fields.get("JobMaterializePauseReason"):
         reason = str(fields["JobMaterializePauseReason"])
@@ -86,8 +89,8 @@ def state_of(ad: Any) -> FactoryState:
         built=built,
         total=total,
         finished=paused == _NO_MORE_ITEMS or (total is not None and built >= total),
-        has_room=_has_room(numbers, idle=numbers.get("JobsIdle", 0) + held, present=present),
-        is_full_of_held=held > 0 and not _has_room(numbers, idle=held, present=held),
+        has_room=_has_room(numbers, idle=idle + held, present=present),
+        is_blocked=inactive > 0 and not _has_room(numbers, idle=held, present=inactive),
         paused=paused,
         reason=reason,
     )
