@@ -5,7 +5,8 @@
 
 Each row of the table is one job, and its cells are the program's arguments. A job that fails or is
 held is submitted once more. One whose end is unknown is not, as that may well have succeeded.
-Once someone has removed a job, the sweep counts as cancelled, and nothing is retried. To cancel it:
+If someone removes a job before the retries begin, there are none. To cancel the sweep at any time,
+stop this program, and then run:
 
     condor_rm -constraint 'JobBatchName == "my-sweep"'
 """

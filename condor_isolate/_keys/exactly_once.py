@@ -348,7 +348,7 @@ class Submitter:
             raise ValueError(
                 f"{self.caller.what} has a key whose jobs went to schedd "
                 f'"{self._known.other_home}", from a list of schedds. Pass a list as schedd=, '
-                "which leads to that schedd even if it does not name it, or use a new key."
+                "which finds them there if they are yours and not another user's, or use a new key."
             )
         return clusters
 
