@@ -89,7 +89,7 @@ def call_for_kept_ads(numbers: list[int], calls: list[AdCall]) -> list[list[obje
         return None
     if type(ads[0]) is not bindings.classad.ClassAd:  # They are of the other generation.
         return None
-    if bindings.release().version.startswith("23."):
+    if bindings.release().series < (24, 0):
         return None  # There a rebuilt ad prints in another order, which must not depend on timing.
     return _columns((ads[number - first] for number in numbers), calls)
 

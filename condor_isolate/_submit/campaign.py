@@ -20,6 +20,7 @@ from .._core.future import Batch, Future, begin, new_future, orphan, resolve
 from .._core.future_list import FutureList
 from .._core.plans import Expired, Failed, Note, Plan, ReportKind, Retries
 from .._core.wire.protocol import ErrorKind, Invocation
+from .._core.worker import boot
 from .._daemons.schedd_caller import ScheddCaller
 from .._daemons.worker.calling import ScheddRef
 from .._jobs.ids import JobId, job_id
@@ -133,7 +134,7 @@ class Campaign:
         self._clusters: set[tuple[int, str]] = set()
         self._given_key = key
         self._max_idle = max_idle
-        self._release: tuple[int, ...] = ()  # that of the bindings, once a worker has said it
+        self._series: tuple[int, ...] = ()  # that of the bindings, once a worker has said it
         self._spool = spool
         self._issues_credentials = issues_credentials
         self._spooler = Spooler(self.submitter)
@@ -256,8 +257,8 @@ class Campaign:
         rules = ""
         if self._max_idle:
             rules = yield from self._setting(submitting.submit_rules, "")
-            version = yield from self._caller.plan(submitting.bindings_version())
-            self._release = tuple(map(int, version.split(".")))
+            release = yield from self._caller.plan(boot.bindings_release())
+            self._series = release.series
         clusters: list[list[int]] = []
         for group in groups:
             if self._is_built_late(group, jobs):
@@ -287,7 +288,7 @@ class Campaign:
         """Whether a cluster of these jobs is left to the schedd to build."""
         if not self._max_idle or len(positions) < 2:
             return False
-        return grouping.can_be_built_late(jobs[positions[0]], self._release)
+        return grouping.can_be_built_late(jobs[positions[0]], self._series)
 
     def _setting(self, read: Callable[[ScheddRef], Invocation[T]], default: T) -> Plan[T]:
         try:

@@ -217,15 +217,17 @@ def can_share(job: Description) -> bool:
 # Groups that the schedd builds late
 
 
-def can_be_built_late(job: Description, release: tuple[int, ...]) -> bool:
-    """Whether bindings of this release can leave all the job's commands to the schedd.
+def can_be_built_late(job: Description, series: tuple[int, ...]) -> bool:
+    """Whether bindings of this series can leave all the job's commands to the schedd.
 
     A name that the job uses as a macro is taken for a variable of the job's own, and not a command.
     """
+    if any(late.is_too_new(name.lower(), series) for name in job.names):
+        return False
     text = "\n".join(job.values)
     variables = {macro["name"].lower() for macro in _MACRO.finditer(text)}
     commands = zip(map(str.lower, job.names), job.values)
-    return all(late.is_safe(name, value, release) or name in variables for name, value in commands)
+    return all(late.is_safe(name, value) or name in variables for name, value in commands)
 
 
 def split_for_late_building(

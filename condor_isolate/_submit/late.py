@@ -12,7 +12,6 @@ and a job with any other command is built at once.
 from __future__ import annotations
 
 import re
-from functools import cache
 
 #: Commands whose result depends on no command that may vary within a cluster.
 INDEPENDENT = """
@@ -63,26 +62,22 @@ _REDONE = re.compile(
     r"my\.(commoninput.*|dockersendcredentials|iwd|jobleaseduration|jobstatus|wantcontainer"
     r"|shouldtransferfiles|whentotransferoutput|stream(in|out|err))"
 )
+# HTCondor takes many commands without their underscores too, such as RequestMemory.
+_KNOWN = {name.replace("_", "") for name in (*INDEPENDENT, *DEPENDENT)}
+_FIRST_SERIES = {
+    name.replace("_", ""): since for since, names in _KNOWN_SINCE.items() for name in names.split()
+}
 
 
-@cache
-def _listed_for(release: tuple[int, ...]) -> set[str]:
-    """The listed commands that bindings of this release know."""
-    names = {*INDEPENDENT, *DEPENDENT}
-    for since, newer in _KNOWN_SINCE.items():
-        if release < since:
-            names -= set(newer.split())
-    # HTCondor takes many commands without their underscores too, such as RequestMemory.
-    return {name.replace("_", "") for name in names}
+def is_too_new(command: str, series: tuple[int, ...]) -> bool:
+    """Whether bindings of this series may ignore the command, which is in lower case."""
+    return series < _FIRST_SERIES.get(command.replace("_", ""), ())
 
 
-def is_safe(command: str, value: str, release: tuple[int, ...]) -> bool:
-    """Whether the command, in lower case, can be left to the schedd, if `DEPENDENT` is heeded.
-
-    `release` is that of the bindings.
-    """
+def is_safe(command: str, value: str) -> bool:
+    """Whether the command, in lower case, can be left to the schedd, if `DEPENDENT` is heeded."""
     if command == "universe":
         return value.lower() != "java"  # There the schedd sets the executable's size to 0.
     if _REDONE.fullmatch(command):
         return False
-    return command.replace("_", "") in _listed_for(release) or bool(_COPIED.fullmatch(command))
+    return command.replace("_", "") in _KNOWN or bool(_COPIED.fullmatch(command))

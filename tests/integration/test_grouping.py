@@ -283,7 +283,14 @@ def test_commands_that_are_listed_as_safe_are_built_late_unchanged(condor, own_p
     assert differences_when_late(condor, own_pool, pairs) == (set(), [])
 
 
-@pytest.mark.parametrize("command", ["periodic_vacate=false", "retry_request_memory=64GB,128GB"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "periodic_vacate=false",
+        "retry_request_memory=64GB,128GB",
+        "project_name=p;batch_name=$(project_name)",
+    ],
+)
 def test_a_command_is_built_late_only_if_the_bindings_know_it(condor, own_pool, command):
     """Bindings know a command if it adds an attribute to a lone job."""
     plain = own_pool.submit(pair_with("hold=false")[0]).result().clusterad()

@@ -29,6 +29,11 @@ class Release(NamedTuple):
     module: str  #: "htcondor2" or "htcondor"
     version: str
 
+    @property
+    def series(self) -> tuple[int, ...]:
+        """The first two numbers of the version, such as (25, 0)."""
+        return tuple(map(int, self.version.split(".")[:2]))
+
 
 class Bindings:
     """The generation of the bindings that the current call uses."""

@@ -86,7 +86,7 @@ def undefined(macros: list[str], submit: Any, columns: list[str]) -> list[str]:
 
 def is_early_v2() -> bool:
     """Whether these are the v2 bindings of release 23 or 24.0, which mishandle items."""
-    return not bindings.v1 and bindings.release().version.startswith(("23.", "24.0."))
+    return not bindings.v1 and bindings.release().series <= (24, 0)
 
 
 def with_steps(submit: Any, table: Table | None, count: int) -> Table:

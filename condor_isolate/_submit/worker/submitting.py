@@ -267,12 +267,6 @@ def submit_limits(schedd: ScheddRef) -> SubmitLimits:
 
 
 @operation(Replay.READ)
-def bindings_version() -> str:
-    """The release of the bindings, such as "25.0.14"."""
-    return bindings.release().version
-
-
-@operation(Replay.READ)
 def submit_rules(schedd: ScheddRef) -> str:
     """The text of the schedd's submit requirements and job transforms."""
 
