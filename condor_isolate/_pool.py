@@ -530,6 +530,8 @@ class WorkerPool:
         Raises:
             OutcomeUnknown: An earlier submit with the key is in doubt and cannot be settled, or
                 was made before the schedd was reinstalled.
+            ValueError: `schedd` is no list, but a list has led someone's key of this text to
+                another schedd.
             KeyStoreError: The key store cannot be used.
         """
         caller = self._choosing_caller("find", schedd, timeout, hang_timeout, credentials)
@@ -574,8 +576,8 @@ class WorkerPool:
         Args:
             constraint: A ClassAd expression that selects the clusters to check.
             patience: Seconds to watch a cluster for which the schedd gives no reason. It counts
-                as stalled if it builds no job in that time, although it has room for one or only
-                its held or completed jobs take that room.
+                as stalled if it builds no job in that time, and either has room for one, or is
+                full of held or completed jobs.
             schedd: A name or a location ad. The default is the local schedd.
             timeout: Seconds for the whole call, in place of the pool's.
             hang_timeout: Seconds without progress, in place of the pool's.

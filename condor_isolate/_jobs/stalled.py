@@ -48,7 +48,7 @@ def stalled(caller: ScheddCaller, constraint: str, patience: float) -> Plan[list
 
 def _reason(state: FactoryState) -> str | None:
     if state.is_blocked and not state.paused:
-        return "its held or completed jobs use up its limit; release or remove them"
+        return "its held or completed jobs use up its limit, until they are released or removed"
     return state.reason
 
 

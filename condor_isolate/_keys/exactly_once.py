@@ -347,8 +347,8 @@ class Submitter:
         elif self._known.other_home and self._failover is None:
             raise ValueError(
                 f"{self.caller.what} has a key whose jobs went to schedd "
-                f'"{self._known.other_home}", from a list of schedds. Pass a list as schedd=, '
-                "which finds them there if they are yours and not another user's, or use a new key."
+                f'"{self._known.other_home}", from a list of schedds. They may be another '
+                "user's. Use a new key, or pass a list as schedd=, which need not name that schedd."
             )
         return clusters
 

@@ -34,7 +34,10 @@ _NEEDS_A_STORE = (
     "That schedd may have the key, so it cannot be passed over. With key_store= a key of your own "
     "needs only its own schedd."
 )
-_HAS_THE_KEY = "The key was used on that schedd, so no other may have it."
+_HAS_THE_KEY = (
+    "The key was used on that schedd, so no other may have it. Only that schedd can say whether "
+    "that was you or another user."
+)
 _TOKEN_WITHOUT_SCHEDD = "The key does not say where its submit went, so every schedd must be asked."
 
 
@@ -309,8 +312,8 @@ class Failover:
                 silent = member
         if silent is None:
             return None
-        is_ours = yield from self._is_surely_ours(use)
-        if is_ours and silent.is_called(name) and self._record_suffices:
+        may_use_record = silent.is_called(name) and self._record_suffices
+        if may_use_record and (yield from self._is_surely_ours(use)):
             if recorded := (yield from self._from_record(use, silent, store)):
                 return recorded
         # Even a use under another name may be ours: two schedds can have two names for one person.

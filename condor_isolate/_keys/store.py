@@ -71,7 +71,7 @@ class Entry(NamedTuple):
     #: Whether it was used under the schedd's name before this queue was born.
     is_from_earlier_queue: bool
     record_id: str  #: It changes if the record is lost and made anew.
-    #: A schedd of another name, if a list of schedds has made that the home of this user's key
+    #: A schedd of another name, if a list of schedds has made that the key's home, for any user
     other_home: str | None = None
 
     @property
@@ -154,7 +154,7 @@ class KeyStore:
             "FROM condor_isolate_keys k LEFT JOIN condor_isolate_clusters c USING (scope, key) "
             "WHERE key = ? AND scope IN ({}) ORDER BY cluster, digest"
         )
-        # Any user's counts, as another schedd can have another name for this one.
+        # This ignores the user, since two schedds can have two names for one person.
         select_other_home = f"SELECT schedd FROM {_USES} AND from_list = 1 AND schedd <> ? LIMIT 1"
 
         def read(session: Session) -> Entry:

@@ -80,7 +80,7 @@ def state_of(ad: Any) -> FactoryState:
     idle = numbers.get("JobsIdle", 0)
     held = numbers.get("JobsHeld", 0)
     present = numbers.get("JobsPresent", 0)
-    inactive = present - idle - numbers.get("JobsRunning", 0)
+    inactive = present - idle - numbers.get("JobsRunning", 0)  # These stay until someone acts.
     reason = None
     if paused and fields.get("JobMaterializePauseReason"):
         reason = str(fields["JobMaterializePauseReason"])
