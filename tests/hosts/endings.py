@@ -64,12 +64,12 @@ def dies_while_its_worker_starts():
 
 
 def leaves_submits_behind():
-    pool = WorkerPool(**OPTIONS)
+    pool = WorkerPool(**{**OPTIONS, "workers": 2})
+    pool.call("time:sleep", [600]).add_done_callback(lambda _: time.sleep(600))
+    pool.call("os:getpid").result()  # So the sleep has begun. If it had not, nothing would be said.
     for name in "abc":
         pool.submit(job(name))
     pool.submit({**job("refused"), "universe": "nonsense"})
-    pool.call("time:sleep", [600])
-    pool.call("os:getpid").add_done_callback(lambda _: time.sleep(600))
 
 
 def _submit_from_a_thread(pool):
