@@ -66,16 +66,19 @@ def isolated(tmp_path):
 @pytest.mark.v2
 def test_submits_that_use_up_none(condor, directly, isolated, tag):
     """The abort that ends a long loop of submits loses and doubles no job."""
+    # An idle worker imports modules, which add references to None. Another round is then needed.
     loop = """
         schedd = htcondor.Schedd()
-        for number in range(150):
+        for number in range(1500):
             job = htcondor.Submit(f"executable = /bin/true\\nhold = true\\nMY.{} = {{number}}")
             job.setQArgs("01")  # 24.0 fails on anything shorter.
             schedd.submit(job)
-            if not number:
+            if number % 150 == 0:
                 {}
+            if number % 150 == 149 and {}:
+                break
     """
-    done = directly("2", loop.format("Direct", "crashes.age()"))
+    done = directly("2", loop.format("Direct", "crashes.age()", True))
     leaks = sys.version_info < (3, 12)
     assert ("none_dealloc" in done.stderr) is leaks, done.stderr
     age = (
@@ -84,10 +87,11 @@ def test_submits_that_use_up_none(condor, directly, isolated, tag):
         "from condor_isolate._call.worker.running import call_function; "
         "ask(_shared.shared_client(), call_function(crashes.target(crashes.age), None))"
     )
-    report = "print(_shared.shared_client().supervisor.stats()['crashes'])"
-    said = isolated("2", loop.format(tag, age), report, max_replays=3)
-    assert said == f"passed\n{leaks:d}"
-    assert [job[tag] for job in condor.jobs(f"{tag} >= 0", [tag])] == list(range(150))
+    crashed = "_shared.shared_client().supervisor.stats()['crashes']"
+    program = loop.format(tag, age, f"{crashed} >= {leaks:d}")
+    *said, last = isolated("2", program, f"print({crashed}, number)", max_replays=3).split()
+    assert said == ["passed", f"{leaks:d}"]
+    assert [job[tag] for job in condor.jobs(f"{tag} >= 0", [tag])] == list(range(int(last) + 1))
 
 
 @pytest.mark.v1
