@@ -155,6 +155,14 @@ def stored(bench):
     return long_queue(bench, key_store=bench.new_store())
 
 
+def copy_row(database, table, **expressions):
+    """Copy the table's first row for each row of `ids`, with new values in the given columns."""
+    columns = database.execute("SELECT name FROM pragma_table_info(?)", [table])
+    values = ", ".join(expressions.get(name, name) for (name,) in columns)
+    first_row = f"SELECT * FROM {table} LIMIT 1"
+    database.execute(f"INSERT INTO {table} SELECT {values} FROM ({first_row}), ids")
+
+
 def full_record(bench):
     empty = bench.schedd(1)  # Its history gives the records no keys to take over.
     homes = [empty.work_dir / name for name in ("full", "empty")]
@@ -168,13 +176,9 @@ def full_record(bench):
             CREATE TEMP TABLE ids AS WITH RECURSIVE ids(n) AS (
                 SELECT 1 UNION ALL SELECT n + 1 FROM ids WHERE n < {STORED}
             ) SELECT n, '1:' || lower(hex(randomblob(16))) AS id FROM ids ORDER BY id;
-            INSERT INTO condor_isolate_clusters
-                SELECT scope, id, n, digest, label, size, start, resolved, mark, awaits_files
-                FROM (SELECT * FROM condor_isolate_clusters LIMIT 1), ids;
-            INSERT INTO condor_isolate_keys (scope, key, version, adopted, changed, submitted)
-                SELECT scope, id, version, adopted, changed - n, submitted
-                FROM (SELECT * FROM condor_isolate_keys LIMIT 1), ids;
         """)
+        copy_row(database, "condor_isolate_clusters", key="id", cluster="n")
+        copy_row(database, "condor_isolate_keys", key="id", changed="changed - n")
     return lambda: bench.submits(full), lambda: bench.submits(nearly_empty)
 
 
