@@ -233,6 +233,8 @@ class KeyStore:
 
         This also fails if the key still has an intent, which a new one would hide. And it fails in
         a store that has been replaced since, as that lacks the scope or the key's version.
+        It fails if the intent's cluster is recorded already, as adding that leaves the version
+        alone while a rival has an intent.
         With `elsewhere.uses`, it fails if the key has any further use, unless it has jobs here.
         """
         first_claim = f"""
@@ -246,9 +248,12 @@ class KeyStore:
             UPDATE condor_isolate_keys SET version = ?, adopted = 0, changed = {self._now},
                 label = ?, attempt = ?, anchor = ?, seconds = ?, waited = ?
             WHERE {_THE_KEY} AND (version = ? AND label IS NULL OR version = ?)"""
+        same_cluster = f"SELECT 1 FROM condor_isolate_clusters WHERE {_THE_KEY} AND digest = ?"
         scope_id, version, *details = intent
 
         def claim(session: Session) -> int:
+            if session.rows(same_cluster, [scope_id, key, digest(intent.label)]):
+                return 0
             if elsewhere is not None and elsewhere.uses is not None:
                 self.database.take_turn(session, locking.number_of(key))
                 if _has_another_home(session, key, scope_id, elsewhere.uses):

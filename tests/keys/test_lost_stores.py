@@ -138,7 +138,7 @@ def test_a_cluster_that_is_adopted_after_a_read_fails_the_claim(store):
     record.note_caught_up(read(), scope, CaughtUp())
     scope_id = read().scope_id
     first, second = (KeyedCluster("key", Found(n, f"label {n}", 1, None)) for n in (1, 2))
-    intent = Intent(scope_id, "new version", "label 2", "attempt", None, None)
+    intent = Intent(scope_id, "new version", "label 3", "attempt", None, None)
 
     record.adopt(scope_id, [first])
     stale = read().version
@@ -147,6 +147,23 @@ def test_a_cluster_that_is_adopted_after_a_read_fails_the_claim(store):
     record.adopt(scope_id, [first, second])
     assert not record.begin("key", stale, intent, 2.0)
     assert record.begin("key", read().version, intent, 2.0)
+
+
+def test_a_cluster_that_is_recorded_during_an_attempt_fails_its_replay(store):
+    """An attempt from before the store was lost ends while a rival's is under way."""
+    record = named_store(store)
+    scope = Scope("schedd", 1, "", "user")
+    read = partial(record.read, scope, "schedd", "key")
+    record.note_caught_up(read(), scope, CaughtUp())
+    before_the_loss, rival, replay = (
+        Intent(read().scope_id, f"v{n}", "label", f"attempt {n}", None, None) for n in range(3)
+    )
+
+    assert record.begin("key", None, rival, 2.0)
+    record.end("key", before_the_loss, Found(1, "label", 1, None))
+    record.end("key", rival, None)
+    assert not record.begin("key", rival.version, replay, 2.0)
+    assert [found.cluster for found in read().clusters] == [1]
 
 
 def test_callers_on_either_side_of_a_restart_share_a_scope(store):
