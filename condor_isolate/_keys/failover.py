@@ -254,6 +254,17 @@ class Failover:
     def _home_by_asking(self) -> Plan[tuple[Member | None, Elsewhere]]:
         lock_version = yield from self._lock_version()
         elsewhere = Elsewhere(lock_version=lock_version)
+        if self._key.schedd is not None:
+            # That attempt must be settled even if another machine has given the key a second home.
+            in_doubt = yield from self._named_in_token()
+            if in_doubt is None:
+                return None, elsewhere
+            has_key = yield from self._has_key(in_doubt)
+            if has_key is None:
+                return None, elsewhere
+            if has_key:
+                return in_doubt, elsewhere
+            self._obstacle = None
         chosen = [member for member in self._members if member is self._chosen]
         others = [member for member in self._members if member is not self._chosen]
         for member in chosen + others:

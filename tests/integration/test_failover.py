@@ -190,6 +190,25 @@ def test_a_submit_in_doubt_stays_where_it_is(schedds, names, keyed, tmp_path, ta
 
 
 @pytest.mark.once
+def test_it_stays_there_though_another_machine_has_used_its_key(schedds, names, tag):
+    """The machines have no store in common, so the key is on both schedds."""
+    with Relay(schedds[0]) as link, WorkerPool(settle_for=0.5, retry_for=0) as pool:
+        outage = link.at(lambda message: True, relay.cut, times=0)
+        link.at(relay.commit_reply, lambda: setattr(outage, "times", 10**6), relay.cut)
+        with pytest.raises(OutcomeUnknown) as caught:
+            pool.submit(job(tag), key=tag, schedd=[link.location, names[1]]).result()
+        with WorkerPool(config={"ISOLATE_STATE_HOME": schedds[1].work_dir}) as elsewhere:
+            elsewhere.submit(job(tag), key=tag, schedd=names[1]).result()
+        listed = [names[1], link.location]
+        with pytest.raises(OutcomeUnknown):
+            pool.submit(job(tag), key=caught.value.key, schedd=listed).result()
+        outage.times = 0
+        result = pool.submit(job(tag), key=caught.value.key, schedd=listed).result()
+        assert (result.schedd, ids_of(result)) == (names[0], ids(schedds[0], tag))
+    assert counts(schedds, tag) == [1, 1]
+
+
+@pytest.mark.once
 def test_requests_say_which_schedd_was_chosen(schedds, names, dead, tag):
     with Relay(schedds[1]) as link, WorkerPool() as pool:
         seen = []
