@@ -88,7 +88,7 @@ def _exclusive_settings(method: str | None, tokens: str, proxy: str | None) -> d
     # Lacking a token that suits, a client that can read a signing key makes one of its own.
     for name in ("PASSWORD_DIRECTORY", "PASSWORD_FILE", "TOKEN_POOL_SIGNING_KEY_FILE"):
         wanted[f"SEC_{name}"] = _NOWHERE
-    if method == "IDTOKENS" and bindings.v1 and ": 23." in bindings.htcondor.version():
+    if method == "IDTOKENS" and bindings.v1 and bindings.release().series < (24, 0):
         # This release ignores symbolic links in the token folder, so it is handed the token.
         wanted["SEC_TOKEN_DIRECTORY"] = wanted["SEC_TOKEN_SYSTEM_DIRECTORY"] = _NOWHERE
         _give_token(tokens.split()[0])

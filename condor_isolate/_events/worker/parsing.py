@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,8 +14,6 @@ from ..._core.wire.values import record
 from ..._core.worker import codec, internals
 from ..._core.worker.runtime import bindings
 from ..._core.worker.scratch import nameless_file
-
-_RELEASE_BEFORE_24_12 = r": (23\.|24\.(\d|1[01])\.)"  # as in "$CondorVersion: 24.0.1 ..."
 
 
 @record
@@ -73,7 +70,7 @@ def _module(text: bytes) -> ModuleType:
     htcondor: ModuleType = bindings.htcondor
     if text[:1].isdigit() or b'"ToE"' not in text:
         return htcondor
-    if re.search(_RELEASE_BEFORE_24_12, htcondor.version()) and find_spec("htcondor"):
+    if bindings.release().series < (24, 12) and find_spec("htcondor"):
         return import_module("htcondor")
     return htcondor
 
