@@ -1,13 +1,14 @@
-"""What must hold in every schedule. `Contract.excuse` is the only list of exceptions.
+"""What must hold in every schedule. `Contract.excuse` and `check_commit` have the exceptions.
 
 1. No job is doubled, on one schedd or across those of a list.
 2. A success names a job that has the call's key, has its files, and belongs to this schedd: it was
    in the queue that the call met, or it ended earlier and the schedd kept its record.
 3. A definite failure has queued nothing that can run.
-4. An attempt, however slow, is not killed by its deadline while its program and store are well.
+4. An attempt, however slow, has time to commit while its program and store are well.
 5. Each call is resolved once and in time, and no lock, worker or request is left in the end.
 """
 
+import math
 from collections import defaultdict
 
 from condor_isolate import (
@@ -33,6 +34,7 @@ _DEFINITE = (
     DaemonError,
     ScheddUnavailable,
 )
+_AT_THE_SAME_MOMENT = "two machines at the same moment, with no store in common"
 
 
 class Contract:
@@ -40,11 +42,13 @@ class Contract:
         self.jobs = []
         self._schedule = schedule
         self._clock = schedule.clock
-        self._records = defaultdict(set)  # by job: the records that were told of it, or gave it
+        # By job: the records that were told of it, or gave it, each with the time of that.
+        self._records = defaultdict(dict)
+        self._homes = defaultdict(set)  # by key: the schedds on which two machines began it at once
         self._overlooked = defaultdict(list)  # by call: the jobs that its failure may deny
 
-    def excuse(self, earlier, call, record):
-        """Why the contract lets a call that uses `record` overlook an earlier job, or None."""
+    def excuse(self, earlier, call, record, read_at):
+        """Why a call that last used `record` at `read_at` may overlook an earlier job, or None."""
         schedd = earlier.queue.schedd
         is_named = self._schedule.key_store is not None
         is_same_request = earlier.call is not None and earlier.call.first is call.first
@@ -63,11 +67,11 @@ class Contract:
         if is_named and is_forgotten and schedd.seems_born_before(earlier):
             return "the schedd was reinstalled with its clock set back to before the submit"
         if is_other_machine and not is_named and earlier.committed_at >= call.made_at:
-            return "two machines at the same moment, with no store in common"
+            return _AT_THE_SAME_MOMENT
         # A call with a list has a register for each schedd, and only some may have lost the record.
         if is_forgotten and call.did_without_record and call.choices:
             return "the record never had the job, and the schedd has forgotten it"
-        if record in self._records[earlier]:
+        if self._records[earlier].get(record, math.inf) <= read_at:
             return None
 
         # From here on the caller's record never had the job. The job is older than that record, or
@@ -90,15 +94,23 @@ class Contract:
     def check_commit(self, job):
         for earlier in self.jobs:
             if (earlier.key, earlier.label) == (job.key, job.label) and not earlier.is_broken:
-                excuse = self.excuse(earlier, job.call, job.claim.record)
+                excuse = self.excuse(earlier, job.call, job.claim.record, job.claim.at)
+                schedds = {earlier.queue.schedd, job.queue.schedd}
+                if len(schedds) == 2 and job.call.kind == "campaign":
+                    if excuse == _AT_THE_SAME_MOMENT:
+                        self._homes[job.key] |= schedds
+                    elif schedds <= self._homes[job.key]:
+                        excuse = "a campaign that two machines began at once is completed twice"
                 assert excuse, f"{job.call} doubled {earlier}"
                 self._clock.note(f"excused: {excuse}")
         self.jobs.append(job)
-        self._records[job].add(job.claim.record)
+        self._records[job][job.claim.record] = job.claim.at
 
     def check_deadline(self, call):
         """The kernel is about to kill the worker of this call's attempt."""
         claim = call.claim
+        if any(job.claim is claim for job in self.jobs):
+            return  # It has committed, so a rival may have found its jobs and taken the key.
         # A claim is dated when its reply is heard, and the trouble may have come just before that.
         was_troubled = call.program.troubled_until >= claim.at - 0.1
         assert was_troubled or _is_lost(claim.record), f"{call} was healthy, but ran out of time"
@@ -114,7 +126,7 @@ class Contract:
                 self._check_success(call, position, result)
             elif isinstance(result.error, _DEFINITE):
                 for job in self._jobs_for(call, position):
-                    if self.excuse(job, call, call.record):
+                    if self.excuse(job, call, call.record, self._clock.now):
                         self._overlooked[call].append(job)
 
     def _check_patience(self, call):
@@ -125,6 +137,8 @@ class Contract:
             self._clock.note("outage outlasts a request")
             assert waited >= 59.9, f"{call} was given up after {waited:.1f} s of an outage"
         elif not program.stopped_until:
+            # A call that waits for a slow store has not asked for a worker yet.
+            waited = min(waited, self._clock.now - program.troubled_until)
             assert waited < 15, f"{call} waited {waited:.1f} s for a pool that never worked"
 
     def _check_success(self, call, position, result):
@@ -142,7 +156,8 @@ class Contract:
         if deleted_at is not None and deleted_at < call.made_at and not was_silent:
             assert job.is_in_kept_history, f"{call} succeeded with {job} of another queue"
         if call is call.first and call.has_one_record:
-            self._records[job].add(call.record)  # It must go on giving this job.
+            # It must go on giving this job.
+            self._records[job].setdefault(call.record, self._clock.now)
 
     def _jobs_for(self, call, position):
         """The jobs with the call's key that stand for one of its clusters, and that can run."""
