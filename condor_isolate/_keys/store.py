@@ -233,8 +233,8 @@ class KeyStore:
 
         This also fails if the key still has an intent, which a new one would hide. And it fails in
         a store that has been replaced since, as that lacks the scope or the key's version.
-        It fails if the intent's cluster is recorded already, as adding that leaves the version
-        alone while a rival has an intent.
+        It fails if the key has a cluster with these jobs, which the version does not show if that
+        was recorded while another caller had an intent.
         With `elsewhere.uses`, it fails if the key has any further use, unless it has jobs here.
         """
         first_claim = f"""

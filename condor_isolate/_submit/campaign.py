@@ -192,7 +192,7 @@ class Campaign:
         try:
             clusters = yield from self.submitter.earlier(every=True)
             yield from self._adopt(clusters)
-            if is_first_look and self._clusters and self.jobs:
+            if is_first_look and clusters and self.jobs:
                 clusters = yield from self.submitter.rest_of_campaign()
                 yield from self._adopt(clusters)
         except OutcomeUnknown:
@@ -212,7 +212,10 @@ class Campaign:
                 try:
                     yield from send_files(self.submitter, found)
                 except Failed:
-                    continue  # The schedd has removed the jobs, so they are submitted anew.
+                    # The schedd has removed the jobs, so they are submitted anew. If the record
+                    # has failed to drop the cluster, it refuses that, and we come here again.
+                    self._clusters.remove(found.identity)
+                    continue
             self._succeed(found, positions)
 
     def _positions_of(self, found: Found) -> Plan[list[int]]:

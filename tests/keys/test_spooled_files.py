@@ -12,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from condor_isolate import OutcomeUnknown
+from condor_isolate import KeyStoreError, OutcomeUnknown, WorkerPool
+from condor_isolate._keys.store import KeyStore
+from condor_isolate._keys.worker.lookup import BROKEN_TRANSFER
 from keys import spooler
 from keys.helpers import (  # noqa: F401
     forgetful,
@@ -126,3 +128,28 @@ def test_the_history_loses_a_transfer_that_broke_off(condor, stores, tag, was_se
         side_by_side(break_off, stores.values(), pools.values(), keys)
         lose_history(condor, tag)
         side_by_side(repeat, pools.values(), keys)
+
+
+@pytest.mark.once
+def test_a_campaign_goes_on_if_its_record_fails_to_drop_a_cluster(condor, monkeypatch, tag):
+    """The record says that the files arrived, and the schedd that their transfer broke off."""
+    failures = [KeyStoreError("the database is locked")]
+    discard = KeyStore.discard
+
+    def discard_unless_failing(*arguments):
+        if failures:
+            raise failures.pop()
+        discard(*arguments)
+
+    monkeypatch.setattr(KeyStore, "discard", discard_unless_failing)
+    job = {"executable": "/bin/true", "leave_in_queue": "true", "MY.Tag": f'"{tag}"'}
+    ours = f'Tag == "{tag}"'
+    with WorkerPool(timeout=30) as pool:
+        first = pool.submit_many([job], key=tag, spool=True)[0].result()
+        wait_for(lambda: condor.jobs(f"{ours} && JobStatus == 1", ["Tag"]))
+        condor.run("condor_rm", "-constraint", ours)
+        condor.run("condor_qedit", "-constraint", ours, "RemoveReason", f'"{BROKEN_TRANSFER}"')
+        second = pool.submit_many([job], key=tag, spool=True)[0].result()
+    assert not failures
+    assert first != second
+    assert ids(condor, tag) == [first, second]
