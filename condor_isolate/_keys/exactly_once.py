@@ -339,7 +339,7 @@ class Submitter:
             yield from self._choose_schedd()
             with suppress(Contended):
                 clusters = yield from self._moving_on(self._earlier_here(every))
-                if self._failover is None or not self._failover.may_have_asked_as_another_user():
+                if self._failover is None or self._failover.confirm_choice(clusters):
                     break
         self._check_user_is_the_same()
         if clusters:

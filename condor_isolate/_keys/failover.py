@@ -101,6 +101,8 @@ class Failover:
         self._record_suffices = not spools  # Files may need to be sent again.
         self._chosen: Member | None = None
         self._user_changes_at_choice = 0
+        self._in_doubt_at = key.schedd  # where an earlier call's attempt has yet to be settled
+        self._is_detour = False  # whether that schedd was chosen only to settle it
         self._candidates = self._members  # those that may get a key with no home
         # What the present round through the list has found
         self._silences: dict[Member, Silence | None] = {}  # None for one that has answered
@@ -131,9 +133,14 @@ class Failover:
         self._chosen = member
         return member
 
-    def may_have_asked_as_another_user(self) -> bool:
-        """If so, the last choice rests on another user's key, and must be made again."""
-        return self._user_changes() != self._user_changes_at_choice
+    def confirm_choice(self, clusters: list[Found]) -> bool:
+        """Take what the chosen schedd has of the key. False means that we must choose again."""
+        if self._user_changes() != self._user_changes_at_choice:
+            return False  # The choice may rest on another user's key.
+        if clusters:
+            return True
+        self._in_doubt_at = None
+        return not self._is_detour
 
     def _user_changes(self) -> int:
         if not self._key.own:  # A random key is the same for every user.
@@ -193,13 +200,18 @@ class Failover:
             home, elsewhere = yield from self._home_by_asking()
         if home is None and self._obstacle:
             return None
-        if home is None and key.schedd is not None:
+        self._is_detour = home is not None and self._would_leave_doubt(home)
+        if self._is_detour or (home is None and key.schedd is not None):
             home = yield from self._named_in_token()
         elif home is None:
             home = yield from self._first_that_answers(self._candidates)
         if home is not None:
             home.register.elsewhere = elsewhere
         return home
+
+    def _would_leave_doubt(self, home: Member) -> bool:
+        """A caller with another record can give a second home to a key that is in doubt."""
+        return self._in_doubt_at is not None and not home.is_called(self._in_doubt_at)
 
     def _answers_now(self, member: Member) -> Plan[bool]:
         """Each member is probed once in a round."""
@@ -254,17 +266,6 @@ class Failover:
     def _home_by_asking(self) -> Plan[tuple[Member | None, Elsewhere]]:
         lock_version = yield from self._lock_version()
         elsewhere = Elsewhere(lock_version=lock_version)
-        if self._key.schedd is not None:
-            # That attempt must be settled even if another machine has given the key a second home.
-            in_doubt = yield from self._named_in_token()
-            if in_doubt is None:
-                return None, elsewhere
-            has_key = yield from self._has_key(in_doubt)
-            if has_key is None:
-                return None, elsewhere
-            if has_key:
-                return in_doubt, elsewhere
-            self._obstacle = None
         chosen = [member for member in self._members if member is self._chosen]
         others = [member for member in self._members if member is not self._chosen]
         for member in chosen + others:

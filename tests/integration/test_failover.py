@@ -189,23 +189,38 @@ def test_a_submit_in_doubt_stays_where_it_is(schedds, names, keyed, tmp_path, ta
     assert counts(schedds, tag) == [1, 0]
 
 
-@pytest.mark.once
-def test_it_stays_there_though_another_machine_has_used_its_key(schedds, names, tag):
-    """The machines have no store in common, so the key is on both schedds."""
-    with Relay(schedds[0]) as link, WorkerPool(settle_for=0.5, retry_for=0) as pool:
-        outage = link.at(lambda message: True, relay.cut, times=0)
-        link.at(relay.commit_reply, lambda: setattr(outage, "times", 10**6), relay.cut)
+def key_in_doubt(link, moment, tag, home):
+    """The key of a submit whose link was cut at that moment. The link stays down."""
+    outage = link.at(lambda message: True, relay.cut, times=0)
+    link.at(moment, lambda: setattr(outage, "times", 10**6), relay.cut)
+    with WorkerPool(settle_for=0.5, retry_for=0, config={"ISOLATE_STATE_HOME": home}) as pool:
         with pytest.raises(OutcomeUnknown) as caught:
-            pool.submit(job(tag), key=tag, schedd=[link.location, names[1]]).result()
-        with WorkerPool(config={"ISOLATE_STATE_HOME": schedds[1].work_dir}) as elsewhere:
+            pool.submit(job(tag), key=tag, schedd=[link.location]).result()
+    return caught.value.key, outage
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("store", [None, "keys.db"])
+@pytest.mark.parametrize("committed", [True, False])
+def test_it_is_settled_there_though_another_machine_has_used_its_key(
+    schedds, names, committed, store, tmp_path, tag
+):
+    """Its own jobs come first. Only if it queued none does it get those of the other machine."""
+    moment = relay.commit_reply if committed else relay.commit
+    with Relay(schedds[0]) as link:
+        key, outage = key_in_doubt(link, moment, tag, tmp_path / "first")
+        with WorkerPool(config={"ISOLATE_STATE_HOME": tmp_path / "second"}) as elsewhere:
             elsewhere.submit(job(tag), key=tag, schedd=names[1]).result()
         listed = [names[1], link.location]
-        with pytest.raises(OutcomeUnknown):
-            pool.submit(job(tag), key=caught.value.key, schedd=listed).result()
+        options = {"retry_for": 0, "key_store": store and tmp_path / store}
+        with WorkerPool(**options) as pool, pytest.raises(OutcomeUnknown):
+            pool.submit(job(tag), key=key, schedd=listed).result()
         outage.times = 0
-        result = pool.submit(job(tag), key=caught.value.key, schedd=listed).result()
-        assert (result.schedd, ids_of(result)) == (names[0], ids(schedds[0], tag))
-    assert counts(schedds, tag) == [1, 1]
+        with WorkerPool(**options) as pool:
+            result = pool.submit(job(tag), key=key, schedd=listed).result()
+    home = schedds[0 if committed else 1]
+    assert (result.schedd, ids_of(result)) == (home.schedd_name, ids(home, tag))
+    assert counts(schedds, tag) == [int(committed), 1]
 
 
 @pytest.mark.once
