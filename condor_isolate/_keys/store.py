@@ -229,13 +229,13 @@ class KeyStore:
         submitted: float,
         elsewhere: Elsewhere | None = None,
     ) -> bool:
-        """Write an intent durably, if the key's version is still `seen`. Else return False.
+        """Write an intent durably. Return False instead in each of these cases.
 
-        This also fails if the key still has an intent, which a new one would hide. And it fails in
-        a store that has been replaced since, as that lacks the scope or the key's version.
-        It fails if the key has a cluster with these jobs, which the version does not show if that
-        was recorded while another caller had an intent.
-        With `elsewhere.uses`, it fails if the key has any further use, unless it has jobs here.
+        - The key's version is no longer `seen`, or the store has been replaced and so lacks it.
+        - The key still has an intent, which a new one would hide.
+        - The key has a cluster with these jobs. Recording a cluster leaves the version alone while
+          there is an intent, so the version does not always show that.
+        - With `elsewhere.uses`, the key has a further use, and no jobs here.
         """
         first_claim = f"""
             INSERT INTO condor_isolate_keys
