@@ -338,7 +338,8 @@ class Submitter:
         while True:
             yield from self._choose_schedd()
             with suppress(Contended):
-                clusters = yield from self._moving_on(self._earlier_here(every))
+                look = self._moving_on(self._earlier_here(every))
+                clusters = yield from self.keeping_doubt(look)
                 if self._failover is None or self._failover.confirm_choice(clusters):
                     break
         self._check_user_is_the_same()
@@ -377,7 +378,7 @@ class Submitter:
             clusters = yield from within_deadline(look, self.caller.policy, self.caller.what)
         if clusters and not self.key.own:  # Only a submit with a random key is ever withdrawn.
             lookup = note_withdrawn(self.schedd, self.key.attribute, clusters)
-            clusters = yield from self.keeping_doubt(self.caller.plan(lookup, slow=True))
+            clusters = yield from self.caller.plan(lookup, slow=True)
         return clusters
 
     def _look(self, every: bool) -> Plan[list[Found]]:
@@ -400,7 +401,7 @@ class Submitter:
 
     def _finish_earlier_call(self, every: bool) -> Plan[list[Found]]:
         """Look as usual, since a rival's jobs may be older than the anchor. Then get proof."""
-        clusters = yield from self.keeping_doubt(self._look(every))
+        clusters = yield from self._look(every)
         # The earlier call may have had no key store, and then only its anchor can prove anything.
         if not self._known.has_every_attempt and (every or not clusters):
             terms = self.terms(every=every)
@@ -439,8 +440,12 @@ class Submitter:
         try:
             return (yield from lookup)
         except (Failed, IsolateError, Expired) as setback:
-            if not self._is_retry or isinstance(setback, OutcomeUnknown):
+            # A retry that has followed its key to another schedd may have its jobs there.
+            has_moved = self.key.own and self._given_key.schedd is not None and not self._is_retry
+            if not (self._is_retry or has_moved) or isinstance(setback, OutcomeUnknown):
                 raise
+            if has_moved:
+                self.key = self._given_key
             reason: Exception = setback
             if isinstance(setback, Failed):
                 reason = setback.error

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import time
+from unittest import mock
 
 import prometheus_client
 import pytest
@@ -18,6 +19,7 @@ from condor_isolate import (
     ScheddUnavailable,
     WorkerPool,
 )
+from condor_isolate._keys.exactly_once import Submitter
 from condor_isolate.prometheus import PoolCollector
 from condor_isolate.testing import LocalCondor
 from support import alive, relay, stopped, wait_for
@@ -221,6 +223,31 @@ def test_it_is_settled_there_though_another_machine_has_used_its_key(
     home = schedds[0 if committed else 1]
     assert (result.schedd, ids_of(result)) == (home.schedd_name, ids(home, tag))
     assert counts(schedds, tag) == [int(committed), 1]
+
+
+@pytest.mark.once
+def test_a_retry_that_follows_its_key_gives_no_definite_error(schedds, names, tmp_path, tag):
+    """The key's jobs are on the second schedd, which stalls once the retry has settled."""
+    with Relay(schedds[0]) as first:
+        key, outage = key_in_doubt(first, relay.commit, tag, tmp_path)
+        outage.times = 0
+        listed = [names[1], first.location]
+        with WorkerPool(config={"ISOLATE_STATE_HOME": tmp_path}) as pool:
+            queued = pool.submit(job(tag), key=tag, schedd=listed).result()
+            with contextlib.ExitStack() as stall:
+                earlier_here = Submitter._earlier_here
+
+                def stall_the_second(submitter, every):
+                    if submitter.schedd.name == names[1]:
+                        stall.enter_context(stopped(schedds[1].pid()))
+                    return earlier_here(submitter, every)
+
+                stall.enter_context(mock.patch.object(Submitter, "_earlier_here", stall_the_second))
+                error = pool.submit(job(tag), key=key, schedd=listed, timeout=8).exception()
+            assert isinstance(error, OutcomeUnknown) and names[1] in str(error)
+            assert error.key == key
+            assert ids_of(pool.submit(job(tag), key=key, schedd=listed).result()) == ids_of(queued)
+    assert counts(schedds, tag) == [0, 1]
 
 
 @pytest.mark.once
