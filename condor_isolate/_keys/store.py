@@ -248,11 +248,10 @@ class KeyStore:
             UPDATE condor_isolate_keys SET version = ?, adopted = 0, changed = {self._now},
                 label = ?, attempt = ?, anchor = ?, seconds = ?, waited = ?
             WHERE {_THE_KEY} AND (version = ? AND label IS NULL OR version = ?)"""
-        same_cluster = f"SELECT 1 FROM condor_isolate_clusters WHERE {_THE_KEY} AND digest = ?"
         scope_id, version, *details = intent
 
         def claim(session: Session) -> int:
-            if session.rows(same_cluster, [scope_id, key, digest(intent.label)]):
+            if _has_jobs_of(session, key, intent):
                 return 0
             if elsewhere is not None and elsewhere.uses is not None:
                 self.database.take_turn(session, locking.number_of(key))
@@ -368,6 +367,11 @@ def _uses(session: Session, key: str) -> list[Use]:
             select, [key]
         )
     ]
+
+
+def _has_jobs_of(session: Session, key: str, intent: Intent) -> bool:
+    select = f"SELECT 1 FROM condor_isolate_clusters WHERE {_THE_KEY} AND digest = ?"
+    return bool(session.rows(select, [intent.scope_id, key, digest(intent.label)]))
 
 
 def _has_another_home(session: Session, key: str, scope_id: str, known: list[Use]) -> bool:

@@ -9,6 +9,7 @@ from functools import partial
 
 from condor_isolate._core.plans import Crash
 from condor_isolate._core.scheduler import Scheduler, WorkerState
+from condor_isolate._keys import store
 from condor_isolate._keys.catching_up import Survey
 from condor_isolate._keys.exactly_once import Submitter
 from condor_isolate._keys.failover import Failover
@@ -32,11 +33,13 @@ _REINSTALL = (("reinstall", 1), ("finish a job", 0.5))
 _LOSS = (("lose store", 1),)
 _FINISHING = (("finish a job", 1),) * 4
 _FORGETTING = (("finish a job", 1), ("fill history", 1))
+_NO_CHECK_OF_CLUSTERS = ((store, "_has_jobs_of", lambda *arguments: False),)
 
 
-def without(name, place, attribute, mode="one", **narrowing):
+def without(name, place, attribute, mode="one", also=(), **narrowing):
     """Put the function in place of `place.attribute`. Its first argument is what it replaces.
 
+    `also` has further replacements, where a second protection would catch the same fault.
     `narrowing` sets attributes of `Schedule`, so that few seeds are needed to meet the fault.
     """
 
@@ -50,7 +53,7 @@ def without(name, place, attribute, mode="one", **narrowing):
             replacement = property(replacement)
         settings = {"modes": (mode,), "strikes": (), "kinds": ("submit",), "slowness": 0}
         settings["schedd_counts"] = (1,)
-        settings.update(narrowing, sabotage=[(place, attribute, replacement)])
+        settings.update(narrowing, sabotage=[(place, attribute, replacement), *also])
         WITHOUT[name] = type("Sabotaged", (Schedule,), settings)
         return function
 
@@ -183,7 +186,7 @@ def _leave_the_lock_to_the_parent(real, share, cleanup):
 # Keeping callers apart across machines
 
 
-@without("comparison", KeyStore, "begin", "postgresql")
+@without("comparison", KeyStore, "begin", "postgresql", also=_NO_CHECK_OF_CLUSTERS)
 def _claim_whatever_has_happened(real, record, key, seen, intent, submitted, elsewhere):
     select = "SELECT max(version) FROM condor_isolate_keys WHERE scope = ? AND key = ?"
     rows = record.database.run(lambda session: session.rows(select, [intent.scope_id, key]))
@@ -433,6 +436,7 @@ def _take_proof_from_any_queue(real, search):
     Found,
     "identity",
     "default",
+    also=_NO_CHECK_OF_CLUSTERS,
     risks=_CALM,
     kinds=("campaign",),
     strikes=_FINISHING,
