@@ -56,6 +56,13 @@ def counts(schedds, tag):
     return [len(ids(each, tag)) for each in schedds]
 
 
+def outage_from(link, moment):
+    """Cut the link at that moment, and keep it down until the result's `times` is set to 0."""
+    outage = link.at(lambda message: True, relay.cut, times=0)
+    link.at(moment, lambda: setattr(outage, "times", 10**6), relay.cut)
+    return outage
+
+
 def test_a_frozen_schedd_is_passed_over_until_it_is_the_last_hope(schedds, names, bindings, tag):
     with WorkerPool(bindings=bindings) as pool:
         assert pool.submit(job(tag), schedd=names).result().schedd == names[0]
@@ -173,8 +180,7 @@ def test_a_submit_in_doubt_stays_where_it_is(schedds, names, keyed, tmp_path, ta
     key = tag if keyed else None
     options = {"settle_for": 0.5, "retry_for": 0, "key_store": tmp_path / "keys.db"}
     with Relay(schedds[0]) as link, WorkerPool(**options) as pool:
-        outage = link.at(lambda message: True, relay.cut, times=0)
-        link.at(relay.commit_reply, lambda: setattr(outage, "times", 10**6), relay.cut)
+        outage = outage_from(link, relay.commit_reply)
         with pytest.raises(OutcomeUnknown) as caught:
             pool.submit(job(tag), key=key, schedd=[link.location, names[1]]).result()
         listed = [names[1], link.location]
@@ -193,8 +199,7 @@ def test_a_submit_in_doubt_stays_where_it_is(schedds, names, keyed, tmp_path, ta
 
 def key_in_doubt(link, moment, tag, home):
     """The key of a submit whose link was cut at that moment. The link stays down."""
-    outage = link.at(lambda message: True, relay.cut, times=0)
-    link.at(moment, lambda: setattr(outage, "times", 10**6), relay.cut)
+    outage = outage_from(link, moment)
     with WorkerPool(settle_for=0.5, retry_for=0, config={"ISOLATE_STATE_HOME": home}) as pool:
         with pytest.raises(OutcomeUnknown) as caught:
             pool.submit(job(tag), key=tag, schedd=[link.location]).result()
