@@ -33,7 +33,7 @@ from .._keys.worker.lookup import Found
 from ..errors import CredentialsError, OutcomeUnknown, WorkerCrashed
 from . import description, grouping, tables
 from .description import Description
-from .spooling import Spooler, send_files
+from .spooling import Spooler
 from .withdrawal import Withdrawal, WithdrawnError
 from .worker import submitting
 from .worker.submitting import Jobs, SubmitLimits
@@ -208,15 +208,10 @@ class Campaign:
             positions = yield from self._positions_of(found)
             checked.append((found, positions))
         for found, positions in checked:
-            if self._spool:
-                try:
-                    yield from send_files(self.submitter, found)
-                except Failed:
-                    # The schedd has removed the jobs, so they are submitted anew. If the record
-                    # has failed to drop the cluster, it refuses that, and we come here again.
-                    self._clusters.remove(found.identity)
-                    continue
-            self._succeed(found, positions)
+            if self._spool and not (yield from self._spooler.resume(found)):
+                self._clusters.discard(found.identity)
+            else:
+                self._succeed(found, positions)
 
     def _positions_of(self, found: Found) -> Plan[list[int]]:
         """Which of our jobs a cluster has. Raises `ValueError` if it has any others."""

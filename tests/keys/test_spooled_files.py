@@ -130,10 +130,27 @@ def test_the_history_loses_a_transfer_that_broke_off(condor, stores, tag, was_se
         side_by_side(repeat, pools.values(), keys)
 
 
-@pytest.mark.once
-def test_a_campaign_goes_on_if_its_record_fails_to_drop_a_cluster(condor, monkeypatch, tag):
-    """The record says that the files arrived, and the schedd that their transfer broke off."""
-    failures = [KeyStoreError("the database is locked")]
+def campaign_whose_transfer_broke_off(condor, pool, tag):
+    """The record says that the files arrived, and the schedd that their transfer broke off.
+
+    Gives the job's id, and a function that repeats the campaign.
+    """
+    job = {"executable": "/bin/true", "leave_in_queue": "true", "MY.Tag": f'"{tag}"'}
+    ours = f'Tag == "{tag}"'
+
+    def submit():
+        return pool.submit_many([job], key=tag, spool=True)[0].result()
+
+    first = submit()
+    wait_for(lambda: condor.jobs(f"{ours} && JobStatus == 1", ["Tag"]))
+    condor.run("condor_rm", "-constraint", ours)
+    condor.run("condor_qedit", "-constraint", ours, "RemoveReason", f'"{BROKEN_TRANSFER}"')
+    return first, submit
+
+
+def fail_to_discard(monkeypatch, times):
+    """Gives the failures that are yet to happen."""
+    failures = [KeyStoreError("the database is locked") for _ in range(times)]
     discard = KeyStore.discard
 
     def discard_unless_failing(*arguments):
@@ -142,14 +159,29 @@ def test_a_campaign_goes_on_if_its_record_fails_to_drop_a_cluster(condor, monkey
         discard(*arguments)
 
     monkeypatch.setattr(KeyStore, "discard", discard_unless_failing)
-    job = {"executable": "/bin/true", "leave_in_queue": "true", "MY.Tag": f'"{tag}"'}
-    ours = f'Tag == "{tag}"'
+    return failures
+
+
+@pytest.mark.once
+def test_a_campaign_goes_on_if_its_record_fails_to_drop_a_cluster(condor, monkeypatch, tag):
+    failures = fail_to_discard(monkeypatch, times=1)
     with WorkerPool(timeout=30) as pool:
-        first = pool.submit_many([job], key=tag, spool=True)[0].result()
-        wait_for(lambda: condor.jobs(f"{ours} && JobStatus == 1", ["Tag"]))
-        condor.run("condor_rm", "-constraint", ours)
-        condor.run("condor_qedit", "-constraint", ours, "RemoveReason", f'"{BROKEN_TRANSFER}"')
-        second = pool.submit_many([job], key=tag, spool=True)[0].result()
+        first, repeat = campaign_whose_transfer_broke_off(condor, pool, tag)
+        second = repeat()
     assert not failures
     assert first != second
+    assert ids(condor, tag) == [first, second]
+
+
+@pytest.mark.once
+def test_a_campaign_ends_if_its_record_keeps_failing_to_drop_a_cluster(condor, monkeypatch, tag):
+    failures = fail_to_discard(monkeypatch, times=50)
+    with WorkerPool(timeout=30, max_replays=2) as pool:
+        first, repeat = campaign_whose_transfer_broke_off(condor, pool, tag)
+        with pytest.raises(KeyStoreError, match=f"failed to drop cluster {first.cluster}"):
+            repeat()
+        assert 0 < len(failures) < 50
+        assert ids(condor, tag) == [first]
+        failures.clear()
+        second = repeat()
     assert ids(condor, tag) == [first, second]
