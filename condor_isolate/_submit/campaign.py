@@ -12,6 +12,7 @@ A job is known by its *position* in the caller's input. The request takes these 
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -30,10 +31,10 @@ from .._keys.exactly_once import DIFFERENT_JOBS, Submitter, comparison
 from .._keys.registers import Contended
 from .._keys.worker import formats
 from .._keys.worker.lookup import Found
-from ..errors import CredentialsError, OutcomeUnknown, WorkerCrashed
+from ..errors import CredentialsError, KeyStoreError, OutcomeUnknown, WorkerCrashed
 from . import description, grouping, tables
 from .description import Description
-from .spooling import Spooler
+from .spooling import Spooler, send_files
 from .withdrawal import Withdrawal, WithdrawnError
 from .worker import submitting
 from .worker.submitting import Jobs, SubmitLimits
@@ -132,6 +133,8 @@ class Campaign:
         self._given: dict[int, Description] = {}
         # The `Found.identity` of each cluster that is known to be of this campaign.
         self._clusters: set[tuple[int, str]] = set()
+        # Those that the schedd removed for a broken transfer, each with how many looks gave it.
+        self._removed: Counter[tuple[int, str]] = Counter()
         self._given_key = key
         self._max_idle = max_idle
         self._series: tuple[int, ...] = ()  # that of the bindings, once a worker has said it
@@ -189,6 +192,8 @@ class Campaign:
     # Step 1: adopting the clusters of other calls with the same key
 
     def _adopt_earlier(self, *, is_first_look: bool) -> Plan[None]:
+        # A record that has failed to drop a removed cluster refuses its jobs, and gives it again.
+        self._clusters.difference_update(self._removed)
         try:
             clusters = yield from self.submitter.earlier(every=True)
             yield from self._adopt(clusters)
@@ -198,6 +203,13 @@ class Campaign:
         except OutcomeUnknown:
             yield from self._adopt(self.submitter.seen)  # These, at least, are not in doubt.
             raise
+        for (cluster, _), looks in self._removed.items():
+            if looks > 1 + self._caller.policy.max_replays:
+                raise KeyStoreError(
+                    f"the key's record has failed to drop cluster {cluster}, which the schedd "
+                    "removed before it could run. Its jobs were not submitted again; repeat the "
+                    "call with the same key."
+                )
 
     def _adopt(self, clusters: list[Found]) -> Plan[None]:
         """Resolve the jobs of these clusters, provided that every cluster is of this campaign."""
@@ -208,10 +220,13 @@ class Campaign:
             positions = yield from self._positions_of(found)
             checked.append((found, positions))
         for found, positions in checked:
-            if self._spool and not (yield from self._spooler.resume(found)):
-                self._clusters.discard(found.identity)
-            else:
-                self._succeed(found, positions)
+            if self._spool:
+                try:
+                    yield from send_files(self.submitter, found)
+                except Failed:  # The schedd has removed the jobs, so they are submitted anew.
+                    self._removed[found.identity] += 1
+                    continue
+            self._succeed(found, positions)
 
     def _positions_of(self, found: Found) -> Plan[list[int]]:
         """Which of our jobs a cluster has. Raises `ValueError` if it has any others."""

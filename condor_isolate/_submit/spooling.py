@@ -6,7 +6,6 @@ Submitting them again is then safe, and `Spooler` does that.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -42,26 +41,6 @@ class Spooler:
     def __init__(self, submitter: Submitter) -> None:
         self._submitter = submitter
         self._replays = 0
-        self._removals: Counter[tuple[int, str]] = Counter()  # by `Found.identity`
-
-    def resume(self, found: Found) -> Plan[bool]:
-        """Finish the transfer of a cluster that was found by its key.
-
-        Returns False if the schedd has removed the jobs, so that they can be submitted anew. A
-        record that has failed to drop the cluster refuses that, and gives the cluster again.
-        """
-        try:
-            yield from send_files(self._submitter, found)
-        except Failed as failed:
-            if self._removals[found.identity] > self._submitter.caller.policy.max_replays:
-                raise KeyStoreError(
-                    f"the key's record has repeatedly failed to drop cluster {found.cluster}, "
-                    "which the schedd removed before it could run. Its jobs were not submitted "
-                    "again; repeat the call with the same key."
-                ) from failed.error
-            self._removals[found.identity] += 1
-            return False
-        return True
 
     def send(
         self, queued: _Cluster, label: str, submit_again: Callable[[], Plan[_Cluster]]

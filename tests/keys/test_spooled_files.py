@@ -163,9 +163,10 @@ def fail_to_discard(monkeypatch, times):
 
 
 @pytest.mark.once
-def test_a_campaign_goes_on_if_its_record_fails_to_drop_a_cluster(condor, monkeypatch, tag):
-    failures = fail_to_discard(monkeypatch, times=1)
-    with WorkerPool(timeout=30) as pool:
+@pytest.mark.parametrize("times", [0, 1])
+def test_a_campaign_goes_on_if_its_record_fails_to_drop_a_cluster(condor, monkeypatch, times, tag):
+    failures = fail_to_discard(monkeypatch, times)
+    with WorkerPool(timeout=30, max_replays=times) as pool:
         first, repeat = campaign_whose_transfer_broke_off(condor, pool, tag)
         second = repeat()
     assert not failures
