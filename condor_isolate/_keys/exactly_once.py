@@ -198,6 +198,13 @@ class Submitter:
         Raises `Contended` if another caller came between, or if the key's scope has changed. Then
         call `earlier`, and this again.
         """
+        if self._failover is not None and self._failover.is_detour:
+            raise OutcomeUnknown(
+                f"{self.caller.what} found its key on two schedds, so these jobs may be queued on "
+                "the other, and were not submitted now. See on both which of them are there, and "
+                "submit the rest with a new key.",
+                key=self.token(),
+            )
         retries = self._retries or Retries(self.caller.policy, self.caller.what)
         self._retries = None
         try:
@@ -336,6 +343,7 @@ class Submitter:
     def earlier(self, *, every: bool) -> Plan[list[Found]]:
         """The first cluster that an earlier call left under this key, or `every` one."""
         while True:
+            self.seen = []  # What an earlier look saw may be of another schedd or user.
             yield from self._choose_schedd()
             with suppress(Contended):
                 look = self._moving_on(self._earlier_here(every))
@@ -440,11 +448,10 @@ class Submitter:
         try:
             return (yield from lookup)
         except (Failed, IsolateError, Expired) as setback:
-            # A retry that has followed its key to another schedd may have its jobs there.
-            has_moved = self.key.own and self._given_key.schedd is not None and not self._is_retry
-            if not (self._is_retry or has_moved) or isinstance(setback, OutcomeUnknown):
+            was_in_doubt = self._is_retry or (self.key.own and self._given_key.schedd is not None)
+            if not was_in_doubt or isinstance(setback, OutcomeUnknown):
                 raise
-            if has_moved:
+            if not self._is_retry:  # It has followed its key to another schedd.
                 self.key = self._given_key
             reason: Exception = setback
             if isinstance(setback, Failed):

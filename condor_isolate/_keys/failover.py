@@ -102,7 +102,8 @@ class Failover:
         self._chosen: Member | None = None
         self._user_changes_at_choice = 0
         self._in_doubt_at = key.schedd  # where an earlier call's attempt has yet to be settled
-        self._is_detour = False  # whether that schedd was chosen only to settle it
+        #: Whether that schedd was chosen only to settle it, as the key has its home on another
+        self.is_detour = False
         self._candidates = self._members  # those that may get a key with no home
         # What the present round through the list has found
         self._silences: dict[Member, Silence | None] = {}  # None for one that has answered
@@ -140,7 +141,7 @@ class Failover:
         if clusters:
             return True
         self._in_doubt_at = None
-        return not self._is_detour
+        return not self.is_detour
 
     def _user_changes(self) -> int:
         if not self._key.own:  # A random key is the same for every user.
@@ -200,8 +201,8 @@ class Failover:
             home, elsewhere = yield from self._home_by_asking()
         if home is None and self._obstacle:
             return None
-        self._is_detour = home is not None and self._would_leave_doubt(home)
-        if self._is_detour or (home is None and key.schedd is not None):
+        self.is_detour = home is not None and self._would_leave_doubt(home)
+        if self.is_detour or (home is None and key.schedd is not None):
             home = yield from self._named_in_token()
         elif home is None:
             home = yield from self._first_that_answers(self._candidates)

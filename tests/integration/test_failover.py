@@ -20,6 +20,7 @@ from condor_isolate import (
     WorkerPool,
 )
 from condor_isolate._keys.exactly_once import Submitter
+from condor_isolate._keys.failover import Failover
 from condor_isolate.prometheus import PoolCollector
 from condor_isolate.testing import LocalCondor
 from support import alive, relay, stopped, wait_for
@@ -228,6 +229,57 @@ def test_it_is_settled_there_though_another_machine_has_used_its_key(
     home = schedds[0 if committed else 1]
     assert (result.schedd, ids_of(result)) == (home.schedd_name, ids(home, tag))
     assert counts(schedds, tag) == [int(committed), 1]
+
+
+def two_clusters(tag):
+    return [job(tag), job(tag, universe="local")]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("store", [None, "keys.db"])
+def test_a_retry_adds_nothing_to_a_campaign_that_another_schedd_has_too(
+    schedds, names, store, tmp_path, tag
+):
+    with Relay(schedds[0]) as link:
+        outage = outage_from(link, relay.commit_reply)
+        home = {"ISOLATE_STATE_HOME": tmp_path / "first"}
+        with WorkerPool(settle_for=0.5, retry_for=0, config=home) as pool:
+            futures = pool.submit_many(two_clusters(tag), key=tag, schedd=[link.location])
+            key = futures[0].exception().key
+            assert futures[1].exception()
+        with WorkerPool(config={"ISOLATE_STATE_HOME": tmp_path / "second"}) as elsewhere:
+            for future in elsewhere.submit_many(two_clusters(tag), key=tag, schedd=names[1]):
+                future.result()
+        assert counts(schedds, tag) == [1, 2]
+        outage.times = 0
+        with WorkerPool(key_store=store and tmp_path / store) as pool:
+            listed = [names[1], link.location]
+            first, second = pool.submit_many(two_clusters(tag), key=key, schedd=listed)
+            assert (first.result().schedd, [first.result()]) == (names[0], ids(schedds[0], tag))
+            with pytest.raises(OutcomeUnknown, match="on two schedds"):
+                second.result()
+    assert counts(schedds, tag) == [1, 2]
+
+
+@pytest.mark.once
+def test_a_look_that_fails_gives_no_ids_from_the_look_before(schedds, names, monkeypatch, tag):
+    """The first look is rejected, as it is if the user changes meanwhile."""
+
+    def fail(submitter, every):
+        raise submitter.unknown("could not be looked up")
+        yield
+
+    def reject(failover, clusters):
+        assert clusters
+        monkeypatch.setattr(Submitter, "_earlier_here", fail)
+        return False
+
+    with WorkerPool() as pool:
+        pool.submit_many([job(tag)], key=tag, schedd=names)[0].result()
+        monkeypatch.setattr(Failover, "confirm_choice", reject)
+        with pytest.raises(OutcomeUnknown, match="could not be looked up"):
+            pool.submit_many([job(tag)], key=tag, schedd=names)[0].result()
+    assert counts(schedds, tag) == [1, 0]
 
 
 @pytest.mark.once
